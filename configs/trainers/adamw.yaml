@@ -1,0 +1,4 @@
+# AdamW, warmed up and then decayed until system.max_epochs. It is also what `train` falls back on.
+train:
+    optimizer: {type: adamw, weight_decay: 0.05}
+    learning_rate: {type: cosine, learning_rate: 0.003, warmup_epochs: 0.5}

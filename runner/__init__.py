@@ -1,0 +1,25 @@
+"""A declarative experiment runner for TensorFlow.
+
+The names in `__all__` are the public API. Everything else may change between releases.
+"""
+
+from runner import tflex
+from runner.checkpoint.saver import Saver
+from runner.config.config import Config
+from runner.errors import RunError, UserError
+from runner.sessions.evaluate import Evaluate
+from runner.sessions.profile import Profile
+from runner.sessions.test import Test
+from runner.sessions.train import Train
+
+__all__ = [
+    "Config",
+    "Evaluate",
+    "Profile",
+    "RunError",
+    "Saver",
+    "Test",
+    "Train",
+    "UserError",
+    "tflex",
+]

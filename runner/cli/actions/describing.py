@@ -1,0 +1,48 @@
+"""Actions that describe an experiment, and leave it as it is."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from runner import atomic
+from runner.cli.run import ACTIONS, Asset, Run
+from runner.config import syntax
+from runner.sessions.info import tables
+from runner.sessions.profile import Profile
+
+log = logging.getLogger(__name__)
+
+
+@ACTIONS.register("export")
+def export(run: Run) -> None:
+    """Write the merged configuration to export.yaml, which alone repeats the run."""
+    _write("export.yaml", run.experiment.config.to_yaml())
+
+
+@ACTIONS.register("info", needs=Asset.NETWORK)
+def info(run: Run) -> None:
+    """Print the variables, and each layer's shape and cost. It needs no data."""
+    system = run.experiment.system
+    found = tables(run.experiment.network, system.batch_size_per_gpu)
+    if system.info.plumbing:
+        data: dict[str, Any] = {name: table.as_data() for name, table in found.items()}
+        accuracies = {"accuracies": dict(run.scores.metrics)} if run.scores else {}
+        _write("info.yaml", syntax.dump({**data, "overriders": {}, **accuracies}))
+        return
+    for table in found.values():
+        if table.rows:
+            table.show()
+
+
+@ACTIONS.register("profile-timeline", needs=Asset.NETWORK | Asset.TRAINING_DATA)
+def profile_timeline(run: Run) -> None:
+    """Trace one training step into timeline.json, for chrome://tracing or Perfetto."""
+    with Profile(run.experiment, run.state) as session:
+        _write("timeline.json", session.timeline())
+
+
+def _write(name: str, text: str) -> None:
+    atomic.write_text(Path(name), text)
+    log.info("Wrote %s.", name)

@@ -1,0 +1,59 @@
+"""The `runner` command."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from docopt import DocoptExit, docopt
+
+from runner import shipped
+from runner.cli.plan import Stage, plan
+from runner.cli.run import Run
+from runner.cli.usage import USAGE, help_text
+from runner.errors import RunError, UserError, listing
+from runner.report import messages
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line. Returns 0, 2 for the user's mistake, or 1 for a run that failed."""
+    try:
+        with messages.shown():
+            _command([word.strip() for word in (sys.argv[1:] if argv is None else argv)])
+            sys.stdout.flush()
+    except (UserError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # As in `runner ... info | head`. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return 0
+
+
+def _command(argv: Sequence[str]) -> None:
+    try:
+        arguments = docopt(USAGE, list(filter(None, argv)), default_help=False)
+    except DocoptExit:
+        raise UserError(
+            f"cannot read the options {listing(word for word in argv if word.startswith('-'))}. "
+            "There are --allow-code, --help and --version; settings are key=value, with no dashes."
+        ) from None
+    if arguments["--version"]:
+        print(f"runner {shipped.version()}")
+    elif arguments["--help"] or not arguments["<word>"]:
+        print(help_text())
+    else:
+        _perform(plan(arguments["<word>"], allow_code=arguments["--allow-code"]))
+
+
+def _perform(stages: Sequence[Stage]) -> None:
+    run = Run(stages[0].experiment)
+    for stage in stages:
+        run = run if stage.continues else Run(stage.experiment)
+        run.experiment = stage.experiment
+        messages.set_level(stage.experiment.system.log.level)
+        stage.action.function(run)

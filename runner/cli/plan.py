@@ -1,0 +1,103 @@
+"""Turns the words of a command line into stages, and checks them all before the first one runs."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runner import shipped
+from runner.cli.actions import ACTIONS
+from runner.cli.run import Action, Asset
+from runner.config.audit import audit
+from runner.config.config import Config, names_file
+from runner.errors import UserError, brief, suggest
+from runner.sessions.experiment import SECTIONS, Experiment
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """An action, with the configuration as it stands at its place in the line.
+
+    Attributes:
+        continues: Whether it goes on from the state that the actions before it left.
+    """
+
+    action: Action
+    experiment: Experiment
+    continues: bool
+
+
+def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
+    """Returns the stages of a line, or raises a UserError for its first mistake."""
+    config = Config(allow_code=allow_code)
+    steps: list[tuple[Action, Experiment]] = []
+    experiment = None
+    for word in words:
+        if names_file(word) or "=" in word:
+            (config.load if names_file(word) else config.override)(word)
+            experiment = None
+        else:
+            experiment = experiment or Experiment(config)
+            steps.append((_action(word), experiment))
+    final = experiment or Experiment(config)
+    experiments = list(dict.fromkeys([*(each for _, each in steps), final]))
+    for action, each in steps:
+        if Asset.NETWORK in action.needs:
+            _ = each.network
+    for each in experiments:
+        each.check()
+    audit([reader for each in experiments for reader in each.readers], SECTIONS)
+    if not steps:
+        raise UserError(f"there is no action to run. End the line with one. {suggest('', ACTIONS)}")
+    if final is not steps[-1][1]:
+        log.warning("%s comes after the last action, so it has no effect.", brief(words[-1]))
+    runs = [_run_of(each) for _, each in steps]
+    stages = [
+        Stage(*step, index > 0 and runs[index] == runs[index - 1])
+        for index, step in enumerate(steps)
+    ]
+    _check_assets(stages)
+    return stages
+
+
+def _action(word: str) -> Action:
+    name = word.lower().replace("_", "-")
+    if name in ACTIONS:
+        return ACTIONS[name]
+    if shipped.find(f"{word}.yaml") or os.path.isfile(f"{word}.yaml"):
+        hint = f"Did you mean '{word}.yaml'?"
+    elif "." in word:
+        hint = "A file's name ends in .yaml, and an override is key=value with no spaces."
+    else:
+        hint = suggest(name, ACTIONS)
+    raise UserError(f"unknown action {brief(word)}. {hint}")
+
+
+def _run_of(experiment: Experiment) -> tuple[Any, ...]:
+    """Returns what must stay the same for a state to be carried from one stage to the next."""
+    root = experiment.config.reader().root
+    loads = root.child("system").child("checkpoint").table.history.get("load")
+    return loads, root.child("model").get("name"), root.child("dataset").get("name")
+
+
+def _check_assets(stages: Sequence[Stage]) -> None:
+    """Looks for what each action needs, unless one before it may yet make that."""
+    made = Asset.NOTHING
+    for stage in stages:
+        experiment, needs = stage.experiment, stage.action.needs & ~made
+        if Asset.TRAINING_DATA in needs:
+            experiment.source("train")
+        if Asset.VALIDATION_DATA in needs:
+            experiment.source("validate")
+        if Asset.TEST_IMAGES in needs:
+            experiment.test_images()
+        if Asset.NETWORK in stage.action.needs and Asset.WEIGHTS not in made:
+            experiment.checkpoint(required=Asset.WEIGHTS in needs)
+        if Asset.EPOCH_CHECKPOINTS in needs:
+            experiment.epoch_checkpoints()
+        made |= stage.action.makes

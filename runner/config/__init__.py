@@ -1,0 +1,1 @@
+"""YAML with source positions, merging, references and typed settings. Needs no TensorFlow."""

@@ -1,0 +1,169 @@
+"""Config: files and overrides, merged in order."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from runner import shipped
+from runner.config import syntax
+from runner.config.merge import merge
+from runner.config.reader import DanglingReference, Reader
+from runner.config.settings import fill_defaults
+from runner.config.system import System
+from runner.config.text import read_text
+from runner.config.tree import Items, Table, from_python
+from runner.errors import DEFAULT, Origin, UserError, brief, nearest, suggest
+
+SUFFIXES = (".yaml", ".yml")
+MAX_IMPORTS = 200
+"""How many files one file may import, directly or not."""
+
+
+def names_file(word: str) -> bool:
+    """Tells a file from an override or an action. One that exists wins over an override."""
+    return word.lower().endswith(SUFFIXES) and ("=" not in word or os.path.isfile(word))
+
+
+class Config:
+    """A configuration, built from files and `key=value` overrides, left to right.
+
+        config = Config("lenet5.yaml", "digits.yaml", "system.num_gpus=2")
+        config["train.learning_rate"] = 0.01
+        config["model.name"]  # 'lenet5'
+
+    Args:
+        *words: Files and overrides, as on the command line.
+        allow_code: Whether `!eval`, `!exec` and Python imports may run.
+
+    Raises:
+        UserError: From any method, for a mistake in a file, an override or a reference.
+    """
+
+    def __init__(self, *words: str | os.PathLike[str], allow_code: bool = False) -> None:
+        self._root = Table(DEFAULT)
+        self._allow_code = allow_code
+        self._merge(Table(DEFAULT))
+        for word in words:
+            if isinstance(word, str) and "=" in word and not names_file(word):
+                self.override(word)
+            else:
+                self.load(word)
+
+    def load(self, file: str | os.PathLike[str]) -> None:
+        """Merges a YAML file, which is looked for as given and then among the shipped ones."""
+        self._load(_find(os.fspath(file), Path(), None), chain=(), imported=[])
+
+    def override(self, word: str) -> None:
+        """Merges `dotted.key=value`, with the value read as YAML."""
+        origin = Origin(word, kind="argument")
+        key, equals, text = word.partition("=")
+        if not equals:
+            raise UserError("an override needs the form key=value.", origin)
+        self._set(key.strip(), syntax.parse(text, origin), origin)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        """Merges Python data at a dotted key, as an override does."""
+        origin = Origin(f"{key}={brief(value)}", kind="argument")
+        self._set(key, from_python(value, origin), origin)
+
+    def __getitem__(self, key: str) -> Any:
+        """Returns the value at a dotted key as plain data, with its references evaluated."""
+        if key not in self:
+            raise KeyError(key)
+        reader = self.reader()
+        return reader.plain(reader.lookup(key))
+
+    def __contains__(self, key: str) -> bool:
+        try:
+            self.reader().lookup(key)
+        except DanglingReference as error:
+            return error.origin is not None  # Then the key is there, and its own value dangles.
+        return True
+
+    def copy(self) -> Config:
+        """Returns a configuration that later changes to this one do not reach."""
+        return copy.deepcopy(self)
+
+    def to_yaml(self) -> str:
+        """Returns the merged configuration, with references and tags left unevaluated."""
+        return syntax.dump(self._root)
+
+    def reader(self, given: Mapping[str, Any] | None = None) -> Reader:
+        """Returns a view for typed settings to read. This is not part of the public API."""
+        return Reader(self._root, allow_code=self._allow_code, given=given)
+
+    def _set(self, key: str, value: Any, origin: Origin) -> None:
+        if not all(key.split(".")):
+            raise UserError("an override needs a key, such as system.num_gpus=2.", origin)
+        update = Table(origin)
+        update.put(key, value, origin)
+        self._merge(update)
+
+    def _merge(self, update: Table) -> None:
+        merge(self._root, update)
+        fill_defaults(self._root, "system", System)
+
+    def _load(self, path: Path, chain: tuple[Origin, ...], imported: list[Path]) -> None:
+        try:
+            table = _read(path)
+            names = _imports(table)
+            files = [(_find(name, path.parent, origin), origin) for name, origin in names]
+        except UserError as error:
+            trail = "".join(f"\n  imported from {origin}" for origin in reversed(chain))
+            raise UserError(error.message + trail, error.origin) from None
+        for file, origin in files:
+            imported.append(file)
+            if any(file.samefile(link.source) for link in (*chain, origin)):
+                cycle = " -> ".join(map(str, (*chain, origin, file)))
+                raise UserError(f"imports form a cycle: {cycle}. Remove one of them.", origin)
+            if len(imported) > MAX_IMPORTS:
+                raise UserError(f"more than {MAX_IMPORTS} imports in all. Use fewer.", origin)
+            self._load(file, (*chain, origin), imported)
+        self._merge(table)
+
+
+def _read(path: Path) -> Table:
+    origin = Origin(str(path))
+    data = syntax.parse(read_text(path, max_bytes=syntax.MAX_FILE_BYTES), origin)
+    if data is not None and not isinstance(data, Table):
+        raise UserError(f"the file must hold 'key: value' pairs, not {brief(data)}.", origin)
+    return Table(origin) if data is None else data
+
+
+def _imports(table: Table) -> list[tuple[str, Origin]]:
+    """Takes `_import` out of `table`, and returns each name with its place."""
+    origin, value = table.origin_of("_import"), table.pop("_import", None)
+    if value is None:
+        return []
+    names = (
+        list(zip(value, value.origins, strict=True))
+        if isinstance(value, Items)
+        else [(value, origin)]
+    )
+    for name, place in names:
+        if not isinstance(name, str) or not name.strip():
+            raise UserError(f"_import takes file names, not {brief(name)}.", place)
+    return names
+
+
+def _find(name: str, folder: Path, origin: Origin | None) -> Path:
+    given = folder / os.path.expanduser(name)
+    # os.path answers False for an impossible name, where pathlib raises.
+    if os.path.exists(given):
+        return given
+    if found := shipped.find(name):
+        return found
+    beside = given.parent.glob("*.y*ml") if os.path.isdir(given.parent) else []
+    known = [path.name for path in (*beside, *shipped.files())]
+    stems = nearest(given.stem, {Path(each).stem for each in known})
+    close = [each for each in known if Path(each).stem in stems]
+    hint = suggest(given.name, close) if close else "`runner --help` lists the shipped files."
+    raise UserError(
+        f"there is no file {brief(name)}: not in {given.parent.absolute()}, and not among the "
+        f"shipped files. {hint}",
+        origin,
+    )

@@ -1,0 +1,282 @@
+"""Reading a tree: references, module arguments and tags are evaluated when a value is read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from runner.config import arith, code
+from runner.config.splice import ARGUMENT, REFERENCE, REFERENCE_START, splice
+from runner.config.tree import (
+    MAX_DEPTH,
+    Items,
+    KeyId,
+    Node,
+    Table,
+    Tagged,
+    entries,
+    from_python,
+    key_in,
+    walk,
+)
+from runner.errors import Origin, UserError, brief, suggest
+
+MAX_LOOKUPS = 50_000
+"""How many values reading one value may lead to."""
+
+Scope = Mapping[str, Callable[[], Any]] | None
+"""The arguments of the enclosing module, each read on demand. None outside any module."""
+
+
+class DanglingReference(UserError):
+    """A `$(...)` whose path leads nowhere."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Section(Mapping[Any, Any]):
+    """A read-only view of a mapping, whose values come out evaluated."""
+
+    table: Table
+    reader: Reader
+    path: str = ""
+    scope: Scope = None
+
+    def __getitem__(self, key: Any) -> Any:
+        if key not in self.table:
+            raise KeyError(key)
+        return self.reader.value(self.table, key, self.path_of(key), self.scope)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.table
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.table)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __repr__(self) -> str:
+        return "a mapping"
+
+    def path_of(self, key: Any) -> str:
+        """Returns the dotted path of `key`."""
+        return f"{self.path}.{key}" if self.path else str(key)
+
+    def origin_of(self, key: Any) -> Origin:
+        """Returns the last place that set `key`, or the mapping's own place if none did."""
+        return self.table.origin_of(key)
+
+    def excuse(self, key: Any) -> None:
+        """Counts `key`, and all below it, as read."""
+        self.reader.read.add(self.table.id_of(key))
+        for _, node in walk(self.table[key]) if isinstance(self.table[key], Node) else ():
+            if isinstance(node, Table):
+                self.reader.read.update(map(node.id_of, node))
+
+    def within(self, scope: Scope) -> Section:
+        """Returns the same mapping as a module with these arguments sees it."""
+        return replace(self, scope=scope)
+
+    def overlaid(self, other: Section) -> Section:
+        """Returns a view in which the keys of `other` join, and beat, this mapping's own."""
+        table = Table(self.table.origin)
+        for source in (self.table, other.table):
+            table.update(source)
+            table.history.update(source.history)
+        return replace(self, table=table)
+
+    def child(self, key: str) -> Section:
+        """Returns the mapping at `key`. One that is absent or null reads as empty."""
+        value = self.get(key)
+        if value is None:
+            return Section(Table(self.origin_of(key)), self.reader, self.path_of(key))
+        if not isinstance(value, Section):
+            raise UserError(
+                f"{self.path_of(key)} must be a mapping of keys to values, not {brief(value)}.",
+                self.origin_of(key),
+            )
+        return value
+
+
+class Reader:
+    """Evaluates the values of one tree, and notes which keys were read.
+
+    Args:
+        given: Values that references to these paths get, whatever the tree holds.
+    """
+
+    def __init__(
+        self, root: Table, *, allow_code: bool = False, given: Mapping[str, Any] | None = None
+    ) -> None:
+        self.root = Section(root, self)
+        self.allow_code = allow_code
+        self.given = dict(given or {})
+        self.read: set[KeyId] = set()
+        self._open: dict[tuple[int, Any, int], str] = {}
+        self._lookups = 0
+
+    def value(self, node: Node, key: Any, path: str, scope: Scope) -> Any:
+        """Returns `node[key]`, evaluated. A mapping comes out as a Section."""
+        if isinstance(node, Table):
+            self.read.add(node.id_of(key))
+        raw, origin = node[key], node.origin_of(key)
+        with self._reading((id(node), key, id(scope)), path, origin):
+            if isinstance(raw, Table):
+                return Section(raw, self, path, scope)
+            if isinstance(raw, Items):
+                items = (self.value(raw, i, f"{path}.{i}", scope) for i in range(len(raw)))
+                return Items(items, raw.origins, source=raw)
+            if isinstance(raw, str | Tagged):
+                owner = node if isinstance(node, Table) else Table(origin)
+                siblings = Section(owner, self, path.rpartition(".")[0], scope)
+                return self._evaluate(raw, origin, path, scope, siblings)
+            return raw
+
+    def plain(self, value: Any) -> Any:
+        """Returns an evaluated value as ordinary dicts and lists, all the way down."""
+        if isinstance(value, Section):
+            name = (id(value.table), ..., id(value.scope))
+            with self._reading(name, value.path, value.table.origin):
+                return {key: self.plain(item) for key, item in value.items()}
+        return [self.plain(item) for item in value] if isinstance(value, list) else value
+
+    def lookup(self, path: str, origin: Origin | None = None, start: Section | None = None) -> Any:
+        """Returns the value at a dotted path, from `start` or the root."""
+        if start is None and path in self.given:
+            return self.given[path]
+        value: Any = self.root if start is None else start
+        parts = path.split(".")
+        for depth, part in enumerate(parts):
+            node = value.table if isinstance(value, Section) else value
+            key = key_in(node, part) if isinstance(node, Node) else None
+            if key is None:
+                owner = f"'{'.'.join(parts[:depth])}'" if depth else "the configuration"
+                hint = suggest(part, node) if isinstance(node, Table) and node else ""
+                message = f"$({path}) leads nowhere: {owner} has no {part!r}. {hint}"
+                raise DanglingReference(message.strip(), origin)
+            value = value[key]
+        return value
+
+    def referent(self, node: Node, key: Any) -> Node | None:
+        """Returns the raw mapping or list that `node[key]` refers to, if it refers to one."""
+        if not (isinstance(node[key], str) and node[key].lstrip().startswith("$(")):
+            return None
+        try:
+            value = self.value(node, key, str(key), None)
+        except UserError:
+            return None  # It may make sense once more is merged; if not, reading it will say so.
+        if isinstance(value, Items):
+            return value.source
+        return value.table if isinstance(value, Section) else None
+
+    @cached_property
+    def referred(self) -> set[KeyId]:
+        """The keys that some `$(...)` names, whether or not anything reads that reference."""
+        found: set[KeyId] = set()
+        for _, node in walk(self.root.table):
+            for _, raw in entries(node):
+                text = raw.text if isinstance(raw, Tagged) else raw
+                for start, end in REFERENCE_START.findall(text) if isinstance(text, str) else ():
+                    path = "".join(start.split())
+                    base = node if path.startswith(".") else self.root.table
+                    found.update(_keys_along(base, path.removeprefix("."), is_whole=end == ")"))
+        return found
+
+    def _evaluate(
+        self, raw: str | Tagged, origin: Origin, path: str, scope: Scope, siblings: Section
+    ) -> Any:
+        text = raw.text if isinstance(raw, Tagged) else raw
+        while match := (scope is not None and ARGUMENT.search(text)) or REFERENCE.search(text):
+            name = "".join(match[1].split())
+            if match.re is ARGUMENT:
+                value = _argument(name, scope or {}, origin)
+            elif name.startswith("."):
+                value = self.lookup(name[1:], origin, siblings)
+            else:
+                value = self.lookup(name, origin)
+            if match[0] == text.strip() and (isinstance(raw, str) or raw.tag == "!arith"):
+                return value
+            if any(isinstance(each, Section) for each in _leaves(value)):
+                raise UserError(
+                    f"{match[0]} holds a mapping, which cannot be written into text. "
+                    "Refer to one of its keys.",
+                    origin,
+                )
+            text = splice(match, value, expression=isinstance(raw, Tagged))
+            self._spend(origin, characters=len(text))
+        return self._apply(raw.tag, text, origin, path) if isinstance(raw, Tagged) else text
+
+    def _apply(self, tag: str, text: str, origin: Origin, path: str) -> Any:
+        if tag != "!arith":
+            result = code.run_tag(tag, text, origin, allowed=self.allow_code)
+            if not isinstance(result, dict):
+                return result
+            table = Table(origin)
+            for key, item in result.items():
+                table.put(key, item, origin)
+            return Section(table, self, path)
+        try:
+            return from_python(arith.evaluate(text), origin)
+        except ValueError as error:
+            cause = str(error) if str(error)[-1:] in ".?" else f"{error}."
+            raise UserError(f"!arith {brief(text.strip())} fails: {cause}", origin) from None
+
+    @contextmanager
+    def _reading(self, name: tuple[int, Any, int], path: str, origin: Origin) -> Iterator[None]:
+        if name in self._open:
+            cycle = [*list(self._open.values())[list(self._open).index(name) :], path]
+            raise UserError(
+                f"references form a cycle: {' -> '.join(cycle)}. Give one of them a value.", origin
+            )
+        if len(self._open) > MAX_DEPTH:
+            raise UserError(f"references chain more than {MAX_DEPTH} deep. Use fewer.", origin)
+        if not self._open:
+            self._lookups = 0
+        self._spend(origin)
+        self._open[name] = path
+        try:
+            yield
+        finally:
+            del self._open[name]
+
+    def _spend(self, origin: Origin, characters: int = 0) -> None:
+        self._lookups += 1
+        if self._lookups > MAX_LOOKUPS or characters > arith.MAX_ITEMS:
+            raise UserError(
+                f"references expand to more than {MAX_LOOKUPS:,} values or "
+                f"{arith.MAX_ITEMS:,} characters. Repeat less.",
+                origin,
+            )
+
+
+def _argument(name: str, scope: Mapping[str, Callable[[], Any]], origin: Origin) -> Any:
+    if name not in scope:
+        raise UserError(
+            f"^({name}) is not among the module's kwargs. {suggest(name, scope)}", origin
+        )
+    return scope[name]()
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _keys_along(node: Any, path: str, *, is_whole: bool) -> Iterator[KeyId]:
+    """Yields the keys on a path. If it is cut short, any key that could complete it counts."""
+    *parts, last = path.split(".")
+    for part in parts:
+        if not isinstance(node, Node) or (key := key_in(node, part)) is None:
+            return
+        if isinstance(node, Table):
+            yield node.id_of(key)
+        node = node[key]
+    if isinstance(node, Table):
+        matches = str.__eq__ if is_whole else str.startswith
+        yield from (node.id_of(key) for key in node if matches(str(key), last))

@@ -1,0 +1,105 @@
+"""Registries: the short names under which layers, optimizers and the like are known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
+
+from pydantic import BeforeValidator
+
+from runner.config import aliases, code
+from runner.config.reader import Section
+from runner.config.settings import Component, Named
+from runner.errors import Origin, UserError, brief, suggest
+
+
+class Imported(Component):
+    """Stands in for a function or class of the user's own, with the keywords to call it with."""
+
+    function: Callable[..., Any]
+    keywords: dict[str, Any]
+
+
+C = TypeVar("C", bound=Component)
+K = TypeVar("K", bound=type[Any])
+
+
+class Registry(Mapping[str, type[C]], Generic[C]):
+    """The components of one kind, by name."""
+
+    def __init__(self, kind: str, base: type[C]) -> None:
+        self.kind = kind
+        self._base = base
+        self._classes: dict[str, type[C]] = {}
+        self._adapter: type[Any] | None = None
+
+    def __getitem__(self, name: str) -> type[C]:
+        return self._classes[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._classes)
+
+    def __len__(self) -> int:
+        return len(self._classes)
+
+    def register(self, name: str) -> Callable[[K], K]:
+        """Returns a decorator that registers a class under a name not yet taken."""
+
+        def add(cls: K) -> K:
+            if name in self._classes:
+                raise ValueError(f"the {self.kind} {name!r} is registered twice")
+            self._classes[name] = cls
+            return cls
+
+        return add
+
+    def adapter(self, cls: K) -> K:
+        """Decorates the `Imported` class through which this kind calls users' own functions."""
+        self._adapter = cls
+        return cls
+
+    @property
+    def field(self) -> BeforeValidator:
+        """Annotates a setting whose value is a name, or a mapping with a `type`."""
+        return BeforeValidator(self._from_value)
+
+    def read(self, section: Section, name: Any = None, origin: Origin | None = None) -> C:
+        """Returns the component that `name`, or else the `type` in `section`, selects."""
+        if name is None:
+            name, origin = section.get("type"), section.origin_of("type")
+        origin = origin or section.table.origin
+        if name is None:
+            raise UserError(f"'{section.path}' needs a 'type'. {suggest('', self)}", origin)
+        found = self._find(name, origin, section.reader.allow_code)
+        if isinstance(found, type) and issubclass(found, self._base):
+            return found.read(section)
+        if self._adapter is None or not callable(found):
+            raise UserError(f"{brief(name)} is no {self.kind}.", origin)
+        keys = [key for key in section if key != "type" and not str(key).startswith("_")]
+        keywords = {key: section.reader.plain(section[key]) for key in keys}
+        return self._adapter(type=name, function=found, keywords=keywords)
+
+    def _find(self, name: Any, origin: Origin, allow_code: bool) -> Any:
+        if callable(name):  # The value of an !eval.
+            return name
+        if not isinstance(name, str):
+            raise UserError(f"{brief(name)} is not the name of a {self.kind}.", origin)
+        known = aliases.of(self.kind)
+        short = known.get(aliases.canonical(name), name.strip().lower())
+        if short in self:
+            return self[short]
+        is_import = "." in name or ":" in name
+        if is_import and allow_code:
+            return code.import_name(name, origin, allowed=True)
+        hint = suggest(name, [*self, *known] if is_import else self)
+        message = f"unknown {self.kind} {brief(name)}. {hint}"
+        if is_import:
+            message += " To import it as Python code that you trust, pass --allow-code."
+        raise UserError(message, origin)
+
+    def _from_value(self, value: Any) -> Any:
+        if isinstance(value, Section):
+            return self.read(value)
+        if isinstance(value, Named):
+            return self.read(value.arguments, value.name, value.origin)
+        return self[value]() if isinstance(value, str) else value  # A declared default.

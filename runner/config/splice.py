@@ -1,0 +1,40 @@
+"""The syntax of `$(path)` and `^(argument)`, and how their values are written into text."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+REFERENCE = re.compile(r"\$\(\s*(\.?\s*[^\W\d][\w.\s]*)\)")
+ARGUMENT = re.compile(r"\^\(\s*([^\W\d]\w*)\s*\)")
+# The fixed start of any reference: all of it, unless another reference or argument is nested in it.
+REFERENCE_START = re.compile(r"\$\(([\w.\s]*)([)$^])")
+
+_INSIDE_REFERENCE = re.compile(r"\$\([\w.\s]*$")
+_CLOSED_QUOTES = re.compile(r"""(?:[^'"]|'[^']*'|"[^"]*")*""")
+_NUMERIC = re.compile(r"[-+(.\s]*\d[\d\s.eE+\-*/()]*")
+
+
+def splice(match: re.Match[str], value: Any, *, expression: bool) -> str:
+    """Returns the matched string with `value` written in place of the match."""
+    before, after = match.string[: match.start()], match.string[match.end() :]
+    if expression and _is_operand(before, after):
+        return before + _operand(value, after) + after
+    return before + str(value) + after
+
+
+def _is_operand(before: str, after: str) -> bool:
+    """Tells an operand of its own from a piece of a name, a path or a quoted string."""
+    return not (
+        re.fullmatch(r"[\w.]", before[-1:])
+        or re.match(r"[\w.]|[$^]\(", after)
+        or _INSIDE_REFERENCE.search(before)
+        or not _CLOSED_QUOTES.fullmatch(before)
+    )
+
+
+def _operand(value: Any, after: str) -> str:
+    if isinstance(value, str) and not _NUMERIC.fullmatch(value):
+        # Left bare, a name such as cifar-10 would be read as a subtraction.
+        return value if after.lstrip().startswith("(") else repr(value)
+    return f"({value})" if after.lstrip().startswith("**") else str(value)

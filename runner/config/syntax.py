@@ -1,0 +1,206 @@
+"""YAML text to a tree with source positions, and back."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import yaml
+
+from runner.config.tree import MAX_DEPTH, Items, Table, Tagged, too_deep
+from runner.errors import Origin, UserError, brief, suggest
+
+log = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 1 << 20
+MAX_VALUES = 1_000_000
+"""How many values a document may hold once its aliases are expanded."""
+
+TAGS = ("!arith", "!eval", "!exec")
+_STANDARD = "tag:yaml.org,2002:"
+_SCALARS = {_STANDARD + name for name in ("null", "bool", "int", "float", "str")}
+# YAML 1.1 wants a dot and a signed exponent, so it reads 1e-3 as text. Nobody means that.
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_MERGE = object()
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return not isinstance(data, Table | Items)
+
+    def represent_table(self, table: Table) -> yaml.Node:
+        return self.represent_dict(table)
+
+    def represent_tagged(self, value: Tagged) -> yaml.Node:
+        return self.represent_scalar(value.tag, value.text)
+
+
+for _class in (_Loader, _Dumper):
+    _class.add_implicit_resolver(_STANDARD + "float", _EXPONENT, list("-+.0123456789"))
+_Dumper.add_representer(Table, _Dumper.represent_table)
+_Dumper.add_representer(Items, _Dumper.represent_list)
+_Dumper.add_representer(Tagged, _Dumper.represent_tagged)
+
+
+def dump(data: Any) -> str:
+    """Returns YAML that `parse` reads back as the same tree, with what it shares still shared."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100, indent=4)
+
+
+def parse(text: str, origin: Origin) -> Any:
+    """Returns the tree of the one YAML document in `text`, or None if there is none."""
+
+    def at(line: int) -> Origin:
+        return replace(origin, line=line + 1) if origin.kind == "file" else origin
+
+    try:
+        return _Builder(text, at).document()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        raise UserError(_describe(error, text), at(mark.line if mark else 0)) from None
+    except yaml.reader.ReaderError as error:
+        raise UserError(
+            f"broken YAML: it holds the control character 0x{error.character:02x}. "
+            "Remove it, and save the file as UTF-8 text.",
+            at(text.count("\n", 0, error.position)),
+        ) from None
+
+
+def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
+    message = f"broken YAML: {error.problem}"
+    if error.context and error.context_mark and "\n" in text:
+        message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    if "'\\t'" in message:
+        return message + ". YAML takes no tabs: use spaces."
+    if "escape" in message:
+        return message + ". Put text that has backslashes in single quotes."
+    return message + ". Check the indentation, brackets and quotes there."
+
+
+class _Builder:
+    """Builds a tree from PyYAML's events, which lets it stop as soon as a limit is passed."""
+
+    def __init__(self, text: str, at: Callable[[int], Origin]) -> None:
+        self._loader: Any = _Loader(text)
+        self._at = at
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._size = 0
+
+    def document(self) -> Any:
+        found = None
+        while not isinstance(event := self._loader.get_event(), yaml.StreamEndEvent):
+            if isinstance(event, yaml.DocumentStartEvent):
+                value, origin = self._value(depth=0)
+                if found is not None and value is not None:
+                    raise UserError(
+                        "a second YAML document starts here. Remove the '---' above it, "
+                        "or give it a file of its own.",
+                        origin,
+                    )
+                found = found if value is None else value
+        return found
+
+    def _value(self, depth: int) -> tuple[Any, Origin]:
+        event = self._loader.get_event()
+        origin = self._at(event.start_mark.line)
+        if depth > MAX_DEPTH:
+            raise too_deep(origin)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(str(event.anchor), origin), origin
+        size_before = self._size
+        self._size += 1
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event, origin)
+        elif event.tag not in (None, _STANDARD + "map", _STANDARD + "seq"):
+            raise UserError(
+                f"the tag {event.tag} cannot stand on a list or mapping. If that is an "
+                "expression, put it in quotes.",
+                origin,
+            )
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._items(depth + 1)
+        else:
+            value = self._table(origin, depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - size_before
+        return value, origin
+
+    def _alias(self, anchor: str, origin: Origin) -> Any:
+        if anchor not in self._anchors:
+            raise UserError(
+                f"*{anchor} names no anchor that is complete above it in this file (text that "
+                f"starts with * needs quotes). {suggest(anchor, self._anchors)}",
+                origin,
+            )
+        value, size = self._anchors[anchor]
+        self._size += size
+        if self._size > MAX_VALUES:
+            raise UserError(
+                f"aliases expand to more than {MAX_VALUES:,} values. Repeat less.", origin
+            )
+        return value
+
+    def _scalar(self, event: yaml.ScalarEvent, origin: Origin) -> Any:
+        if event.tag in TAGS:
+            return Tagged(event.tag, event.value)
+        tag = event.tag
+        if tag in (None, "!"):
+            tag = self._loader.resolve(yaml.ScalarNode, event.value, event.implicit)
+            if tag == _STANDARD + "merge":
+                return _MERGE if self._loader.check_event(yaml.NodeEvent) else event.value
+            if tag not in _SCALARS:  # Dates, and the like, stay as they were written.
+                return event.value
+        if tag not in _SCALARS:
+            raise UserError(f"unknown tag {brief(tag)}. {suggest(tag, TAGS)}", origin)
+        try:
+            return self._loader.construct_object(yaml.ScalarNode(tag, event.value))
+        except (ValueError, LookupError):
+            kind = tag.removeprefix(_STANDARD)
+            message = f"{brief(event.value)} is no valid {kind}. If it is text, put it in quotes."
+            raise UserError(message, origin) from None
+
+    def _items(self, depth: int) -> Items:
+        items = Items()
+        while not self._loader.check_event(yaml.SequenceEndEvent):
+            value, origin = self._value(depth)
+            items.append("<<" if value is _MERGE else value)
+            items.origins.append(origin)
+        self._loader.get_event()
+        return items
+
+    def _table(self, origin: Origin, depth: int) -> Table:
+        table, own = Table(origin), Table(origin)
+        while not self._loader.check_event(yaml.MappingEndEvent):
+            key, key_origin = self._value(depth)
+            value, _ = self._value(depth)
+            if key is _MERGE:
+                _inherit(table, value, key_origin)
+                continue
+            if isinstance(key, Table | Items | Tagged):
+                raise UserError("a key must be plain text. Put it in quotes.", key_origin)
+            if key in own:
+                log.warning(
+                    "%s: %r repeats the key at %s; the last wins.",
+                    *(key_origin, key, own.origin_of(key)),
+                )
+            own.put(key, "<<" if value is _MERGE else value, key_origin)
+        self._loader.get_event()
+        for key, value in own.items():
+            table.put(key, value, own.origin_of(key))
+        return table
+
+
+def _inherit(table: Table, value: Any, origin: Origin) -> None:
+    """Applies `<<`, which copies one level. Of a list of mappings, the earlier ones win."""
+    for base in reversed(value) if isinstance(value, Items) else [value]:
+        if not isinstance(base, Table):
+            raise UserError("'<<' takes a mapping, such as *name, or a list of them.", origin)
+        for key, item in base.items():
+            table.put(key, item, base.origin_of(key))

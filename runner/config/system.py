@@ -1,0 +1,155 @@
+"""The `system` section. Every configuration holds its defaults, so files may refer to them."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from runner.config.settings import AnyCase, Count, Many, NonNegative, Settings, group, setting
+
+Index = Annotated[int, Field(ge=0)]
+
+_RUN = "$(model.name)/$(dataset.name)/"
+_UNUSED = "Accepted for mayo's sake; it has no effect."
+
+
+def _indices(value: Any) -> Any:
+    """Also reads `0,1`, as CUDA_VISIBLE_DEVICES would spell it."""
+    if isinstance(value, str):
+        return "auto" if value.lower() == "auto" else value.split(",")
+    return [value] if isinstance(value, int) else value
+
+
+Folders = Annotated[Many[str], Field(min_length=1)]
+
+
+class Saving(Settings):
+    """`system.checkpoint.save`."""
+
+    interval: float = setting(1, "Epochs between saves. With 0 or less, only the end is saved.")
+    countdown: float = setting(3, _UNUSED)
+
+
+def _switch(value: Any) -> Any:
+    return {} if value is True else None if value is False else value
+
+
+def _name(value: Any) -> Any:
+    return None if value is False or value == "" else value
+
+
+class Checkpointing(Settings):
+    """`system.checkpoint`."""
+
+    load: Annotated[str | None, BeforeValidator(_name)] = setting(
+        "latest", "What to start from: latest, an epoch, a checkpoint's name or path, or null."
+    )
+    save: Annotated[Saving | None, BeforeValidator(_switch)] = group(
+        "When to save. With false, training writes nothing."
+    )
+
+
+class CheckpointPaths(Settings):
+    """`system.search_path.checkpoint`."""
+
+    load: Folders = setting([f"checkpoints/{_RUN}"], "The folders to load from, in order.")
+    save: Folders = setting([f"checkpoints/{_RUN}"], "The first of these is the run folder.")
+
+
+def _both(value: Any) -> Any:
+    return {"load": value, "save": value} if isinstance(value, str | list) else value
+
+
+class RunPaths(Settings):
+    """`system.search_path.run`."""
+
+    inputs: Folders = setting(["runs/$(model.name)/inputs"], "The images that `test` reads.")
+    outputs: Folders = setting(["runs/$(model.name)/outputs"], "Where `test` writes.")
+
+
+class SearchPath(Settings):
+    """`system.search_path`."""
+
+    dataset: Many[str] = setting(["datasets/"], "Where relative data paths are looked for.")
+    checkpoint: Annotated[CheckpointPaths, BeforeValidator(_both)] = group(
+        "Where checkpoints are. One folder stands for both `load` and `save`."
+    )
+    plot: Folders = setting([f"plots/{_RUN}"], "Where pictures go.")
+    profile: Folders = setting([f"profiles/{_RUN}"], _UNUSED)
+    run: RunPaths = group("The folders of `test`.")
+
+
+class Info(Settings):
+    """`system.info`."""
+
+    plumbing: bool = setting(False, "Write info.yaml instead of printing tables.")
+
+
+class Plot(Settings):
+    """`system.plot`."""
+
+    features: bool = setting(False, _UNUSED)
+    parameters: bool = setting(False, _UNUSED)
+    gates: bool = setting(True, _UNUSED)
+
+
+class Preprocessing(Settings):
+    """`system.preprocess`."""
+
+    num_threads: Count = setting(8, "The most threads that read and preprocess at once.")
+
+
+class Logging(Settings):
+    """`system.log`."""
+
+    level: Annotated[
+        Literal["debug", "info", "key", "warn", "warning", "error", "off"], AnyCase
+    ] = setting("info", "The least that is logged. Progress shows at info and debug.")
+    frame: bool = setting(False, _UNUSED)
+    tensorflow: int = setting(2, _UNUSED + " Set the variable TF_CPP_MIN_LOG_LEVEL.")
+
+
+class Debugger(Settings):
+    """`system.pdb`."""
+
+    use: bool = setting(False, _UNUSED)
+    skip: Many[str] = setting([], _UNUSED)
+
+
+class Profiling(Settings):
+    """`system.profile`."""
+
+    activations: bool = setting(False, _UNUSED)
+    weights: bool = setting(False, _UNUSED)
+
+
+class System(Settings):
+    """The machine, the length of a run and where its files go."""
+
+    seed: int = setting(0, "The same seed and machine give the same weights.", ge=0, lt=2**31)
+    batch_size_per_gpu: Count = setting(256, "The examples in one tower's batch.", le=2**20)
+    num_gpus: Count = setting(1, "Towers. With too few devices, they share those.", le=1024)
+    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = setting(
+        "auto", "The kind of device that towers run on."
+    )
+    visible_gpus: Annotated[Literal["auto"] | tuple[Index, ...], BeforeValidator(_indices)] = (
+        setting("auto", "GPU indices, counted within CUDA_VISIBLE_DEVICES; auto takes idle ones.")
+    )
+    gpu_memory_bound: NonNegative = setting(500, "A GPU that uses at most these MiB is idle.")
+    log_device_placement: bool = setting(False, "Have TensorFlow print each op's device.")
+    max_epochs: NonNegative | None = setting(900, "The run's total epochs. 0 or null is no limit.")
+    max_steps: Index | None = setting(None, "Stop when the run has made this many steps in all.")
+    checkpoint: Checkpointing = group("What to load, and when to save.")
+    search_path: SearchPath = group("Where files are.")
+    info: Info = group("The `info` action.")
+    plot: Plot = group(_UNUSED)
+    preprocess: Preprocessing = group("The input pipeline.")
+    log: Logging = group("Messages on standard error.")
+    pdb: Debugger = group(_UNUSED)
+    profile: Profiling = group(_UNUSED)
+
+    @property
+    def batch_size(self) -> int:
+        """The examples in one step, over all towers."""
+        return self.batch_size_per_gpu * self.num_gpus

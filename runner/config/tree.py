@@ -1,0 +1,137 @@
+"""Raw configuration data: mappings and lists that remember where each value was set."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from runner.errors import Origin, UserError, brief
+
+MAX_DEPTH = 100
+"""How deep mappings and lists may nest."""
+
+KeyId = tuple[Origin, Any]
+"""Names one key of one mapping, in every copy of a configuration."""
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """An `!arith`, `!eval` or `!exec` scalar, not yet evaluated."""
+
+    tag: str
+    text: str
+
+
+class Table(dict[Any, Any]):
+    """A mapping. YAML aliases of it are this same object, so that an edit shows in all of them."""
+
+    def __init__(self, origin: Origin) -> None:
+        super().__init__()
+        self.origin = origin
+        self.history: dict[Any, tuple[Origin, ...]] = {}
+
+    def put(self, key: Any, value: Any, origin: Origin) -> None:
+        """Sets `key`, and records that `origin` did."""
+        self[key] = value
+        self.history[key] = (*self.history.get(key, ()), origin)
+
+    def origin_of(self, key: Any) -> Origin:
+        """Returns the last place that set `key`, or the mapping's own place if none did."""
+        return self.history[key][-1] if key in self.history else self.origin
+
+    def id_of(self, key: Any) -> KeyId:
+        """Identifies `key` by the place that created it."""
+        return self.history[key][0], key
+
+
+class Items(list[Any]):
+    """A list. An evaluated copy knows the raw list that is its `source`."""
+
+    def __init__(
+        self,
+        values: Iterable[Any] = (),
+        origins: Iterable[Origin] = (),
+        source: Items | None = None,
+    ) -> None:
+        super().__init__(values)
+        self.source = source
+        self.origins = list(origins)
+
+    def put(self, index: int, value: Any, origin: Origin) -> None:
+        """Replaces an item, and records that `origin` did."""
+        self[index] = value
+        self.origins[index] = origin
+
+    def origin_of(self, index: int) -> Origin:
+        """Returns the last place that set an item."""
+        return self.origins[index]
+
+
+Node = Table | Items
+
+
+def entries(node: Node) -> Iterable[tuple[Any, Any]]:
+    """Returns the keys, or indices, of `node` with their values."""
+    return node.items() if isinstance(node, Table) else enumerate(node)
+
+
+def key_in(node: Node, part: Any) -> Any | None:
+    """Returns the existing key or index of `node` that a path's `part` names, or None."""
+    if isinstance(node, Table) and part in node:
+        return part
+    if not (str(part).isdecimal() and len(str(part)) < 20):
+        return None
+    keys = node if isinstance(node, Table) else range(len(node))
+    return int(part) if int(part) in keys else None
+
+
+def walk(root: Node) -> Iterator[tuple[tuple[Any, ...], Node]]:
+    """Yields each mapping and list once, parents first, with the first path that leads to it."""
+    seen: set[int] = set()
+    pending: list[tuple[tuple[Any, ...], Node]] = [((), root)]
+    while pending:
+        path, node = pending.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield path, node
+            children = [((*path, k), v) for k, v in entries(node) if isinstance(v, Node)]
+            pending.extend(reversed(children))
+
+
+def check_depth(root: Node, origin: Origin) -> None:
+    """Refuses a tree that nests too deep, which one that contains itself does too."""
+    level: list[Node] = [root]
+    for _ in range(MAX_DEPTH):
+        below = {id(v): v for node in level for _, v in entries(node) if isinstance(v, Node)}
+        level = list(below.values())
+        if not level:
+            return
+    raise too_deep(origin)
+
+
+def too_deep(origin: Origin) -> UserError:
+    """Returns the error for passing `MAX_DEPTH`."""
+    return UserError(
+        f"values nest more than {MAX_DEPTH} levels deep, or contain themselves. Flatten them.",
+        origin,
+    )
+
+
+def from_python(value: Any, origin: Origin) -> Any:
+    """Returns plain Python data as a tree, all of it set by `origin`."""
+    if isinstance(value, Mapping):
+        table = Table(origin)
+        for key, item in value.items():
+            table.put(key, from_python(item, origin), origin)
+        return table
+    if isinstance(value, list | tuple):
+        return Items((from_python(item, origin) for item in value), [origin] * len(value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays.
+        return from_python(value.tolist(), origin)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise UserError(f"{brief(value)} is not data that YAML can hold.", origin)

@@ -1,0 +1,42 @@
+"""Random numbers that follow from the seed and an example's position, however it is batched."""
+
+from __future__ import annotations
+
+from runner.lazy import Tensor, tf
+
+
+class Draws:
+    """Hands out independent random numbers, one for each of the examples at `positions`."""
+
+    def __init__(self, seed: int, positions: Tensor) -> None:
+        self._keys = _mix(_mix(_unsigned(seed)) + tf.cast(positions, tf.uint64))
+        self._count = 0
+
+    def uniform(self, low: float = 0, high: float = 1) -> Tensor:
+        """Returns float32 [N], from `low` up to `high`."""
+        return low + (high - low) * tf.cast(self._bits(24), tf.float32) / 2**24
+
+    def below(self, stop: Tensor) -> Tensor:
+        """Returns int32 [N], from 0 to `stop` - 1."""
+        return tf.cast(self._bits(63) % tf.cast(stop, tf.int64), tf.int32)
+
+    def seeds(self) -> Tensor:
+        """Returns int64 [N, 2]: a seed of a stateless random op for each example."""
+        return tf.stack([self._bits(63), self._bits(63)], axis=1)
+
+    def _bits(self, width: int) -> Tensor:
+        self._count += 1
+        bits = _mix(self._keys + _unsigned(self._count * 0x9E3779B97F4A7C15))
+        return tf.cast(tf.bitwise.right_shift(bits, _unsigned(64 - width)), tf.int64)
+
+
+def _unsigned(value: int) -> Tensor:
+    return tf.constant(value % 2**64, tf.uint64)
+
+
+def _mix(x: Tensor) -> Tensor:
+    """The output function of SplitMix64. Steele, Lea and Flood 2014."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        x = tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, _unsigned(shift)))
+        x *= _unsigned(factor)
+    return x

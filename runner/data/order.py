@@ -1,0 +1,47 @@
+"""Which example stands at each position of a stream. To resume, one needs only the position."""
+
+from __future__ import annotations
+
+import functools
+from typing import Protocol
+
+from runner.lazy import Array, np
+
+
+class Order(Protocol):
+    """A stream of indices, which ends before the position `stop`."""
+
+    stop: int
+
+    def indices(self, positions: Array) -> Array:
+        """Returns the index of the example at each position."""
+
+
+class Sequential:
+    """The first `stop` examples, once each."""
+
+    def __init__(self, stop: int) -> None:
+        self.stop = stop
+
+    def indices(self, positions: Array) -> Array:
+        return positions
+
+
+class Shuffled:
+    """Endless passes over `count` examples, each pass in its own random order."""
+
+    stop = 2**62
+
+    def __init__(self, count: int, seed: int) -> None:
+        self._count = count
+        # NumPy promises that RandomState's numbers never change, and does not for Generator's.
+        self._permutation = functools.lru_cache(3)(
+            lambda lap: np.random.RandomState([seed, lap]).permutation(count)
+        )
+
+    def indices(self, positions: Array) -> Array:
+        laps, places = np.divmod(positions, self._count)
+        indices = np.empty_like(positions)
+        for lap in set(laps.tolist()):
+            indices[laps == lap] = self._permutation(lap)[places[laps == lap]]
+        return indices

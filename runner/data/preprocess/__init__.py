@@ -1,0 +1,17 @@
+"""Preprocessing steps. Importing this package registers them all."""
+
+from runner.data.preprocess import colour, geometry
+from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
+from runner.data.preprocess.recipe import Preprocess, Recipe
+
+__all__ = [
+    "STEPS",
+    "ImageShape",
+    "Moment",
+    "Preprocess",
+    "Recipe",
+    "Stage",
+    "Step",
+    "colour",
+    "geometry",
+]

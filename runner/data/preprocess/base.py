@@ -1,0 +1,78 @@
+"""What a preprocessing step is, and what it may look at."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from runner.config.registry import Registry
+from runner.config.settings import Component, Count, Extras, Many, Positive, Settings, setting
+from runner.data.draws import Draws
+from runner.errors import Origin, UserError
+from runner.lazy import Tensor, tf
+
+REFUSAL = "example refused"
+"""Starts the text of a failed `Stage.require`, so that the example can be named afterwards."""
+
+
+class ImageShape(Settings):
+    """The shape of the network's input."""
+
+    height: Count = setting(..., "In pixels.")
+    width: Count = setting(..., "In pixels.")
+    channels: Count = setting(..., "1 for grey, 3 for RGB.")
+
+
+class Moment(Settings):
+    """`dataset.task.moment`: the data's statistics, on the scale 0..1."""
+
+    mean: Many[float] = setting((), "The mean of each channel.")
+    std: Many[Positive] = setting((), "The standard deviation of each channel.")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What the steps on one batch share.
+
+    Attributes:
+        indices: Each example's index in its source.
+    """
+
+    target: ImageShape
+    moment: Moment
+    draws: Draws
+    indices: Tensor
+
+    def require(self, condition: Tensor, images: Tensor, problem: str, origin: Origin) -> Tensor:
+        """Returns `images`, or refuses them: at once if `condition` is known, else when it is."""
+        known = tf.get_static_value(condition)
+        if known is None:
+            data = [f"{REFUSAL}: {origin}: {problem}", self.indices[0]]
+            with tf.control_dependencies([tf.debugging.Assert(condition, data)]):
+                return tf.identity(images)
+        if not known:
+            raise UserError(problem, origin)
+        return images
+
+
+class Step(Component):
+    """One change to a batch of images."""
+
+    extras: ClassVar[Extras] = "refuse"
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        """Maps float32 [N, height, width, channels] to the like.
+
+        The channels are static. Where images differ in size, N is 1 and the sides are dynamic.
+        Randomness must come from `stage.draws`, so that it follows from each example's position.
+        """
+        raise NotImplementedError
+
+
+STEPS = Registry("preprocessing step", Step)
+
+
+def sides(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the height and width of `images`, as Python integers where they are static."""
+    height, width = (images.shape[axis] or tf.shape(images)[axis] for axis in (1, 2))
+    return height, width

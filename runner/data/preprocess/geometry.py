@@ -1,0 +1,51 @@
+"""Steps that move pixels."""
+
+from __future__ import annotations
+
+from runner.config.settings import Count, setting
+from runner.data.preprocess.base import STEPS, Stage, Step, sides
+from runner.lazy import Tensor, tf, v1
+
+
+class Sized(Step):
+    """A step with a height and width, which default to those of the network's input."""
+
+    height: Count | None = setting(None, "In pixels.")
+    width: Count | None = setting(None, "In pixels.")
+
+    def size(self, stage: Stage) -> tuple[int, int]:
+        """Returns the height and width."""
+        return self.height or stage.target.height, self.width or stage.target.width
+
+
+@STEPS.register("resize")
+class Resize(Sized):
+    """TensorFlow 1's bilinear resize, which has no half-pixel centres and no antialiasing."""
+
+    fill: bool = setting(False, "First crop centrally to the new proportions; else stretch.")
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        size = self.size(stage)
+        if tuple(images.shape[1:3]) == size:
+            return images
+        if self.fill:
+            height, width = sides(images)
+            ratio = size[1] / size[0]
+            new_width = tf.clip_by_value(_round(tf.cast(height, tf.float32) * ratio), 1, width)
+            new_height = tf.clip_by_value(_round(tf.cast(new_width, tf.float32) / ratio), 1, height)
+            top, left = (height - new_height) // 2, (width - new_width) // 2
+            images = images[:, top : top + new_height, left : left + new_width]
+        return v1.image.resize_bilinear(images, size)
+
+
+@STEPS.register("random_flip")
+class RandomFlip(Step):
+    """Mirrors half of the images left to right."""
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        flips = stage.draws.uniform()[:, None, None, None] < 0.5
+        return tf.where(flips, tf.reverse(images, [2]), images)
+
+
+def _round(x: Tensor) -> Tensor:
+    return tf.cast(tf.round(x), tf.int32)

@@ -1,0 +1,108 @@
+"""The steps from decoded pixels to the network's input."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from runner.config.settings import Count, Many, Settings, group, setting
+from runner.data.draws import Draws
+from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
+from runner.data.preprocess.geometry import Resize
+from runner.errors import UserError
+from runner.lazy import Tensor, tf
+
+Purpose = Literal["train", "validate", "test"]
+Steps = Many[Annotated[Step, STEPS.field]]
+
+_GREY = [[0.2989], [0.587], [0.114]]
+_FINAL = ("final_cpu", "final_gpu")
+
+
+class PartialShape(Settings):
+    """A shape of which one file may give some sides, and another the rest."""
+
+    height: Count | None = setting(None, "In pixels.")
+    width: Count | None = setting(None, "In pixels.")
+    channels: Count | None = setting(None, "1 for grey, 3 for RGB.")
+
+
+class Preprocess(Settings):
+    """`dataset.task.preprocess`. Each list holds steps, by name or as mappings with a `type`."""
+
+    shape: PartialShape = group("The network's input.")
+    train: Steps = setting((), "The first steps in training.")
+    validation: Steps = setting((), "The first steps in evaluation.", alias="validate")
+    test: Steps = setting((), "The first steps of the `test` action.")
+    final_cpu: Steps = setting((), "The steps that follow those, before the fit to `shape`.")
+    final_gpu: Steps = setting((), "The steps after the fit.")
+
+    def input_shape(self, fallback: Preprocess) -> ImageShape:
+        """Returns `shape`, with what it leaves out taken from `fallback`."""
+        sides = {
+            key: getattr(self.shape, key) or getattr(fallback.shape, key)
+            for key in ImageShape.fields()
+        }
+        if missing := [key for key, side in sides.items() if side is None]:
+            raise UserError(
+                f"dataset.task.preprocess.shape needs {', '.join(missing)}: the shape of the "
+                "network's input.",
+                self.shape.origin(),
+            )
+        return ImageShape(**sides)
+
+    def recipe(self, purpose: Purpose, fallback: Preprocess, moment: Moment) -> Recipe:
+        """Returns the steps for one purpose, with those of `fallback` where this gives none."""
+        first = self if self.gives(purpose) else fallback
+        # The final steps come as a pair, or images could be normalised twice.
+        final = self if any(map(self.gives, _FINAL)) else fallback
+        steps = first.validation if purpose == "validate" else getattr(first, purpose)
+        fit = Fit(fill=purpose != "test")
+        return Recipe(
+            (*steps, *final.final_cpu, fit, *final.final_gpu), self.input_shape(fallback), moment
+        )
+
+
+class Fit(Resize):
+    """Brings images to the channels and size of the network's input."""
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        have, want = images.shape[3], stage.target.channels
+        if (have, want) == (3, 1):
+            images = tf.tensordot(images, _GREY, 1)
+        elif have == 1 != want:
+            images = tf.tile(images, [1, 1, 1, want])
+        elif have != want:
+            raise UserError(
+                f"the images have {have} channels and the network takes {want}. "
+                f"Set dataset.task.preprocess.shape.channels={have}."
+            )
+        return super().apply(images, stage)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All the steps for one purpose, in order."""
+
+    steps: tuple[Step, ...]
+    target: ImageShape
+    moment: Moment
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The shape of one finished image."""
+        return self.target.height, self.target.width, self.target.channels
+
+    def apply(self, images: Tensor, draws: Draws, indices: Tensor) -> Tensor:
+        """Maps decoded images to the network's input."""
+        stage = Stage(self.target, self.moment, draws, indices)
+        images = tf.image.convert_image_dtype(images, tf.float32)
+        for step in self.steps:
+            images = step.apply(images, stage)
+        if not images.shape[1:].is_compatible_with(self.shape):
+            raise UserError(
+                f"final_gpu makes images of {images.shape[1:]}, and the network takes "
+                f"{self.shape}. Move steps that change the size to final_cpu.",
+                self.steps[-1].origin(),
+            )
+        return tf.ensure_shape(images, [None, *self.shape])

@@ -1,0 +1,68 @@
+"""The two ways in which runner fails on purpose. Any other exception is a bug of ours."""
+
+from __future__ import annotations
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The place that set a value: a line of a file, a `key=value` argument, or runner itself."""
+
+    source: str
+    line: int | None = None
+    kind: Literal["file", "argument", "default"] = "file"
+
+    def __str__(self) -> str:
+        if self.kind == "argument":
+            return f"argument {brief(self.source)}"
+        return self.source if self.line is None else f"{self.source}:{self.line}"
+
+
+DEFAULT = Origin("default", kind="default")
+
+
+class UserError(Exception):
+    """A mistake in what the user gave. The message holds its place, cause and remedy."""
+
+    def __init__(self, message: str, origin: Origin | None = None) -> None:
+        super().__init__(message if origin in (None, DEFAULT) else f"{origin}: {message}")
+        self.message = message
+        self.origin = origin
+
+
+class RunError(Exception):
+    """A run that was set up correctly and failed all the same."""
+
+
+def nearest(name: object, known: Iterable[object], *, cutoff: float = 0.6) -> list[str]:
+    """Returns up to three of `known` that resemble `name`, best first, whatever their case."""
+    spellings = {str(each).lower(): str(each) for each in known}
+    matches = difflib.get_close_matches(str(name).lower()[:200], spellings, 3, cutoff)
+    return [spellings[match] for match in matches]
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """Returns a sentence that offers the names nearest to `name`, or else lists them all."""
+    names = sorted(map(str, known))
+    if close := nearest(name, names):
+        return f"Did you mean {' or '.join(map(repr, close))}?"
+    return f"Known: {listing(names, most=30)}." if names else "There are none."
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Joins `items` with commas, counting those past the first `most`."""
+    texts = list(map(str, items))
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def brief(value: object) -> str:
+    """Returns `repr(value)`, shortened to fit in a message."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 120
+    return shortener.repr(value)

@@ -1,0 +1,73 @@
+"""Heavy libraries, imported on first use, so that help and mistakes never wait for them."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["Array", "Tensor", "h5py", "np", "tf", "v1"]
+
+Tensor = Any
+"""A `tf.Tensor`. TensorFlow ships no types, so this alias is for the reader."""
+
+
+class _LazyModule:
+    def __init__(self, load: Callable[[], ModuleType]) -> None:
+        self._load = load
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name != "__version__":
+            raise AttributeError(name)  # Tools that inspect a module must not set off imports.
+        value = getattr(self._load(), name)
+        setattr(self, name, value)
+        return value
+
+
+@contextmanager
+def _stderr_held_back() -> Iterator[None]:
+    """Hides what C++ code writes to standard error, unless the block fails."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as real:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            real.write(held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(real.fileno(), 2)
+
+
+def _tensorflow() -> ModuleType:
+    if "tensorflow" not in sys.modules:
+        # Level 3, because finding no CUDA driver is logged as an error.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        # CUDA then numbers GPUs as nvidia-smi does.
+        os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+        with _stderr_held_back():  # The oneDNN banner ignores the log level.
+            importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
+    return importlib.import_module("tensorflow")
+
+
+if TYPE_CHECKING:
+    import h5py
+    import numpy as np
+    import numpy.typing
+    import tensorflow as tf
+    from tensorflow.compat import v1
+
+    Array = numpy.typing.NDArray[Any]
+else:
+    h5py = _LazyModule(lambda: importlib.import_module("h5py"))
+    np = _LazyModule(lambda: importlib.import_module("numpy"))
+    tf = _LazyModule(_tensorflow)
+    v1 = _LazyModule(lambda: _tensorflow().compat.v1)
+    Array = Any

@@ -1,0 +1,82 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from runner.config.registry import Imported, Registry
+from runner.config.settings import Component, setting
+from runner.lazy import Tensor, tf
+
+
+class Activation(Component):
+    """A function applied to each value."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        """Returns a tensor of the shape of `x`."""
+        raise NotImplementedError
+
+
+ACTIVATIONS = Registry("activation", Activation)
+OptionalActivation = Annotated[Activation | None, ACTIVATIONS.field]
+
+
+def activate(activation: Activation | None, x: Tensor) -> Tensor:
+    """Applies `activation`, if there is one."""
+    return x if activation is None else activation.apply(x)
+
+
+@ACTIVATIONS.register("relu")
+class Relu(Activation):
+    """max(x, 0)."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.nn.relu(x)
+
+
+@ACTIVATIONS.register("relu6")
+class Relu6(Activation):
+    """x, clipped to 0..6."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.nn.relu6(x)
+
+
+@ACTIVATIONS.register("leaky_relu")
+class LeakyRelu(Activation):
+    """x where it is positive, else alpha * x."""
+
+    alpha: float = setting(0.2, "The slope below zero.")
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.nn.leaky_relu(x, self.alpha)
+
+
+@ACTIVATIONS.register("elu")
+class Elu(Activation):
+    """x where it is positive, else exp(x) - 1."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.nn.elu(x)
+
+
+@ACTIVATIONS.register("sigmoid")
+class Sigmoid(Activation):
+    """1 / (1 + exp(-x))."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.sigmoid(x)
+
+
+@ACTIVATIONS.register("tanh")
+class Tanh(Activation):
+    """The hyperbolic tangent."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.tanh(x)
+
+
+@ACTIVATIONS.adapter
+class _Imported(Imported, Activation):
+    def apply(self, x: Tensor) -> Tensor:
+        return self.function(x, **self.keywords)

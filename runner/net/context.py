@@ -1,0 +1,92 @@
+"""What a layer is handed while it builds: its variables, its randomness and the mode."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from runner.lazy import Tensor, tf
+from runner.net.initializers import Initializer
+from runner.net.regularizers import Regularizer
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A float32 variable, as its layer declares it."""
+
+    name: str
+    shape: tuple[int, ...]
+    initializer: Initializer
+    trainable: bool
+    layer: str
+
+
+@dataclass(frozen=True)
+class Mode:
+    """What one forward pass depends on, besides its input.
+
+    Attributes:
+        read: Returns the value of a variable.
+        seed: With `position`, it fixes every random number, so the pass can be replayed.
+        position: The place of the batch's first example in the stream of all examples.
+    """
+
+    read: Callable[[Parameter], Tensor]
+    training: bool = False
+    seed: int = 0
+    position: Tensor = 0
+
+
+@dataclass
+class Effects:
+    """What layers produce besides their outputs: terms of the loss, and new values of state."""
+
+    losses: list[Tensor] = field(default_factory=list)
+    updates: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Context:
+    """One layer's access to the pass that it is part of."""
+
+    layer: str
+    scope: str
+    mode: Mode
+    effects: Effects
+
+    @property
+    def training(self) -> bool:
+        """Whether this pass trains."""
+        return self.mode.training
+
+    def child(self, name: str) -> Context:
+        """Returns a context whose variables are one level further down."""
+        return replace(self, scope=f"{self.scope}/{name}")
+
+    def variable(
+        self,
+        name: str,
+        shape: Sequence[int],
+        initializer: Initializer,
+        *,
+        trainable: bool = True,
+        regularizer: Regularizer | None = None,
+    ) -> Tensor:
+        """Returns the value of the variable `name`, and adds its regularizer to the loss."""
+        parameter = Parameter(
+            f"{self.scope}/{name}", tuple(shape), initializer, trainable, self.layer
+        )
+        value = self.mode.read(parameter)
+        if regularizer is not None and self.training:
+            self.effects.losses.append(regularizer.penalty(value))
+        return value
+
+    def update(self, name: str, value: Tensor) -> None:
+        """Has the untrained variable `name` take `value` once the step is done."""
+        self.effects.updates[f"{self.scope}/{name}"] = value
+
+    def seed(self) -> Tensor:
+        """Returns the seed of a stateless random op, unique to this scope, run and batch."""
+        stream = tf.constant(self.mode.seed << 32 | zlib.crc32(self.scope.encode()), tf.int64)
+        return tf.stack([stream, tf.cast(self.mode.position, tf.int64)])

@@ -1,0 +1,50 @@
+"""The forward pass: a pure function of weights, input and position, so any part can be replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from runner.errors import UserError
+from runner.lazy import Tensor, tf, v1
+from runner.net.context import Context, Effects, Mode, Parameter
+from runner.net.modules import INPUT
+from runner.net.network import Network, Node
+
+
+def run_segment(
+    nodes: Sequence[Node], tensors: Mapping[str, Tensor], mode: Mode
+) -> tuple[dict[str, Tensor], Effects]:
+    """Builds consecutive layers on the `tensors` that they read. Returns those, and theirs."""
+    tensors, effects = dict(tensors), Effects()
+    for node in nodes:
+        with v1.name_scope(node.name):
+            inputs = [node.layer.pad(tensors[name]) for name in node.inputs]
+            context = Context(node.name, node.name, mode, effects)
+            tensors[node.name] = node.layer.apply_all(context, inputs)
+    return tensors, effects
+
+
+def forward(network: Network, images: Tensor, mode: Mode) -> tuple[dict[str, Tensor], Effects]:
+    """Builds the whole network. Returns each layer's output by the layer's name."""
+    return run_segment(network.nodes, {INPUT: images}, mode)
+
+
+def declare(network: Network) -> dict[str, Parameter]:
+    """Returns the variables that the layers ask for, found by building them in a spare graph."""
+    parameters: dict[str, Parameter] = {}
+
+    def note(parameter: Parameter) -> Tensor:
+        if parameters.setdefault(parameter.name, parameter).layer != parameter.layer:
+            raise UserError(
+                f"the layers {parameters[parameter.name].layer!r} and {parameter.layer!r} both "
+                f"need the variable {parameter.name!r}. Put one in a module of its own.",
+                next(node.origin for node in network.nodes if node.name == parameter.layer),
+            )
+        return v1.placeholder(tf.float32, parameter.shape)
+
+    with tf.Graph().as_default():
+        images = v1.placeholder(tf.float32, [None, *network.shapes[INPUT]])
+        tensors, _ = forward(network, images, Mode(note))
+    for name, shape in network.shapes.items():
+        assert tensors[name].shape[1:] == shape, f"{name} is {tensors[name].shape}, not {shape}"
+    return parameters

@@ -1,0 +1,126 @@
+"""Initial values of variables. Arguments and defaults are TensorFlow 1's."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from runner.config.registry import Imported, Registry
+from runner.config.settings import AnyCase, Component, NonNegative, Positive, setting
+from runner.lazy import Tensor, tf, v1
+
+FanMode = Annotated[Literal["fan_in", "fan_out", "fan_avg"], AnyCase]
+
+
+class Initializer(Component):
+    """Gives a variable its first value."""
+
+    def value(self, shape: tuple[int, ...], seed: int) -> Tensor:
+        """Returns a float32 tensor of `shape`. The same `seed` gives the same one."""
+        raise NotImplementedError
+
+
+INITIALIZERS = Registry("initializer", Initializer)
+
+
+class Random(Initializer):
+    """An initializer that draws its values."""
+
+    seed: int | None = setting(None, "Replaces the seed that system.seed and the name give.")
+
+    def value(self, shape: tuple[int, ...], seed: int) -> Tensor:
+        return self.sampler(seed if self.seed is None else self.seed)(shape, dtype=tf.float32)
+
+    def sampler(self, seed: int) -> Any:
+        """Returns TensorFlow's initializer."""
+        raise NotImplementedError
+
+
+@INITIALIZERS.register("constant")
+class Constant(Initializer):
+    """One value everywhere, or a list of all the values."""
+
+    fill: float | list[Any] = setting(0, "The value.", alias="value")
+
+    def value(self, shape: tuple[int, ...], seed: int) -> Tensor:
+        if isinstance(self.fill, list):
+            return tf.constant(self.fill, tf.float32, shape)
+        return tf.fill(shape, float(self.fill))
+
+
+@INITIALIZERS.register("zeros")
+class Zeros(Initializer):
+    """All zeros."""
+
+    def value(self, shape: tuple[int, ...], seed: int) -> Tensor:
+        return tf.zeros(shape)
+
+
+@INITIALIZERS.register("ones")
+class Ones(Initializer):
+    """All ones."""
+
+    def value(self, shape: tuple[int, ...], seed: int) -> Tensor:
+        return tf.ones(shape)
+
+
+@INITIALIZERS.register("truncated_normal")
+class TruncatedNormal(Random):
+    """A normal distribution, drawn again beyond two deviations."""
+
+    mean: float = setting(0, "The mean.")
+    stddev: NonNegative = setting(1, "The deviation before truncation.")
+
+    def sampler(self, seed: int) -> Any:
+        return v1.truncated_normal_initializer(self.mean, self.stddev, seed)
+
+
+@INITIALIZERS.register("variance_scaling")
+class VarianceScaling(Random):
+    """A distribution of variance scale / fan."""
+
+    scale: Positive = setting(1, "The variance times the fan.")
+    mode: FanMode = setting("fan_in", "The fan: inputs, outputs or their mean.")
+    distribution: Annotated[
+        Literal["truncated_normal", "normal", "untruncated_normal", "uniform"], AnyCase
+    ] = setting("truncated_normal", "Its form; normal is truncated too.")
+
+    def sampler(self, seed: int) -> Any:
+        return v1.variance_scaling_initializer(self.scale, self.mode, self.distribution, seed)
+
+
+@INITIALIZERS.register("contrib_variance_scaling")
+class ContribVarianceScaling(Random):
+    """`tf.contrib`'s variance scaling: a truncated normal of deviation sqrt(1.3 factor / fan)."""
+
+    factor: Positive = setting(2, "The variance times the fan.")
+    mode: FanMode = setting("fan_in", "The fan: inputs, outputs or their mean.")
+    uniform: bool = setting(False, "Draw from a uniform distribution instead.")
+
+    def sampler(self, seed: int) -> Any:
+        if self.uniform:
+            return v1.variance_scaling_initializer(self.factor, self.mode, "uniform", seed)
+        # TensorFlow divides the deviation by that of a truncated unit normal; contrib did not.
+        scale = 1.3 * self.factor * 0.87962566103423978**2
+        return v1.variance_scaling_initializer(scale, self.mode, "truncated_normal", seed)
+
+
+@INITIALIZERS.register("glorot_uniform")
+class GlorotUniform(Random):
+    """Uniform, of variance 2 / (inputs + outputs). Glorot and Bengio 2010."""
+
+    def sampler(self, seed: int) -> Any:
+        return v1.glorot_uniform_initializer(seed)
+
+
+@INITIALIZERS.register("he_normal")
+class HeNormal(Random):
+    """Truncated normal, of variance 2 / inputs. He et al. 2015."""
+
+    def sampler(self, seed: int) -> Any:
+        return v1.initializers.he_normal(seed)
+
+
+@INITIALIZERS.adapter
+class _Imported(Imported, Initializer):
+    def value(self, shape: tuple[int, ...], seed: int) -> Tensor:
+        return self.function(**self.keywords)(shape, dtype=tf.float32)

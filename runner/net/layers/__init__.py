@@ -1,0 +1,16 @@
+"""The layers. Importing this package registers them all."""
+
+from runner.net.layers import joins, normalization, pools, shaping, simple, weighted
+from runner.net.layers.base import LAYERS, Cost, Layer
+
+__all__ = [
+    "LAYERS",
+    "Cost",
+    "Layer",
+    "joins",
+    "normalization",
+    "pools",
+    "shaping",
+    "simple",
+    "weighted",
+]

@@ -1,0 +1,89 @@
+"""What every layer is: settings, a rule for shapes, and the ops that it builds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from runner.config.reader import Section
+from runner.config.registry import Registry
+from runner.config.settings import Component, Extras, setting
+from runner.lazy import Tensor, tf
+from runner.net.context import Context
+from runner.net.shapes import Padding, Shape, ShapeError, image
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one example costs a layer, counted as mayo counts it.
+
+    Attributes:
+        macs: Multiply-accumulate operations.
+        weights: The numbers that the layer stores.
+        activations: The numbers that it holds while it runs.
+    """
+
+    macs: int
+    weights: int
+    activations: int
+
+
+class Layer(Component):
+    """A layer. Subclasses write `apply`, and `shape` if they change it.
+
+    Numeric padding is applied before either is called.
+    """
+
+    extras: ClassVar[Extras] = "refuse"
+
+    padding: Padding = setting("valid", "same, valid, or pixels of zeros: p, [h, w], [[t, b], w].")
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        """Builds the layer's ops on a batch, and returns its output."""
+        raise NotImplementedError
+
+    def shape(self, x: Shape) -> Shape:
+        """Returns the shape of one example's output, or raises ShapeError."""
+        return x
+
+    def cost(self, x: Shape, y: Shape) -> Cost | None:
+        """Returns the cost of turning `x` into `y`, if the layer is of a kind that is counted."""
+        return None
+
+    def apply_all(self, context: Context, inputs: Sequence[Tensor]) -> Tensor:
+        """Like `apply`, on all the inputs. A layer that joins several writes this instead."""
+        return self.apply(context, inputs[0])
+
+    def shape_all(self, inputs: Sequence[Shape]) -> Shape:
+        """Like `shape`, on all the inputs. A layer that joins several writes this instead."""
+        if len(inputs) > 1:
+            raise ShapeError(
+                f"takes one input and is given {len(inputs)}. Join them with concat, add or mul."
+            )
+        return self.shape(inputs[0])
+
+    @property
+    def border(self) -> str:
+        """The padding that is left for TensorFlow's op: SAME or VALID."""
+        return "SAME" if self.padding == "same" else "VALID"
+
+    def padded_shape(self, x: Shape) -> Shape:
+        """Returns an input's shape after numeric padding."""
+        if isinstance(self.padding, str):
+            return x
+        height, width, channels = image(x)
+        return height + sum(self.padding[0]), width + sum(self.padding[1]), channels
+
+    def pad(self, x: Tensor) -> Tensor:
+        """Returns an input after numeric padding."""
+        if isinstance(self.padding, str) or not any(map(any, self.padding)):
+            return x
+        return tf.pad(x, [(0, 0), *self.padding, (0, 0)])
+
+    @classmethod
+    def subject(cls, section: Section) -> str:
+        return f"layer '{section.path.removeprefix('model.layers.').replace('.layers.', '/')}'"
+
+
+LAYERS = Registry("layer type", Layer)

@@ -1,0 +1,65 @@
+"""Layers that join several inputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import ClassVar
+
+from runner.config.settings import Extras, setting
+from runner.lazy import Tensor, tf
+from runner.net.context import Context
+from runner.net.layers.base import LAYERS, Layer
+from runner.net.shapes import Shape, ShapeError, axis_of, show
+
+
+def _misfit(verb: str, inputs: Sequence[Shape], rule: str) -> ShapeError:
+    return ShapeError(f"cannot {verb} {' and '.join(map(show, inputs))}: {rule}.")
+
+
+@LAYERS.register("concat")
+class Concat(Layer):
+    """Stacks its inputs along one axis, in mayo's order, which may not be the written one."""
+
+    axis: int = setting(..., "The axis, where 0 is the batch. Channels are 3, or -1.")
+
+    def shape_all(self, inputs: Sequence[Shape]) -> Shape:
+        axis = axis_of(self.axis, inputs[0])
+        if len({(len(x), x[:axis], x[axis + 1 :]) for x in inputs}) > 1:
+            raise _misfit("stack", inputs, f"they may differ in axis {self.axis} only")
+        return *inputs[0][:axis], sum(x[axis] for x in inputs), *inputs[0][axis + 1 :]
+
+    def apply_all(self, context: Context, inputs: Sequence[Tensor]) -> Tensor:
+        return tf.concat(inputs, self.axis)
+
+
+@LAYERS.register("add")
+class Add(Layer):
+    """The sum of any number of inputs of one shape."""
+
+    extras: ClassVar[Extras] = "ignore"
+
+    def shape_all(self, inputs: Sequence[Shape]) -> Shape:
+        if len(set(inputs)) > 1:
+            raise _misfit("add", inputs, "make their strides and channels agree")
+        return inputs[0]
+
+    def apply_all(self, context: Context, inputs: Sequence[Tensor]) -> Tensor:
+        return functools.reduce(tf.add, inputs)
+
+
+@LAYERS.register("mul")
+class Mul(Layer):
+    """The product of two inputs. An axis of size 1 is repeated to fit the other."""
+
+    extras: ClassVar[Extras] = "ignore"
+
+    def shape_all(self, inputs: Sequence[Shape]) -> Shape:
+        if len(inputs) != 2 or len(inputs[0]) != len(inputs[1]):
+            raise _misfit("multiply", inputs, "it takes two inputs with the same number of axes")
+        if any(a != b and 1 not in (a, b) for a, b in zip(*inputs, strict=True)):
+            raise _misfit("multiply", inputs, "each axis must agree, or be 1 in one of them")
+        return tuple(map(max, *inputs))
+
+    def apply_all(self, context: Context, inputs: Sequence[Tensor]) -> Tensor:
+        return inputs[0] * inputs[1]

@@ -1,0 +1,54 @@
+"""A model as a checked list of layers with their shapes. Making one needs no TensorFlow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from runner.errors import Origin, UserError
+from runner.net.layers import LAYERS, Cost, Layer
+from runner.net.modules import INPUT, Model, flatten
+from runner.net.shapes import Shape, ShapeError
+
+
+@dataclass(frozen=True)
+class Node:
+    """A layer in its place. Its output has its name, such as `resnet/block1/conv`."""
+
+    name: str
+    layer: Layer
+    inputs: tuple[str, ...]
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Network:
+    """The layers in running order, and the shape of one example at the input and after each."""
+
+    name: str
+    nodes: tuple[Node, ...]
+    shapes: dict[str, Shape]
+
+    @classmethod
+    def of(cls, model: Model, input_shape: Shape) -> Network:
+        """Returns the network of `model`, or raises a UserError that names the layer at fault."""
+        nodes, shapes = [], {INPUT: input_shape}
+        for place in flatten(model):
+            layer = LAYERS.read(place.definition)
+            try:
+                inputs = [layer.padded_shape(shapes[name]) for name in place.inputs]
+                shapes[place.name] = layer.shape_all(inputs)
+            except ShapeError as error:
+                raise UserError(f"layer {place.name!r} {error}", place.origin) from None
+            nodes.append(Node(place.name, layer, place.inputs, place.origin))
+        if not nodes:
+            raise UserError("the model runs no layer. Name some in 'with'.", model.origin("graph"))
+        return cls(model.name, tuple(nodes), shapes)
+
+    @property
+    def output(self) -> Node:
+        """The layer that gives the network's output."""
+        return self.nodes[-1]
+
+    def cost(self, node: Node) -> Cost | None:
+        """Returns what one example costs a layer, if it is of a kind that is counted."""
+        return node.layer.cost(self.shapes[node.inputs[0]], self.shapes[node.name])

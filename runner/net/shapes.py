@@ -1,0 +1,89 @@
+"""The shape of one example, without the batch axis, and the arithmetic of windows and padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainValidator
+
+from runner.config.settings import Count
+
+Shape = tuple[int, ...]
+Margins = tuple[tuple[int, int], tuple[int, int]]
+"""Pixels before and after, for the height and then the width."""
+
+
+class ShapeError(Exception):
+    """A layer cannot take its inputs. The text goes on from "layer 'name' "."""
+
+
+def show(shape: Sequence[object]) -> str:
+    """Returns a shape as `N x 7 x 7 x 2`."""
+    return " x ".join(map(str, ("N", *shape)))
+
+
+def twice(value: Any) -> Any:
+    """Reads a single value as that value for both the height and the width."""
+    if not isinstance(value, list | tuple):
+        return value, value
+    if len(value) != 2:
+        raise ValueError("it should be one number, or [height, width]")
+    return value
+
+
+def margins(value: Any) -> Margins:
+    """Reads `p` or `[h, w]`, where each of h and w may be `[before, after]`."""
+    rule = "it should be a number of pixels, or [h, w] where each may be [before, after]"
+    try:
+        (top, bottom), (left, right) = map(twice, twice(value))
+    except ValueError:
+        raise ValueError(rule) from None
+    sides = (top, bottom, left, right)
+    if not all(type(side) in (int, float) and side >= 0 and side % 1 == 0 for side in sides):
+        raise ValueError(rule)
+    return (int(top), int(bottom)), (int(left), int(right))
+
+
+def _padding(value: Any) -> str | Margins:
+    if not isinstance(value, str):
+        return margins(value)
+    if value.lower() not in ("same", "valid"):
+        raise ValueError("it should be same, valid or a number of pixels")
+    return value.lower()
+
+
+Pair = Annotated[tuple[Count, Count], BeforeValidator(twice)]
+Padding = Annotated[str | Margins, PlainValidator(_padding)]
+
+
+def image(shape: Shape) -> tuple[int, int, int]:
+    """Returns the height, width and channels of `shape`, which must have those."""
+    if len(shape) != 3:
+        raise ShapeError(f"needs images, N x height x width x channels, and gets {show(shape)}.")
+    return shape[0], shape[1], shape[2]
+
+
+def axis_of(axis: int, shape: Shape) -> int:
+    """Turns an axis of the whole batch, as files give it, into an index of `shape`."""
+    if axis == 0 or abs(axis) > len(shape):
+        raise ShapeError(
+            f"cannot use axis {axis} of {show(shape)}. Axis 0 is the batch; "
+            f"choose from 1 to {len(shape)}."
+        )
+    return axis - 1 if axis > 0 else len(shape) + axis
+
+
+def slide(
+    shape: Shape, kernel: Sequence[int], stride: Sequence[int], border: str
+) -> tuple[int, int]:
+    """Returns how many places a window has on an image, down and across."""
+    sides = image(shape)[:2]
+    if border == "VALID":
+        if any(extent > side for extent, side in zip(kernel, sides, strict=True)):
+            raise ShapeError(
+                f"has a window of {kernel[0]} x {kernel[1]}, larger than its input of "
+                f"{show(shape)}. Use a smaller kernel, padding, or larger images."
+            )
+        sides = sides[0] - kernel[0] + 1, sides[1] - kernel[1] + 1
+    return -(-sides[0] // stride[0]), -(-sides[1] // stride[1])

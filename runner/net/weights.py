@@ -1,0 +1,36 @@
+"""A network's variables in one graph."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Mapping
+
+from runner.errors import UserError
+from runner.lazy import Tensor, tf, v1
+from runner.net.context import Parameter
+
+
+def create_variables(parameters: Mapping[str, Parameter], seed: int) -> dict[str, tf.Variable]:
+    """Adds the variables to the default graph. Each one's first value follows from `seed` and its
+    name alone, so adding a layer changes no other's."""
+    return {
+        name: v1.Variable(
+            functools.partial(_first_value, parameter, seed), parameter.trainable, name=name
+        )
+        for name, parameter in parameters.items()
+    }
+
+
+def _first_value(parameter: Parameter, seed: int) -> Tensor:
+    own_seed = zlib.crc32(f"{seed}/{parameter.name}".encode()) >> 1
+    try:
+        return tf.ensure_shape(
+            parameter.initializer.value(parameter.shape, own_seed), parameter.shape
+        )
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"this initializer cannot fill {parameter.name!r}, of shape {list(parameter.shape)}: "
+            f"{error}",
+            parameter.initializer.origin(),
+        ) from None

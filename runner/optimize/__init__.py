@@ -1,0 +1,1 @@
+"""The `train` section: optimizers, schedules and the aids around them."""

@@ -1,0 +1,106 @@
+"""Optimizers. They are TensorFlow 1's, so arguments and the names of their state are too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from runner.config.registry import Imported, Registry
+from runner.config.settings import Component, Fraction, NonNegative, Positive, setting
+from runner.lazy import Tensor, tf, v1
+
+Gradients = Sequence[tuple[Tensor, Any]]
+"""Pairs of a gradient and its variable."""
+
+
+class Optimizer(Component):
+    """Turns gradients into changes of the weights."""
+
+    usual_rate: ClassVar[float] = 0.001
+    """The peak learning rate when none is given."""
+    implementation: ClassVar[str]
+    """The class in `tf.compat.v1.train` that takes this one's own settings as keywords."""
+
+    use_locking: bool = setting(False, "Accepted for mayo's sake; it has no effect.")
+
+    def apply(self, gradients: Gradients, rate: Tensor) -> Any:
+        """Returns the op that makes one step, and adds the variables that it keeps to the graph."""
+        return self.build(rate).apply_gradients(gradients)
+
+    def build(self, rate: Tensor) -> Any:
+        """Returns TensorFlow's optimizer."""
+        keywords = self.model_dump(exclude={*Optimizer.model_fields, "weight_decay"})
+        return getattr(v1.train, self.implementation)(rate, **keywords)
+
+
+OPTIMIZERS = Registry("optimizer", Optimizer)
+
+
+@OPTIMIZERS.register("sgd")
+class Sgd(Optimizer):
+    """Plain gradient descent."""
+
+    usual_rate: ClassVar[float] = 0.1
+    implementation: ClassVar[str] = "GradientDescentOptimizer"
+
+
+@OPTIMIZERS.register("momentum")
+class Momentum(Optimizer):
+    """Gradient descent with momentum."""
+
+    usual_rate: ClassVar[float] = 0.03
+    implementation: ClassVar[str] = "MomentumOptimizer"
+
+    momentum: Fraction = setting(0.9, "The share of the velocity that a step keeps.")
+    use_nesterov: bool = setting(False, "Look ahead, as in Sutskever et al. 2013.")
+
+
+@OPTIMIZERS.register("rmsprop")
+class RmsProp(Optimizer):
+    """Divides each gradient by the root of its moving mean square."""
+
+    implementation: ClassVar[str] = "RMSPropOptimizer"
+
+    decay: Fraction = setting(0.9, "The share of the mean square that a step keeps.")
+    momentum: Fraction = setting(0, "The share of the velocity that a step keeps.")
+    epsilon: Positive = setting(1e-10, "Added under the root.")
+    centered: bool = setting(False, "Divide by the deviation instead.")
+
+
+@OPTIMIZERS.register("adam")
+class Adam(Optimizer):
+    """Kingma and Ba 2015."""
+
+    implementation: ClassVar[str] = "AdamOptimizer"
+
+    beta1: float = setting(0.9, "The share of the mean that a step keeps.", ge=0, lt=1)
+    beta2: float = setting(0.999, "The share of the mean square that a step keeps.", ge=0, lt=1)
+    epsilon: Positive = setting(1e-8, "Added to the root.")
+
+
+@OPTIMIZERS.register("adamw")
+class AdamW(Adam):
+    """Adam with decoupled weight decay. Loshchilov and Hutter 2019."""
+
+    usual_rate: ClassVar[float] = 0.003
+
+    weight_decay: NonNegative = setting(
+        0.01, "A step shrinks weights by this times the rate. Biases and other vectors are spared."
+    )
+
+    def apply(self, gradients: Gradients, rate: Tensor) -> Any:
+        # Waiting for the gradients lets the update happen in place, and not on a copy.
+        with tf.control_dependencies([gradient for gradient, _ in gradients]):
+            decays = [
+                variable.assign_sub(rate * self.weight_decay * variable, read_value=False)
+                for _, variable in gradients
+                if variable.shape.rank > 1
+            ]
+        with tf.control_dependencies(decays):
+            return super().apply(gradients, rate)
+
+
+@OPTIMIZERS.adapter
+class _Imported(Imported, Optimizer):
+    def build(self, rate: Tensor) -> Any:
+        return self.function(rate, **self.keywords)

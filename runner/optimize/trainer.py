@@ -1,0 +1,68 @@
+"""The `train` section, and what stands in where it is silent."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator
+
+from runner.config.reader import Section
+from runner.config.settings import Extras, Positive, Settings, setting
+from runner.optimize.optimizers import OPTIMIZERS, AdamW, Optimizer
+from runner.optimize.schedules import SCHEDULES, Constant, Cosine, Schedule
+
+_WEIGHT_DECAY = 0.05
+_WARMUP_EPOCHS = 0.5
+
+
+def _schedule(value: Any) -> Any:
+    if type(value) in (int, float):
+        return Constant(learning_rate=value)
+    return value
+
+
+def _optimizer(value: Any) -> Any:
+    is_untyped = isinstance(value, Section) and "type" not in value
+    return OPTIMIZERS.read(value, "adamw") if is_untyped else value
+
+
+class Trainer(Settings):
+    """How the weights learn."""
+
+    extras: ClassVar[Extras] = "tolerate"
+
+    # Validators run from right to left.
+    optimizer: Annotated[Optimizer | None, OPTIMIZERS.field, BeforeValidator(_optimizer)] = setting(
+        None, "A name or a mapping. By default, adamw with a weight decay of 0.05."
+    )
+    learning_rate: Annotated[Schedule | None, SCHEDULES.field, BeforeValidator(_schedule)] = (
+        setting(
+            None,
+            "A number or a schedule. By default, a cosine from a rate that suits the optimizer.",
+        )
+    )
+    clip_norm: Positive | None = setting(None, "Scale all gradients down to this joint norm.")
+    label_smoothing: float = setting(0, "The share of a label spread over all classes.", ge=0, lt=1)
+
+    @property
+    def chosen_optimizer(self) -> Optimizer:
+        """The optimizer that is given, or else the default."""
+        return self.optimizer or AdamW(weight_decay=_WEIGHT_DECAY)
+
+    @property
+    def chosen_schedule(self) -> Schedule:
+        """The schedule that is given, or else the default."""
+        rate = self.chosen_optimizer.usual_rate
+        return self.learning_rate or Cosine(learning_rate=rate, warmup_epochs=_WARMUP_EPOCHS)
+
+    def defaults_used(self) -> list[str]:
+        """Returns the overrides that would spell out the defaults in force."""
+        used = []
+        if self.optimizer is None:
+            used.append(f"train.optimizer={{type: adamw, weight_decay: {_WEIGHT_DECAY}}}")
+        if self.learning_rate is None:
+            used.append(
+                "train.learning_rate={type: cosine, learning_rate: "
+                f"{self.chosen_optimizer.usual_rate}, warmup_epochs: {_WARMUP_EPOCHS}}}"
+            )
+        return used

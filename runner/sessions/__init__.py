@@ -1,0 +1,1 @@
+"""Train, Evaluate, Test and Profile. Each owns one tf.Graph and one Session."""

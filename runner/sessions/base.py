@@ -1,0 +1,169 @@
+"""What the sessions share: a graph, its devices and variables, and loading their state."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+from runner import tflex
+from runner.checkpoint.saver import Saver, misfits
+from runner.checkpoint.stored import Checkpoint, Progress, Record
+from runner.config.audit import audit
+from runner.config.config import Config
+from runner.data.batches import Batches
+from runner.data.order import Order
+from runner.data.preprocess.recipe import Purpose
+from runner.data.sources import Source
+from runner.errors import Origin, RunError, UserError, listing
+from runner.lazy import Tensor, tf, v1
+from runner.net.context import Parameter
+from runner.net.forward import declare
+from runner.net.weights import create_variables
+from runner.sessions.experiment import SECTIONS, Experiment
+
+log = logging.getLogger(__name__)
+
+S = TypeVar("S", bound="Session")
+
+
+class Session:
+    """A network's variables in a graph of their own, set as `system.checkpoint.load` says.
+
+    Use it in a `with` block, or `close` it.
+
+    Raises:
+        UserError: The configuration, data or checkpoint has a mistake.
+    """
+
+    _needs_checkpoint: ClassVar[bool] = False
+    """Whether it is a mistake to find no checkpoint, or one that lacks some weights."""
+
+    def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
+        self._experiment = experiment = _checked(config) if isinstance(config, Config) else config
+        self._system, self._task = experiment.system, experiment.task
+        self._network = experiment.network
+        self._start = start or experiment.checkpoint(required=self._needs_checkpoint)
+        self._progress = Progress()
+        self._batches: Batches | None = None
+        self._towers = _towers(experiment)
+        parameters = declare(self._network)
+        with tf.Graph().as_default() as graph:
+            self._weights = create_variables(parameters, self._system.seed)
+            self._build()
+            self._variables = {each.op.name: each for each in v1.global_variables()}
+        graph.finalize()
+        self._saver = Saver(self._variables)
+        self._session = self._towers.session(
+            graph, log_device_placement=self._system.log_device_placement
+        )
+        self._load(self._start)
+
+    def __enter__(self: S) -> S:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the devices, and the threads that read data."""
+        if self._batches is not None:
+            self._batches.stop(self._session)
+            self._batches = None
+        self._session.close()
+
+    def state(self) -> Checkpoint:
+        """Returns a copy of every variable, which another session can start from."""
+        return Checkpoint.in_memory(dict(self._saver.fetch(self._session)), self._record())
+
+    def _build(self) -> None:
+        """Adds this kind of session's ops to the default graph."""
+
+    def _open(self, source: Source, order: Order, purpose: Purpose) -> Batches:
+        """Adds the input pipeline to the default graph."""
+        self._batches = Batches(
+            source,
+            order,
+            self._task.recipe(purpose),
+            size=self._system.batch_size,
+            seed=self._system.seed,
+            threads=self._system.preprocess.num_threads,
+        )
+        return self._batches
+
+    def _reader(self) -> Callable[[Parameter], Tensor]:
+        """Reads each weight once, for all towers to share."""
+        values = {name: variable.read_value() for name, variable in self._weights.items()}
+        return lambda parameter: values[parameter.name]
+
+    def _run(self, fetches: Any, feeds: Any = None, **options: Any) -> Any:
+        try:
+            return self._session.run(fetches, feeds, **options)
+        except tf.errors.OpError as error:
+            if self._batches is not None and (cause := self._batches.explain(error)):
+                raise cause from None
+            if isinstance(error, tf.errors.ResourceExhaustedError):
+                raise RunError(
+                    f"out of memory at a batch of {self._system.batch_size}. Lower "
+                    "system.batch_size_per_gpu."
+                ) from error
+            raise
+
+    def _record(self) -> Record:
+        experiment = self._experiment
+        return Record(self._progress, experiment.classes.names, experiment.config.to_yaml())
+
+    def _load(self, checkpoint: Checkpoint | None) -> None:
+        """Sets each variable from `checkpoint` if it can, and otherwise to its first value."""
+        fresh = set(self._variables)
+        if checkpoint is not None:
+            problems = misfits(self._variables, checkpoint)
+            self._judge(checkpoint, problems)
+            fresh = set(problems)
+            stored = (name for name in self._variables if name not in fresh)
+            self._saver.assign(self._session, ((name, checkpoint.read(name)) for name in stored))
+            self._progress = checkpoint.record.progress
+        self._run([self._variables[name].initializer for name in sorted(fresh)])
+
+    def _judge(self, checkpoint: Checkpoint, problems: dict[str, str]) -> None:
+        """Refuses a checkpoint that does not fit the model, or says what is made of it."""
+        weights = [problem for name, problem in problems.items() if name in self._weights]
+        if weights and (self._needs_checkpoint or not checkpoint.is_named):
+            remedy = (
+                "Give the model that it was trained with."
+                if self._needs_checkpoint
+                else "To start those weights afresh, name the checkpoint in "
+                "system.checkpoint.load; to start all afresh, set that to null."
+            )
+            raise UserError(
+                f"does not fit the model: {listing(weights, 4)}. {remedy}", Origin(str(checkpoint))
+            )
+        if weights:
+            log.warning("%s: these weights start afresh: %s.", checkpoint, listing(weights, 50))
+        elif problems and checkpoint.record.progress.examples:
+            log.warning("%s has no state for this optimizer, so that starts afresh.", checkpoint)
+
+
+def _checked(config: Config) -> Experiment:
+    experiment = Experiment(config)
+    experiment.check()
+    audit(experiment.readers, SECTIONS)
+    return experiment
+
+
+def _towers(experiment: Experiment) -> tflex.Towers:
+    system = experiment.system
+    towers = tflex.Towers.find(
+        system.num_gpus,
+        kind=system.device,
+        visible_gpus=system.visible_gpus,
+        gpu_memory_bound=system.gpu_memory_bound,
+    )
+    if towers.count > (1 if towers.kind == "CPU" else len(towers.cores)):
+        shared = "the CPU" if towers.kind == "CPU" else f"{len(towers.cores)} {towers.kind}s"
+        log.info(
+            "%d towers share %s; the batch is still %d.",
+            *(towers.count, shared, system.batch_size),
+            extra={"once": True},
+        )
+    return towers

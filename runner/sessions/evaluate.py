@@ -1,0 +1,44 @@
+"""The Evaluate session."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+
+from runner.checkpoint import hdf5
+from runner.sessions.inference import Inference
+from runner.tasks import Scores
+
+log = logging.getLogger(__name__)
+
+
+class Evaluate(Inference):
+    """Scores checkpoints on the validation data.
+
+    with Evaluate(config) as session:
+        session.evaluate().metrics["top1"]
+    """
+
+    def evaluate(self) -> Scores:
+        """Scores the loaded weights. Each example counts once, whatever the batch size."""
+        scorer = self._task.scorer()
+        for predictions, labels in self._predict("eval"):
+            scorer.add(predictions, labels)
+        return scorer.scores()
+
+    def evaluate_all(self) -> Iterator[tuple[int, Scores]]:
+        """Loads each checkpoint of `eval.range` in turn, and yields its epoch and scores."""
+        for epoch, path in self._experiment.epoch_checkpoints().items():
+            self._load(hdf5.read(path))
+            yield epoch, self.evaluate()
+
+    def _build(self) -> None:
+        source = self._experiment.source("validate")
+        count = self._experiment.dataset.declared_count("validate") or len(source)
+        if count != len(source):
+            log.warning(
+                "dataset.num_examples_per_epoch.validate is %d and the data holds %d, so %d "
+                "examples are scored.",
+                *(count, len(source), min(count, len(source))),
+            )
+        self._build_on(source, min(count, len(source)), "validate")

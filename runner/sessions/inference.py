@@ -1,0 +1,50 @@
+"""Running a trained network over examples, each exactly once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from runner import tflex
+from runner.data.order import Sequential
+from runner.data.preprocess.recipe import Purpose
+from runner.data.sources import Source
+from runner.lazy import Array, Tensor, tf
+from runner.net.context import Mode
+from runner.net.forward import forward
+from runner.report.progress import meter
+from runner.sessions.base import Session
+
+
+class Inference(Session):
+    """A session that predicts, and changes nothing."""
+
+    _needs_checkpoint: ClassVar[bool] = True
+
+    def _build_on(self, source: Source, count: int, purpose: Purpose) -> None:
+        self._count = count
+        self._input = self._open(source, Sequential(count), purpose)
+        self._batch = self._input.next()
+        mode = Mode(self._reader())
+
+        def tower(images: Tensor) -> Any:
+            tensors, _ = forward(self._network, images, mode)
+            return self._task.predict(tensors[self._network.output.name])
+
+        self._predictions = tflex.para_cat(tower, self._batch.images, towers=self._towers)
+
+    def _predict(self, status: str) -> Iterator[tuple[Any, Array]]:
+        """Yields the predictions and labels of each batch, without its padding."""
+        self._input.seek(self._session, 0)
+        size = self._system.batch_size
+        with meter(status, self._count) as shown:
+            for position in range(0, self._count, size):
+                results, weights = self._run(
+                    [(self._predictions, self._batch.labels), self._batch.weights]
+                )
+                yield _rows(results, weights > 0)
+                shown.advance(min(size, self._count - position))
+
+
+def _rows(nest: Any, wanted: Array) -> Any:
+    return tf.nest.map_structure(lambda array: array[wanted], nest)

@@ -1,0 +1,88 @@
+"""One training step: from weights, a batch and its position to metrics, gradients and updates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from runner import tflex
+from runner.data.batches import Batch
+from runner.errors import UserError
+from runner.lazy import Tensor, tf
+from runner.net.context import Mode
+from runner.net.forward import forward
+from runner.net.network import Network
+from runner.optimize.optimizers import Gradients
+from runner.optimize.trainer import Trainer
+from runner.tasks import Task
+
+
+class Outcome(NamedTuple):
+    """What a batch teaches. Averaging the outcomes of its equal parts gives the whole's.
+
+    Attributes:
+        metrics: `loss`, with the regularizers, and the task's own.
+        updates: The new values of untrained variables, by name.
+    """
+
+    metrics: dict[str, Tensor]
+    gradients: Gradients
+    updates: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Builds the ops of a step on these `variables`."""
+
+    network: Network
+    task: Task
+    trainer: Trainer
+    variables: Mapping[str, Any]
+    towers: tflex.Towers
+    seed: int
+
+    def build(self, batch: Batch, rate: Tensor) -> tuple[dict[str, Tensor], Any]:
+        """Returns the batch's metrics, and the op that learns from it at the learning `rate`."""
+        outcome = self.outcome(batch)
+        return outcome.metrics, self._apply(outcome, rate)
+
+    def outcome(self, batch: Batch) -> Outcome:
+        """Returns what the batch teaches, over all towers, and changes nothing."""
+        weights = {name: variable.read_value() for name, variable in self.variables.items()}
+        gradients = []
+
+        def tower(share: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+            outcome = self._differentiate(weights, share)
+            gradients.append(outcome.gradients)
+            return outcome.metrics, outcome.updates
+
+        metrics, updates = tflex.para_mean(tower, batch, towers=self.towers)
+        return Outcome(metrics, tflex.average_gradients(gradients), updates)
+
+    def _differentiate(self, weights: Mapping[str, Tensor], batch: Batch) -> Outcome:
+        mode = Mode(lambda each: weights[each.name], True, self.seed, batch.positions[0])
+        tensors, effects = forward(self.network, batch.images, mode)
+        outputs = tensors[self.network.output.name]
+        loss = self.task.loss(outputs, batch, label_smoothing=self.trainer.label_smoothing)
+        if self.task.reduction == "sum":
+            loss *= self.towers.count
+        loss = tf.add_n([loss, *effects.losses])
+        trained = {name: each for name, each in self.variables.items() if each.trainable}
+        gradients = tf.gradients(loss, [weights[name] for name in trained])
+        pairs = list(zip(gradients, trained.values(), strict=True))
+        return Outcome({"loss": loss, **self.task.metrics(outputs, batch)}, pairs, effects.updates)
+
+    def _apply(self, outcome: Outcome, rate: Tensor) -> Any:
+        pairs = [pair for pair in outcome.gradients if pair[0] is not None]
+        if not pairs:
+            raise UserError("the model has no trainable weights, so there is nothing to train.")
+        if self.trainer.clip_norm:
+            gradients, variables = zip(*pairs, strict=True)
+            clipped, _ = tf.clip_by_global_norm(gradients, self.trainer.clip_norm)
+            pairs = list(zip(clipped, variables, strict=True))
+        updates = [
+            self.variables[name].assign(value, read_value=False)
+            for name, value in outcome.updates.items()
+        ]
+        return tf.group(self.trainer.chosen_optimizer.apply(pairs, rate), *updates)

@@ -1,0 +1,116 @@
+"""What the sessions need to know of a task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol
+
+from runner.config.registry import Registry
+from runner.config.settings import Component, Count, Settings, group, setting
+from runner.data.batches import Batch
+from runner.data.preprocess import Moment, Preprocess, Recipe
+from runner.data.preprocess.recipe import PartialShape, Purpose
+from runner.lazy import Array, Tensor
+from runner.net.network import Network
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The result of an evaluation.
+
+    Attributes:
+        metrics: Fractions by name, such as `top1`. The first is the one to judge by.
+        count: The examples scored.
+    """
+
+    metrics: Mapping[str, float]
+    count: int
+
+    def __str__(self) -> str:
+        metrics = ", ".join(f"{name}: {value:.2%}" for name, value in self.metrics.items())
+        return f"{metrics} [{self.count} images]"
+
+
+class Scorer(Protocol):
+    """Gathers an evaluation, batch by batch."""
+
+    def add(self, predictions: Any, labels: Array) -> None:
+        """Counts some examples. Padding is already taken out."""
+
+    def scores(self) -> Scores:
+        """Returns the result so far."""
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The classes of the data, with any background class that it has.
+
+    Attributes:
+        names: In label order, or empty if they are not known.
+    """
+
+    count: int
+    names: tuple[str, ...] = ()
+
+
+class Background(Settings):
+    """`dataset.task.background_class`."""
+
+    has: bool = setting(False, "The data's label 0 is the background.")
+    use: bool = setting(False, "The model's output 0 is the background.")
+
+    @property
+    def offset(self) -> int:
+        """What turns a label of the data into an output of the model."""
+        return self.use - self.has
+
+
+class Task(Component):
+    """`dataset.task`."""
+
+    reduction: ClassVar[Literal["mean", "sum"]] = "mean"
+    """How `loss` combines a batch's examples. Splitting a batch preserves that."""
+
+    num_classes: Count = setting(..., "The classes of the data, with its background if it has one.")
+    background_class: Background = group("Whether the data and the model have a background class.")
+    shape: PartialShape = group("Its `channels` is what image files are decoded to.")
+    moment: Moment = group("The data's mean and deviation.")
+    preprocess: Preprocess = group("The steps from pixels to the network's input.")
+    default_preprocess: Preprocess = group("Stands in for what `preprocess` leaves out.")
+
+    def recipe(self, purpose: Purpose) -> Recipe:
+        """Returns the preprocessing for training, evaluation or `test`."""
+        return self.preprocess.recipe(purpose, self.default_preprocess, self.moment)
+
+    @property
+    def channels(self) -> int:
+        """The channels that image files are decoded to."""
+        return self.shape.channels or self.recipe("test").target.channels
+
+    def check(self, network: Network, classes: Classes) -> None:
+        """Raises a UserError unless the network's output suits this task."""
+        raise NotImplementedError
+
+    def loss(self, outputs: Tensor, batch: Batch, *, label_smoothing: float) -> Tensor:
+        """Returns the scalar to minimise. Examples of weight 0 add nothing to it."""
+        raise NotImplementedError
+
+    def metrics(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Returns fractions to watch during training, each a mean over the batch."""
+        return {}
+
+    def predict(self, outputs: Tensor) -> Any:
+        """Returns a tensor, or a nest of them, with a row for each example."""
+        return outputs
+
+    def scorer(self) -> Scorer:
+        """Returns an empty scorer of what `predict` gives."""
+        raise NotImplementedError
+
+    def describe(self, predictions: Any, classes: Classes) -> Sequence[Any]:
+        """Turns what `predict` gave into plain data, an item for each example."""
+        raise NotImplementedError
+
+
+TASKS = Registry("task", Task)

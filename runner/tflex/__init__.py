@@ -1,0 +1,12 @@
+"""Maps a graph onto the cores that exist, and splits a batch over them.
+
+towers = tflex.Towers.find(2)
+loss = tflex.para_mean(compute_loss, images, labels, towers=towers)
+with towers.session() as session:
+    ...
+"""
+
+from runner.tflex.devices import Towers, device
+from runner.tflex.parallel import average_gradients, para_cat, para_list, para_mean
+
+__all__ = ["Towers", "average_gradients", "device", "para_cat", "para_list", "para_mean"]
