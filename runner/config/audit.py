@@ -1,19 +1,45 @@
-"""Finds the overrides that create a key which nothing reads: nearly always a typing mistake."""
+"""Keys that nothing reads, which are nearly always typing mistakes."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Sequence
+from typing import Literal
 
-from runner.config.reader import Reader
+from runner.config.reader import Reader, Section
 from runner.config.tree import Table, walk
-from runner.errors import UserError, nearest, suggest
+from runner.errors import UserError, brief, nearest, suggest
 
 log = logging.getLogger(__name__)
 
+Extras = Literal["refuse", "suspect", "tolerate", "ignore", "elsewhere"]
+"""What an unknown key gets. Where that is not an error, it is a warning.
+
+refuse: always an error. suspect: an error from an override, or if it is close to a known key.
+tolerate: an error from an override. ignore: never an error. elsewhere: it is not checked here.
+"""
+
+
+def check_keys(section: Section, known: Collection[str], subject: str, extras: Extras) -> None:
+    """Refuses or warns of each key that is not known, not private and not referred to."""
+    for key in section if extras != "elsewhere" else ():
+        key_id = section.table.id_of(key)
+        if key in known or str(key).startswith("_") or key_id in section.reader.referred:
+            continue
+        section.excuse(key)
+        origin = section.origin_of(key)
+        message = f"{subject} has no setting {brief(key)}. {suggest(key, known)}"
+        if (
+            extras == "refuse"
+            or (extras != "ignore" and key_id[0].kind == "argument")
+            or (extras == "suspect" and nearest(key, known, cutoff=0.8))
+        ):
+            raise UserError(message, origin)
+        log.warning("%s: %s It is ignored.", origin, message)
+
 
 def audit(readers: Sequence[Reader], sections: Collection[str]) -> None:
-    """Raises a UserError for the first such override.
+    """Raises a UserError for the first override that creates a key which nothing has read.
 
     Args:
         readers: Every reader of the configuration at any stage, once all its settings are read.

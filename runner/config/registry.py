@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
-from pydantic import BeforeValidator
-
 from runner.config import aliases, code
 from runner.config.reader import Section
 from runner.config.settings import Component, Named
+from runner.config.types import Before
 from runner.errors import Origin, UserError, brief, suggest
 
 
@@ -59,9 +58,9 @@ class Registry(Mapping[str, type[C]], Generic[C]):
         return cls
 
     @property
-    def field(self) -> BeforeValidator:
+    def field(self) -> Before:
         """Annotates a setting whose value is a name, or a mapping with a `type`."""
-        return BeforeValidator(self._from_value)
+        return Before(self._from_value)
 
     def read(self, section: Section, name: Any = None, origin: Origin | None = None) -> C:
         """Returns the component that `name`, or else the `type` in `section`, selects."""
@@ -102,4 +101,8 @@ class Registry(Mapping[str, type[C]], Generic[C]):
             return self.read(value)
         if isinstance(value, Named):
             return self.read(value.arguments, value.name, value.origin)
-        return self[value]() if isinstance(value, str) else value  # A declared default.
+        if isinstance(value, str):  # A declared default.
+            return self[value]()
+        if value is not None and not isinstance(value, self._base):
+            raise ValueError(f"it should name a {self.kind}, or be a mapping with a 'type'")
+        return value

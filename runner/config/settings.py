@@ -2,89 +2,122 @@
 
 from __future__ import annotations
 
+import functools
 import logging
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PrivateAttr,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    model_validator,
-)
-
+from runner.config.audit import Extras, check_keys
 from runner.config.reader import DanglingReference, Section
 from runner.config.tree import Table, from_python
-from runner.errors import DEFAULT, Origin, UserError, brief, nearest, suggest
+from runner.config.types import Limits, classes_in, converter
+from runner.errors import DEFAULT, Origin, UserError
 
 log = logging.getLogger(__name__)
 
 S = TypeVar("S", bound="Settings")
-T = TypeVar("T")
-
-Extras = Literal["refuse", "suspect", "tolerate", "ignore", "elsewhere"]
-"""What an unknown key gets. Where that is not an error, it is a warning.
-
-refuse: always an error. suspect: an error from an override, or if it is close to a known key.
-tolerate: an error from an override. ignore: never an error. elsewhere: not checked here.
-"""
 
 
-def _as_list(value: Any) -> Any:
-    if value is None:
-        return []
-    return value if isinstance(value, list | tuple) else [value]
+class _Declaration(NamedTuple):
+    default: Any
+    doc: str
+    key: str | None
+    bounds: dict[str, Any]
 
 
-Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
-"""A list, which may be written as its only item, or as null when empty."""
-AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-Count = Annotated[int, Field(gt=0)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
+def setting(default: Any, doc: str, *, key: str | None = None, **bounds: Any) -> Any:
+    """Declares a setting.
 
-
-def setting(default: Any, doc: str, **constraints: Any) -> Any:
-    """Declares a setting with its documentation. A default of `...` makes it required."""
-    return Field(default, description=doc, **constraints)
+    Args:
+        default: Written as a file would give it. `...` makes the setting required.
+        key: What files call it, if that is not the attribute's name.
+        **bounds: As for `Limits`.
+    """
+    return _Declaration(default, doc, key, bounds)
 
 
 def group(doc: str) -> Any:
     """Declares a mapping of further settings, which may be left out if all of them may."""
-    return Field({}, description=doc, validate_default=True)
+    return setting({}, doc)
 
 
-class Settings(BaseModel):
-    """A frozen group of settings that knows where each was set."""
+class Field(NamedTuple):
+    """A declared setting, with its type worked out."""
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        arbitrary_types_allowed=True,
-        protected_namespaces=(),
-        defer_build=True,  # A command uses few of the classes, and building them all is slow.
-    )
+    name: str
+    default: Any
+    doc: str
+    hint: Any
+    convert: Callable[[Any], Any]
+
+    def mentions(self, base: type) -> list[Any]:
+        """Returns the subclasses of `base` in this setting's type."""
+        return [kind for kind in classes_in(self.hint) if base in kind.__mro__]
+
+
+class Settings:
+    """A group of settings that knows where each was set, and is never changed.
+
+    Subclasses declare `name: type = setting(...)`. Code can make one with those names as keywords.
+    """
+
     extras: ClassVar[Extras] = "suspect"
+    _section: Section | None = None
 
-    _section: Section | None = PrivateAttr(None)
+    def __init__(self, **values: Any) -> None:
+        fields = self.fields().values()
+        defaults = {
+            each.name: each.convert(each.default) for each in fields if each.name not in values
+        }
+        vars(self).update(defaults | values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"settings cannot be changed, so neither can {name!r}")
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.as_dict().items())})"
+        )
+
+    @classmethod
+    @functools.cache
+    def fields(cls) -> dict[str, Field]:
+        """Returns the settings by key. Types are worked out on first use, to start up quickly."""
+        fields: dict[str, Field] = {}
+        for base in reversed(cls.__bases__):
+            fields |= base.fields() if issubclass(base, Settings) else {}
+        for name, declared in vars(cls).items():
+            if isinstance(declared, _Declaration):
+                fields[declared.key or name] = _field(cls, name, declared)
+        return fields
 
     @classmethod
     def read(cls: type[S], section: Section) -> S:
         """Returns the settings in `section`, or raises a UserError that points at the mistake."""
-        return cls.model_validate(section)
+        subject = cls.subject(section)
+        check_keys(section, cls.fields(), subject, cls.treatment_of_extras(section))
+        values = {}
+        for key, field in cls.fields().items():
+            if (value := _value(section, key, field)) is ...:
+                raise UserError(f"{subject} needs {key!r}. {field.doc}", section.origin_of(key))
+            try:
+                values[field.name] = field.convert(value)
+            except ValueError as error:
+                raise UserError(f"{subject}: {key!r} {error}", section.origin_of(key)) from None
+        settings = cls(**values, _section=section)
+        try:
+            settings.check_together()
+        except ValueError as error:
+            raise UserError(f"{subject}: {error}", section.table.origin) from None
+        return settings
 
     @classmethod
-    def fields(cls) -> dict[str, Any]:
-        """Returns the fields by the keys that files use for them."""
-        return {field.alias or name: field for name, field in cls.model_fields.items()}
+    def coerce(cls, value: Any) -> Any:
+        """Reads the value of a setting whose type is this class."""
+        if isinstance(value, Section):
+            return cls.read(value)
+        return cls(**value) if isinstance(value, dict) else value
 
     @classmethod
     def subject(cls, section: Section) -> str:
@@ -96,6 +129,13 @@ class Settings(BaseModel):
         """Returns what the unknown keys of `section` get."""
         return cls.extras
 
+    def check_together(self) -> None:
+        """Raises ValueError if settings that are each valid contradict each other."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """Returns the settings' values by key."""
+        return {key: getattr(self, field.name) for key, field in self.fields().items()}
+
     def origin(self, key: str = "") -> Origin:
         """Returns the place that set `key`, or else the place of the whole group."""
         return DEFAULT if self._section is None else self._section.origin_of(key)
@@ -104,44 +144,6 @@ class Settings(BaseModel):
         """Tells whether the configuration has `key` at all, even as null."""
         return self._section is not None and key in self._section
 
-    @model_validator(mode="wrap")
-    @classmethod
-    def _from_section(cls, data: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-        if not isinstance(data, Section):
-            return handler({} if data is None else data)
-        check_keys(data, cls.fields(), cls.subject(data), cls.treatment_of_extras(data))
-        try:
-            settings = handler(cls._values(data))
-        except ValidationError as error:
-            raise _explain(error, data, cls) from None
-        settings._section = data
-        return settings
-
-    @classmethod
-    def _values(cls, section: Section) -> dict[str, Any]:
-        values = {}
-        for key, field in cls.fields().items():
-            if key not in section:
-                continue
-            try:
-                value = section[key]
-            except DanglingReference as error:
-                origin = section.origin_of(key)
-                if field.is_required() or origin.kind == "argument":
-                    raise
-                if origin != DEFAULT:  # mayo's files rely on this: its VGG-16 does.
-                    log.warning("%s '%s' is taken as not set.", error, section.path_of(key))
-                continue
-            kinds = _classes_in(field.annotation)
-            if isinstance(value, bool) and kinds & {int, float} and bool not in kinds:
-                raise UserError(
-                    f"{cls.subject(section)}: {key!r} takes a number, not true or false.",
-                    section.origin_of(key),
-                )
-            selects = any(Component in kind.__mro__ for kind in kinds)
-            values[key] = _named(value, section, key) if selects else value
-        return values
-
 
 class Component(Settings):
     """Settings that a `type` key selects from a registry, with the behaviour that they set."""
@@ -149,72 +151,14 @@ class Component(Settings):
     type: Any = setting(None, "Its registered name.")
 
 
-@dataclass(frozen=True)
 class Named:
     """A component given by its name alone. That of `x_fn` has its arguments in `x_params`."""
 
-    name: Any
-    origin: Origin
-    arguments: Section
-
-
-def _named(value: Any, section: Section, key: str) -> Any:
-    if isinstance(value, list):
-        return [_named(item, section, key) for item in value]
-    if not (isinstance(value, str) or callable(value)):
-        return value
-    origin = section.origin_of(key)
-    if key.endswith("_fn"):
-        return Named(value, origin, section.child(key.removesuffix("_fn") + "_params"))
-    return Named(value, origin, Section(Table(origin), section.reader, section.path_of(key)))
-
-
-def check_keys(section: Section, known: Collection[str], subject: str, extras: Extras) -> None:
-    """Refuses or warns of each key that is not known, not private and not referred to."""
-    for key in section if extras != "elsewhere" else ():
-        key_id = section.table.id_of(key)
-        if key in known or str(key).startswith("_") or key_id in section.reader.referred:
-            continue
-        section.excuse(key)
-        origin = section.origin_of(key)
-        message = f"{subject} has no setting {brief(key)}. {suggest(key, known)}"
-        if (
-            extras == "refuse"
-            or (extras != "ignore" and key_id[0].kind == "argument")
-            or (extras == "suspect" and nearest(key, known, cutoff=0.8))
-        ):
-            raise UserError(message, origin)
-        log.warning("%s: %s It is ignored.", origin, message)
-
-
-def _classes_in(annotation: Any) -> set[type]:
-    found = {annotation} if isinstance(annotation, type) else set()
-    return found.union(*map(_classes_in, get_args(annotation)))
-
-
-def _explain(error: ValidationError, section: Section, cls: type[Settings]) -> UserError:
-    """Turns pydantic's report into one message about the first mistake."""
-    problems = error.errors(include_url=False)
-    first, subject = problems[0], cls.subject(section)
-    if not first["loc"]:
-        return UserError(f"{subject}: {_rule(first)}", section.table.origin)
-    key = str(first["loc"][0])
-    origin = section.origin_of(key)
-    if first["type"] == "missing" and isinstance(first["input"], dict):
-        name = ".".join(map(str, first["loc"]))
-        doc = cls.fields()[key].description if name == key else ""
-        return UserError(f"{subject} needs {name!r}. {doc}".strip(), origin)
-    rules = dict.fromkeys(_rule(each) for each in problems if each["loc"][:1] == (key,))
-    rule = ", or ".join(each.removesuffix(".") for each in rules)
-    rule += "" if rule.endswith("?") else "."
-    return UserError(f"{subject}: {key!r} cannot be {brief(first['input'])}: {rule}", origin)
-
-
-def _rule(problem: Any) -> str:
-    if problem["type"] in ("model_type", "is_instance_of"):
-        return "it should be a mapping of keys to values."
-    text: str = problem["msg"].removeprefix("Value error, ").split(", unable to")[0]
-    return text.replace("Input should", "it should").replace("valid tuple", "list")
+    def __init__(self, name: Any, section: Section, key: str) -> None:
+        self.name, self.origin = name, section.origin_of(key)
+        self.arguments = Section(Table(self.origin), section.reader, section.path_of(key))
+        if key.endswith("_fn"):
+            self.arguments = section.child(key.removesuffix("_fn") + "_params")
 
 
 def fill_defaults(table: Table, key: str, cls: type[Settings]) -> None:
@@ -224,11 +168,40 @@ def fill_defaults(table: Table, key: str, cls: type[Settings]) -> None:
     if not isinstance(section := table[key], Table):
         return
     for name, field in cls.fields().items():
-        groups = [kind for kind in _classes_in(field.annotation) if Settings in kind.__mro__]
-        is_switched_off = section.get(name, ...) is None and type(None) in get_args(
-            field.annotation
-        )
-        if groups and not is_switched_off:
+        is_switched_off = section.get(name, ...) is None and field.mentions(type(None))
+        if (groups := field.mentions(Settings)) and not is_switched_off:
             fill_defaults(section, name, groups[0])
         elif name not in section:
             section.put(name, from_python(field.default, DEFAULT), DEFAULT)
+
+
+def _field(cls: type, name: str, declared: _Declaration) -> Field:
+    hint = cls.__annotations__[name]
+    if isinstance(hint, str):  # Our own source text, under `from __future__ import annotations`.
+        hint = eval(hint, vars(sys.modules[cls.__module__]))
+    if declared.bounds:
+        hint = Annotated[hint, Limits(**declared.bounds)]
+    return Field(name, declared.default, declared.doc, hint, converter(hint))
+
+
+def _value(section: Section, key: str, field: Field) -> Any:
+    """Returns what is to be converted: the value in `section`, or else the default."""
+    try:
+        value = section.get(key, field.default)
+    except DanglingReference as error:
+        origin = section.origin_of(key)
+        if field.default is ... or origin.kind == "argument":
+            raise
+        if origin != DEFAULT:  # mayo's files rely on this: its VGG-16 does.
+            log.warning("%s '%s' is taken as not set.", error, section.path_of(key))
+        return field.default
+    is_blank = value is field.default or (value is None and not field.mentions(type(None)))
+    if field.default == {} and is_blank:
+        return section.child(key)
+    if key not in section or not field.mentions(Component):
+        return value
+
+    def named(item: Any) -> Any:
+        return Named(item, section, key) if isinstance(item, str) or callable(item) else item
+
+    return list(map(named, value)) if isinstance(value, list) else named(value)

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
-
-from runner.config.settings import AnyCase, Count, Many, NonNegative, Settings, group, setting
-
-Index = Annotated[int, Field(ge=0)]
+from runner.config.settings import Settings, group, setting
+from runner.config.types import AnyCase, Before, Count, Index, Limits, Many, NonNegative
 
 _RUN = "$(model.name)/$(dataset.name)/"
 _UNUSED = "Accepted for mayo's sake; it has no effect."
@@ -21,7 +18,7 @@ def _indices(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
-Folders = Annotated[Many[str], Field(min_length=1)]
+Folders = Annotated[Many[str], Limits(min_length=1)]
 
 
 class Saving(Settings):
@@ -42,10 +39,10 @@ def _name(value: Any) -> Any:
 class Checkpointing(Settings):
     """`system.checkpoint`."""
 
-    load: Annotated[str | None, BeforeValidator(_name)] = setting(
+    load: Annotated[str | None, Before(_name)] = setting(
         "latest", "What to start from: latest, an epoch, a checkpoint's name or path, or null."
     )
-    save: Annotated[Saving | None, BeforeValidator(_switch)] = group(
+    save: Annotated[Saving | None, Before(_switch)] = group(
         "When to save. With false, training writes nothing."
     )
 
@@ -72,7 +69,7 @@ class SearchPath(Settings):
     """`system.search_path`."""
 
     dataset: Many[str] = setting(["datasets/"], "Where relative data paths are looked for.")
-    checkpoint: Annotated[CheckpointPaths, BeforeValidator(_both)] = group(
+    checkpoint: Annotated[CheckpointPaths, Before(_both)] = group(
         "Where checkpoints are. One folder stands for both `load` and `save`."
     )
     plot: Folders = setting([f"plots/{_RUN}"], "Where pictures go.")
@@ -133,8 +130,8 @@ class System(Settings):
     device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = setting(
         "auto", "The kind of device that towers run on."
     )
-    visible_gpus: Annotated[Literal["auto"] | tuple[Index, ...], BeforeValidator(_indices)] = (
-        setting("auto", "GPU indices, counted within CUDA_VISIBLE_DEVICES; auto takes idle ones.")
+    visible_gpus: Annotated[Literal["auto"] | tuple[Index, ...], Before(_indices)] = setting(
+        "auto", "GPU indices, counted within CUDA_VISIBLE_DEVICES; auto takes idle ones."
     )
     gpu_memory_bound: NonNegative = setting(500, "A GPU that uses at most these MiB is idle.")
     log_device_placement: bool = setting(False, "Have TensorFlow print each op's device.")

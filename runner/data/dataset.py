@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from runner import shipped
-from runner.config.settings import Count, Many, Settings, group, setting
+from runner.config.settings import Settings, group, setting
 from runner.config.text import read_text
+from runner.config.types import Count, Many
 from runner.data.sources.base import Split
 from runner.errors import UserError, listing
 
@@ -21,7 +22,7 @@ class Paths(Settings):
     """`dataset.path`."""
 
     train: Many[str] = setting((), "The training data: a path or glob, or a list of them.")
-    validation: Many[str] = setting((), "The data that `eval` scores.", alias="validate")
+    validation: Many[str] = setting((), "The data that `eval` scores.", key="validate")
     labels: str | None = setting(None, "A text file with one class name on each line.")
 
 
@@ -29,7 +30,7 @@ class Counts(Settings):
     """`dataset.num_examples_per_epoch`."""
 
     train: Count | None = setting(None, "The examples that make an epoch. By default, all.")
-    validation: Count | None = setting(None, "The examples to score.", alias="validate")
+    validation: Count | None = setting(None, "The examples to score.", key="validate")
     test: Count | None = setting(None, "Accepted for mayo's sake; it has no effect.")
 
 

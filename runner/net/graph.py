@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
-from pydantic import Field
-
-from runner.config.settings import Extras, Many, Settings, setting
+from runner.config.audit import Extras
+from runner.config.settings import Settings, setting
+from runner.config.types import Limits, Many
 from runner.errors import Origin, UserError, suggest
 
 
@@ -20,11 +20,11 @@ class Entry(Settings):
 
     extras: ClassVar[Extras] = "refuse"
 
-    sources: Annotated[Many[str], Field(min_length=1)] = setting(
-        ..., "The tensor to start from, or a list for a join.", alias="from"
+    sources: Annotated[Many[str], Limits(min_length=1)] = setting(
+        ..., "The tensor to start from, or a list for a join.", key="from"
     )
-    layers: Many[str] = setting((), "The layers to run, in sequence.", alias="with")
-    targets: Many[str] = setting(..., "The name of the result.", alias="to")
+    layers: Many[str] = setting((), "The layers to run, in sequence.", key="with")
+    targets: Many[str] = setting(..., "The name of the result.", key="to")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Annotated, Any, Literal
 
 from runner.config.registry import Imported, Registry
-from runner.config.settings import AnyCase, Component, NonNegative, Positive, setting
+from runner.config.settings import Component, setting
+from runner.config.types import AnyCase, NonNegative, Positive
 from runner.lazy import Tensor, tf, v1
 
 FanMode = Annotated[Literal["fan_in", "fan_out", "fan_avg"], AnyCase]
@@ -39,7 +40,7 @@ class Random(Initializer):
 class Constant(Initializer):
     """One value everywhere, or a list of all the values."""
 
-    fill: float | list[Any] = setting(0, "The value.", alias="value")
+    fill: Any = setting(0, "The value.", key="value")
 
     def value(self, shape: tuple[int, ...], seed: int) -> Tensor:
         if isinstance(self.fill, list):

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
-
+from runner.config.audit import Extras, check_keys
 from runner.config.reader import Section
-from runner.config.settings import Extras, Many, Settings, check_keys, setting
+from runner.config.settings import Settings, setting
+from runner.config.types import Limits, Many
 from runner.errors import Origin, UserError
 from runner.net.graph import Edge, Entry, Graph
 
@@ -42,8 +42,8 @@ class _Body(Settings):
 
     extras: ClassVar[Extras] = "elsewhere"
 
-    inputs: Annotated[Many[str], Field(min_length=1)] = setting((INPUT,), "Names for `from`.")
-    outputs: Annotated[Many[str], Field(min_length=1, max_length=1)] = setting(
+    inputs: Annotated[Many[str], Limits(min_length=1)] = setting((INPUT,), "Names for `from`.")
+    outputs: Annotated[Many[str], Limits(min_length=1, max_length=1)] = setting(
         ("output",), "The name of the one result."
     )
     layers: Section = setting(..., "Each layer's name, with its definition.")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from runner.config.audit import Extras
 from runner.config.registry import Registry
-from runner.config.settings import Component, Extras, Fraction, NonNegative, setting
+from runner.config.settings import Component, setting
+from runner.config.types import Fraction, NonNegative
 from runner.lazy import Tensor, tf, v1
 from runner.net.context import Context
 from runner.net.initializers import Ones, Zeros

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from runner.config.registry import Imported, Registry
-from runner.config.settings import Component, NonNegative, setting
+from runner.config.settings import Component, setting
+from runner.config.types import NonNegative
 from runner.lazy import Tensor, tf
 
 

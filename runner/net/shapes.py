@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, PlainValidator
-
-from runner.config.settings import Count
+from runner.config.types import Before, Count
 
 Shape = tuple[int, ...]
 Margins = tuple[tuple[int, int], tuple[int, int]]
@@ -53,8 +51,8 @@ def _padding(value: Any) -> str | Margins:
     return value.lower()
 
 
-Pair = Annotated[tuple[Count, Count], BeforeValidator(twice)]
-Padding = Annotated[str | Margins, PlainValidator(_padding)]
+Pair = Annotated[tuple[Count, Count], Before(twice)]
+Padding = Annotated[str | Margins, Before(_padding)]
 
 
 def image(shape: Shape) -> tuple[int, int, int]:

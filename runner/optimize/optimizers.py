@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from runner.config.registry import Imported, Registry
-from runner.config.settings import Component, Fraction, NonNegative, Positive, setting
+from runner.config.settings import Component, setting
+from runner.config.types import Fraction, NonNegative, Positive
 from runner.lazy import Tensor, tf, v1
 
 Gradients = Sequence[tuple[Tensor, Any]]
@@ -29,7 +30,7 @@ class Optimizer(Component):
 
     def build(self, rate: Tensor) -> Any:
         """Returns TensorFlow's optimizer."""
-        keywords = self.model_dump(exclude={*Optimizer.model_fields, "weight_decay"})
+        keywords = {k: v for k, v in self.as_dict().items() if k not in ("type", "weight_decay")}
         return getattr(v1.train, self.implementation)(rate, **keywords)
 
 

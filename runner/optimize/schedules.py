@@ -6,10 +6,9 @@ import bisect
 import math
 from dataclasses import dataclass
 
-from pydantic import model_validator
-
 from runner.config.registry import Imported, Registry
-from runner.config.settings import Component, Fraction, Many, NonNegative, Positive, setting
+from runner.config.settings import Component, setting
+from runner.config.types import Fraction, Many, NonNegative, Positive
 
 
 @dataclass(frozen=True)
@@ -82,13 +81,11 @@ class Piecewise(Schedule):
     boundaries: Many[NonNegative] = setting(..., "The epochs after which the rate changes.")
     values: Many[NonNegative] = setting(..., "The rates: one more than there are boundaries.")
 
-    @model_validator(mode="after")
-    def _check(self) -> Piecewise:
+    def check_together(self) -> None:
         if len(self.values) != len(self.boundaries) + 1:
             raise ValueError("'values' needs one item more than 'boundaries'.")
         if list(self.boundaries) != sorted(self.boundaries):
             raise ValueError("'boundaries' must rise.")
-        return self
 
     def curve(self, clock: Clock) -> float:
         return self.values[bisect.bisect_left(self.boundaries, clock.start)]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator
-
+from runner.config.audit import Extras
 from runner.config.reader import Section
-from runner.config.settings import Extras, Positive, Settings, setting
+from runner.config.settings import Settings, setting
+from runner.config.types import Before, Positive
 from runner.optimize.optimizers import OPTIMIZERS, AdamW, Optimizer
 from runner.optimize.schedules import SCHEDULES, Constant, Cosine, Schedule
 
@@ -17,7 +18,9 @@ _WARMUP_EPOCHS = 0.5
 
 def _schedule(value: Any) -> Any:
     if type(value) in (int, float):
-        return Constant(learning_rate=value)
+        if not 0 <= value < math.inf:
+            raise ValueError("it should be a finite number, at least 0")
+        return Constant(learning_rate=float(value))
     return value
 
 
@@ -31,15 +34,12 @@ class Trainer(Settings):
 
     extras: ClassVar[Extras] = "tolerate"
 
-    # Validators run from right to left.
-    optimizer: Annotated[Optimizer | None, OPTIMIZERS.field, BeforeValidator(_optimizer)] = setting(
+    optimizer: Annotated[Optimizer | None, OPTIMIZERS.field, Before(_optimizer)] = setting(
         None, "A name or a mapping. By default, adamw with a weight decay of 0.05."
     )
-    learning_rate: Annotated[Schedule | None, SCHEDULES.field, BeforeValidator(_schedule)] = (
-        setting(
-            None,
-            "A number or a schedule. By default, a cosine from a rate that suits the optimizer.",
-        )
+    learning_rate: Annotated[Schedule | None, SCHEDULES.field, Before(_schedule)] = setting(
+        None,
+        "A number or a schedule. By default, a cosine from a rate that suits the optimizer.",
     )
     clip_norm: Positive | None = setting(None, "Scale all gradients down to this joint norm.")
     label_smoothing: float = setting(0, "The share of a label spread over all classes.", ge=0, lt=1)

@@ -11,8 +11,9 @@ from runner.checkpoint import folder
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
 from runner.config.reader import Reader, Section
-from runner.config.settings import Count, Settings, group, setting
-from runner.config.system import Index, System
+from runner.config.settings import Settings, group, setting
+from runner.config.system import System
+from runner.config.types import Count, Index
 from runner.data.dataset import Dataset
 from runner.data.images import ImageFiles, is_image
 from runner.data.sources import Request, Source, open_source
@@ -32,7 +33,7 @@ _EXAMPLES = {"model": "lenet5.yaml", "dataset": "digits.yaml"}
 class EpochRange(Settings):
     """`eval.range`."""
 
-    first: Index = setting(0, "The first epoch.", alias="from")
+    first: Index = setting(0, "The first epoch.", key="from")
     to: int | None = setting(0, "The last epoch. 0 or less is no bound.")
     step: Count = setting(1, "Take every n-th of all the checkpoints, before the bounds apply.")
 

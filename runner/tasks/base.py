@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
 from runner.config.registry import Registry
-from runner.config.settings import Component, Count, Settings, group, setting
+from runner.config.settings import Component, Settings, group, setting
+from runner.config.types import Count
 from runner.data.batches import Batch
 from runner.data.preprocess import Moment, Preprocess, Recipe
 from runner.data.preprocess.recipe import PartialShape, Purpose

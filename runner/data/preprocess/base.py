@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
+from runner.config.audit import Extras
 from runner.config.registry import Registry
-from runner.config.settings import Component, Count, Extras, Many, Positive, Settings, setting
+from runner.config.settings import Component, Settings, setting
+from runner.config.types import Count, Many, Positive
 from runner.data.draws import Draws
 from runner.errors import Origin, UserError
 from runner.lazy import Tensor, tf

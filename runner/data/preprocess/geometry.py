@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from runner.config.settings import Count, setting
+from runner.config.settings import setting
+from runner.config.types import Count
 from runner.data.preprocess.base import STEPS, Stage, Step, sides
 from runner.lazy import Tensor, tf, v1
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from runner.config.settings import Count, Many, Settings, group, setting
+from runner.config.settings import Settings, group, setting
+from runner.config.types import Count, Many
 from runner.data.draws import Draws
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
 from runner.data.preprocess.geometry import Resize
@@ -32,7 +33,7 @@ class Preprocess(Settings):
 
     shape: PartialShape = group("The network's input.")
     train: Steps = setting((), "The first steps in training.")
-    validation: Steps = setting((), "The first steps in evaluation.", alias="validate")
+    validation: Steps = setting((), "The first steps in evaluation.", key="validate")
     test: Steps = setting((), "The first steps of the `test` action.")
     final_cpu: Steps = setting((), "The steps that follow those, before the fit to `shape`.")
     final_gpu: Steps = setting((), "The steps after the fit.")

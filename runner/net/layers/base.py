@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from runner.config.audit import Extras
 from runner.config.reader import Section
 from runner.config.registry import Registry
-from runner.config.settings import Component, Extras, setting
+from runner.config.settings import Component, setting
 from runner.lazy import Tensor, tf
 from runner.net.context import Context
 from runner.net.shapes import Padding, Shape, ShapeError, image

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import ClassVar
 
-from runner.config.settings import Extras, setting
+from runner.config.audit import Extras
+from runner.config.settings import setting
 from runner.lazy import Tensor, tf
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
-
-from runner.config.settings import Count, setting
+from runner.config.settings import setting
+from runner.config.types import Before, Count
 from runner.lazy import Tensor, tf
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
@@ -20,7 +19,7 @@ def _window(value: Any) -> Any:
 class Pool(Layer):
     """The window that pools share."""
 
-    kernel_size: Annotated[tuple[Count | None, Count | None], BeforeValidator(_window)] = setting(
+    kernel_size: Annotated[tuple[Count | None, Count | None], Before(_window)] = setting(
         ..., "The window, cut down to the input's size. With global or null, it is the whole."
     )
     stride: Pair | None = setting(None, "The window's step: 2 unless the window is one pixel.")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from runner.config.settings import Many, setting
+from runner.config.settings import setting
+from runner.config.types import Many
 from runner.lazy import Tensor, tf
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated, Any, ClassVar
 
-from runner.config.settings import Extras, setting
+from runner.config.audit import Extras
+from runner.config.settings import setting
 from runner.lazy import Tensor, tf
 from runner.net.activations import ACTIVATIONS, Activation, OptionalActivation, activate
 from runner.net.context import Context

@@ -6,9 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import model_validator
-
-from runner.config.settings import Count, setting
+from runner.config.settings import setting
+from runner.config.types import Count
 from runner.lazy import Tensor, tf
 from runner.net.activations import OptionalActivation, activate
 from runner.net.context import Context
@@ -24,17 +23,17 @@ OptionalRegularizer = Annotated[Regularizer | None, REGULARIZERS.field]
 class Weighted(Layer):
     """The settings and the order of work that these layers share. Subclasses write `linear`."""
 
-    activation_fn: OptionalActivation = setting("relu", "Null for none.", validate_default=True)
+    activation_fn: OptionalActivation = setting("relu", "Null for none.")
     activation_params: Any = setting(None, "The arguments of an `activation_fn` that is given.")
     normalizer_fn: Annotated[Normalizer | None, NORMALIZERS.field] = setting(
         None, "Takes the place of the bias."
     )
     normalizer_params: Any = setting(None, "The arguments of `normalizer_fn`.")
     weights_initializer: Annotated[Initializer, INITIALIZERS.field] = setting(
-        "glorot_uniform", "The weights' first values.", validate_default=True
+        "glorot_uniform", "The weights' first values."
     )
     biases_initializer: Annotated[Initializer | None, INITIALIZERS.field] = setting(
-        "zeros", "The biases' first values. Null removes the bias.", validate_default=True
+        "zeros", "The biases' first values. Null removes the bias."
     )
     weights_regularizer: OptionalRegularizer = setting(None, "A penalty on the weights.")
     biases_regularizer: OptionalRegularizer = setting(None, "A penalty on the biases.")
@@ -103,13 +102,11 @@ class Sliding(Weighted):
     kernel_size: Pair = setting(..., "The window: n, or [height, width].")
     stride: Pair = setting((1, 1), "The window's step.")
     rate: Pair = setting((1, 1), "The dilation: the step between the pixels of the window.")
-    padding: Padding = setting("same", Layer.model_fields["padding"].description or "")
+    padding: Padding = setting("same", "As on any layer, but same by default.")
 
-    @model_validator(mode="after")
-    def _check_rate(self) -> Sliding:
+    def check_together(self) -> None:
         if max(self.stride) > 1 and max(self.rate) > 1:
             raise ValueError("'stride' and 'rate' cannot both be above 1.")
-        return self
 
     def places(self, x: Shape) -> tuple[int, int]:
         """Returns the height and width of the output."""
