@@ -30,6 +30,7 @@ class UserError(Exception):
     """A mistake in what the user gave. The message holds its place, cause and remedy."""
 
     def __init__(self, message: str, origin: Origin | None = None) -> None:
+        message = message.rstrip()
         super().__init__(message if origin in (None, DEFAULT) else f"{origin}: {message}")
         self.message = message
         self.origin = origin
@@ -51,7 +52,7 @@ def suggest(name: object, known: Iterable[object]) -> str:
     names = sorted(map(str, known))
     if close := nearest(name, names):
         return f"Did you mean {' or '.join(map(repr, close))}?"
-    return f"Known: {listing(names, most=30)}." if names else "There are none."
+    return f"Known: {listing(names, most=30)}." if names else ""
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -3,7 +3,7 @@
 # Every fifth image of each class is held out for validation.
 dataset:
     name: digits
-    path: {train: digits.npz, validate: digits.npz}
+    path: {train: digits.npz, validate: digits.npz, labels: null}
     task:
         type: classify
         num_classes: 10

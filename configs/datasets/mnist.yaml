@@ -5,6 +5,7 @@ dataset:
         # Each file's labels lie beside it.
         train: mnist/train-images-idx3-ubyte.gz
         validate: mnist/t10k-images-idx3-ubyte.gz
+        labels: null
     advice: Put the four files of https://ossci-datasets.s3.amazonaws.com/mnist/ in datasets/mnist/.
     task:
         type: classify

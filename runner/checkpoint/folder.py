@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 LATEST = "latest"
 _EPOCH = re.compile(r"checkpoint-(\d+)")
+_STEP = re.compile(r"step-(\d+)")
 
 
 class RunFolder:
@@ -31,10 +32,16 @@ class RunFolder:
         paths = sorted(self.path.glob(f"[!.]*{hdf5.SUFFIX}")) if self.path.is_dir() else []
         return {path.stem: path for path in paths}
 
-    def by_epoch(self) -> dict[int, Path]:
-        """Returns the checkpoints that end an epoch, in ascending order."""
-        matches = ((_EPOCH.fullmatch(name), path) for name, path in self.files().items())
-        return dict(sorted((int(match[1]), path) for match, path in matches if match))
+    def by_epoch(self) -> dict[float, Path]:
+        """Returns the checkpoints that end an epoch, or else those within the first, in order."""
+        files = self.files()
+        found: dict[float, Path] = {
+            int(match[1]): path for name, path in files.items() if (match := _EPOCH.fullmatch(name))
+        }
+        if not found:
+            records = self._records().items()
+            found = {round(r.progress.epoch, 6): p for p, r in records if _STEP.fullmatch(p.stem)}
+        return dict(sorted(found.items()))
 
     def latest(self) -> Checkpoint | None:
         """Returns the most recent good save."""

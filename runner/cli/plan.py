@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from runner import shipped
+from runner.checkpoint.folder import RunFolder
 from runner.cli.actions import ACTIONS
 from runner.cli.run import Action, Asset
 from runner.config.audit import audit
 from runner.config.config import Config, names_file
+from runner.data.preprocess.recipe import Purpose
+from runner.data.sources import Source
 from runner.errors import UserError, brief, suggest
 from runner.sessions.experiment import SECTIONS, Experiment
 
@@ -87,17 +92,30 @@ def _run_of(experiment: Experiment) -> tuple[Any, ...]:
 
 def _check_assets(stages: Sequence[Stage]) -> None:
     """Looks for what each action needs, unless one before it may yet make that."""
-    made = Asset.NOTHING
+    carried = Asset.NOTHING
+    saved: dict[Path, Asset] = defaultdict(lambda: Asset.NOTHING)
+    inputs: list[tuple[Experiment, Source, Purpose]] = []
     for stage in stages:
-        experiment, needs = stage.experiment, stage.action.needs & ~made
+        experiment, action = stage.experiment, stage.action
+        carried = carried if stage.continues else Asset.NOTHING
+        made = carried
+        for place in experiment.system.search_path.checkpoint.load:
+            made |= saved[RunFolder(place).path.absolute()]
+        needs = action.needs & ~made
         if Asset.TRAINING_DATA in needs:
-            experiment.source("train")
+            inputs.append((experiment, experiment.source("train"), "train"))
         if Asset.VALIDATION_DATA in needs:
-            experiment.source("validate")
+            inputs.append((experiment, experiment.source("validate"), "validate"))
         if Asset.TEST_IMAGES in needs:
-            experiment.test_images()
-        if Asset.NETWORK in stage.action.needs and Asset.WEIGHTS not in made:
+            inputs.append((experiment, experiment.test_images(), "test"))
+        if Asset.NETWORK in action.needs and Asset.WEIGHTS not in made:
             experiment.checkpoint(required=Asset.WEIGHTS in needs)
         if Asset.EPOCH_CHECKPOINTS in needs:
             experiment.epoch_checkpoints()
-        made |= stage.action.makes
+        carried |= action.makes & Asset.WEIGHTS
+        if experiment.system.checkpoint.save is not None:
+            saved[experiment.run_folder.path.absolute()] |= action.makes
+    # Last of all, since these import TensorFlow.
+    for experiment, source, purpose in inputs:
+        experiment.rehearse(source, purpose)
+        _ = experiment.parameters

@@ -53,9 +53,21 @@ def audit(readers: Sequence[Reader], sections: Collection[str]) -> None:
                 origin, _ = key_id = table.id_of(key)
                 if key_id in used or (not path and key in sections):
                     continue
-                others = {*(each for each in table if each != key), *(() if path else sections)}
                 if origin.kind == "argument":
                     name = ".".join(map(str, (*path, key)))
-                    raise UserError(f"nothing reads '{name}'. {suggest(key, others)}", origin)
+                    hint = _hint(key, table, root, () if path else sections)
+                    raise UserError(f"nothing reads '{name}'. {hint}", origin)
                 if not path and str(key)[:1] != "_" and nearest(key, sections, cutoff=0.8):
                     log.warning("%s: nothing reads %r. %s", origin, key, suggest(key, sections))
+
+
+def _hint(key: object, table: Table, root: Table, sections: Collection[str]) -> str:
+    """Offers the nearest keys beside `key`, or else the nearest in any section."""
+    beside = {*table, *sections} - {key}
+    if nearest(key, beside):
+        return suggest(key, beside)
+    tables = ((path, node) for path, node in walk(root) if isinstance(node, Table))
+    paths = {str(k): ".".join(map(str, (*p, k))) for p, node in tables for k in node if k != key}
+    if close := nearest(key, paths, cutoff=0.7):
+        return f"Did you mean '{paths[close[0]]}'?"
+    return "Keys are read in layers that are built, beside their x_fn, or through a $(...)."

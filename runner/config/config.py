@@ -119,7 +119,11 @@ class Config:
             imported.append(file)
             if any(file.samefile(link.source) for link in (*chain, origin)):
                 cycle = " -> ".join(map(str, (*chain, origin, file)))
-                raise UserError(f"imports form a cycle: {cycle}. Remove one of them.", origin)
+                raise UserError(
+                    f"imports form a cycle: {cycle}. Remove one, or if it means a shipped file "
+                    "of the same name, add its folder, as in datasets/digits.yaml.",
+                    origin,
+                )
             if len(imported) > MAX_IMPORTS:
                 raise UserError(f"more than {MAX_IMPORTS} imports in all. Use fewer.", origin)
             self._load(file, (*chain, origin), imported)

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from runner.config import aliases, code
 from runner.config.reader import Section
-from runner.config.settings import Component, Named
+from runner.config.settings import Component, Named, setting
 from runner.config.types import Before
 from runner.errors import Origin, UserError, brief, suggest
 
@@ -15,8 +15,8 @@ from runner.errors import Origin, UserError, brief, suggest
 class Imported(Component):
     """Stands in for a function or class of the user's own, with the keywords to call it with."""
 
-    function: Callable[..., Any]
-    keywords: dict[str, Any]
+    function: Any = setting(..., "What the name was found to be.")
+    keywords: Any = setting(..., "The keys beside `type`.")
 
 
 C = TypeVar("C", bound=Component)

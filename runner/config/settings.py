@@ -66,11 +66,10 @@ class Settings:
     _section: Section | None = None
 
     def __init__(self, **values: Any) -> None:
-        fields = self.fields().values()
-        defaults = {
-            each.name: each.convert(each.default) for each in fields if each.name not in values
-        }
-        vars(self).update(defaults | values)
+        for field in self.fields().values():
+            vars(self)[field.name] = field.convert(values.pop(field.name, field.default))
+        if values:
+            raise TypeError(f"{type(self).__name__} has no settings {list(values)}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"settings cannot be changed, so neither can {name!r}")
@@ -97,7 +96,9 @@ class Settings:
         """Returns the settings in `section`, or raises a UserError that points at the mistake."""
         subject = cls.subject(section)
         check_keys(section, cls.fields(), subject, cls.treatment_of_extras(section))
-        values = {}
+        settings = cls.__new__(cls)
+        values = vars(settings)
+        values["_section"] = section
         for key, field in cls.fields().items():
             if (value := _value(section, key, field)) is ...:
                 raise UserError(f"{subject} needs {key!r}. {field.doc}", section.origin_of(key))
@@ -105,7 +106,6 @@ class Settings:
                 values[field.name] = field.convert(value)
             except ValueError as error:
                 raise UserError(f"{subject}: {key!r} {error}", section.origin_of(key)) from None
-        settings = cls(**values, _section=section)
         try:
             settings.check_together()
         except ValueError as error:
@@ -190,7 +190,8 @@ def _value(section: Section, key: str, field: Field) -> Any:
         value = section.get(key, field.default)
     except DanglingReference as error:
         origin = section.origin_of(key)
-        if field.default is ... or origin.kind == "argument":
+        has_plain_default = field.default is not ... and "$(" not in str(field.default)
+        if origin.kind == "argument" or not (has_plain_default or origin == DEFAULT):
             raise
         if origin != DEFAULT:  # mayo's files rely on this: its VGG-16 does.
             log.warning("%s '%s' is taken as not set.", error, section.path_of(key))

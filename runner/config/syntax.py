@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,7 @@ _STANDARD = "tag:yaml.org,2002:"
 _SCALARS = {_STANDARD + name for name in ("null", "bool", "int", "float", "str")}
 # YAML 1.1 wants a dot and a signed exponent, so it reads 1e-3 as text. Nobody means that.
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_INVISIBLE = re.compile("[\u00a0\u2007\u200b\u202f\u3000]")
 _MERGE = object()
 
 
@@ -79,6 +81,11 @@ def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
         message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
     if "'\\t'" in message:
         return message + ". YAML takes no tabs: use spaces."
+    if odd := _INVISIBLE.search(text):
+        line, name = text.count("\n", 0, odd.start()) + 1, unicodedata.name(odd[0]).lower()
+        return message + f". Line {line} holds a {name}: retype it."
+    if re.search("^```", text, re.MULTILINE):
+        return message + ". Remove the ``` lines around it."
     if "escape" in message:
         return message + ". Put text that has backslashes in single quotes."
     return message + ". Check the indentation, brackets and quotes there."

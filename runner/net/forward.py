@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from runner.errors import UserError
@@ -9,6 +10,7 @@ from runner.lazy import Tensor, tf, v1
 from runner.net.context import Context, Effects, Mode, Parameter
 from runner.net.modules import INPUT
 from runner.net.network import Network, Node
+from runner.net.shapes import MAX_SIZE
 
 
 def run_segment(
@@ -32,13 +34,20 @@ def forward(network: Network, images: Tensor, mode: Mode) -> tuple[dict[str, Ten
 def declare(network: Network) -> dict[str, Parameter]:
     """Returns the variables that the layers ask for, found by building them in a spare graph."""
     parameters: dict[str, Parameter] = {}
+    origins = {node.name: node.origin for node in network.nodes}
 
     def note(parameter: Parameter) -> Tensor:
         if parameters.setdefault(parameter.name, parameter).layer != parameter.layer:
             raise UserError(
                 f"the layers {parameters[parameter.name].layer!r} and {parameter.layer!r} both "
                 f"need the variable {parameter.name!r}. Put one in a module of its own.",
-                next(node.origin for node in network.nodes if node.name == parameter.layer),
+                origins[parameter.layer],
+            )
+        if math.prod(parameter.shape) > MAX_SIZE:
+            raise UserError(
+                f"{parameter.name!r} has the shape {list(parameter.shape)}, past the limit of "
+                "2^31 numbers. Make the layer or its input smaller.",
+                origins[parameter.layer],
             )
         return v1.placeholder(tf.float32, parameter.shape)
 

@@ -31,7 +31,9 @@ class Model(Settings):
 
     extras: ClassVar[Extras] = "tolerate"
 
-    name: str = setting(..., "Starts each variable's name.", pattern=r"^[A-Za-z0-9][\w.\-]*$")
+    name: str = setting(
+        ..., "Starts each variable's name.", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.\-]*$"
+    )
     description: Any = setting(None, "Free text.")
     layers: Section = setting(..., "Each layer's name, with its definition.")
     graph: Many[Entry] = setting(..., "Entries of from, with and to, in any order.")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
-from runner.errors import Origin, UserError
+from runner.errors import Origin, UserError, listing
 from runner.net.layers import LAYERS, Cost, Layer
 from runner.net.modules import INPUT, Model, flatten
-from runner.net.shapes import Shape, ShapeError
+from runner.net.shapes import MAX_SIZE, Shape, ShapeError, show
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,13 @@ class Network:
             try:
                 inputs = [layer.padded_shape(shapes[name]) for name in place.inputs]
                 shapes[place.name] = layer.shape_all(inputs)
+                if math.prod(shapes[place.name]) > MAX_SIZE:
+                    raise ShapeError(f"gives {show(shapes[place.name])}, past the limit of 2^31.")
             except ShapeError as error:
-                raise UserError(f"layer {place.name!r} {error}", place.origin) from None
+                origins = dict.fromkeys(map(place.definition.origin_of, place.definition))
+                changes = [each for each in origins if each.source != place.origin.source]
+                note = f" It was changed by {listing(changes)}." if changes else ""
+                raise UserError(f"layer {place.name!r} {error}{note}", place.origin) from None
             nodes.append(Node(place.name, layer, place.inputs, place.origin))
         if not nodes:
             raise UserError("the model runs no layer. Name some in 'with'.", model.origin("graph"))

@@ -11,6 +11,9 @@ Shape = tuple[int, ...]
 Margins = tuple[tuple[int, int], tuple[int, int]]
 """Pixels before and after, for the height and then the width."""
 
+MAX_SIZE = 2**31 - 1
+"""The most numbers in a variable, or in a layer's output for one example. Ops index with int32."""
+
 
 class ShapeError(Exception):
     """A layer cannot take its inputs. The text goes on from "layer 'name' "."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 from runner.config.audit import Extras
 from runner.config.reader import Section
 from runner.config.settings import Settings, setting
+from runner.config.tree import from_python
 from runner.config.types import Before, Positive
 from runner.optimize.optimizers import OPTIMIZERS, AdamW, Optimizer
 from runner.optimize.schedules import SCHEDULES, Constant, Cosine, Schedule
@@ -25,8 +27,11 @@ def _schedule(value: Any) -> Any:
 
 
 def _optimizer(value: Any) -> Any:
-    is_untyped = isinstance(value, Section) and "type" not in value
-    return OPTIMIZERS.read(value, "adamw") if is_untyped else value
+    """Reads a mapping without a `type` as changes to the default."""
+    if not isinstance(value, Section) or "type" in value:
+        return value
+    default = from_python({"type": "adamw", "weight_decay": _WEIGHT_DECAY}, value.table.origin)
+    return replace(value, table=default).overlaid(value)
 
 
 class Trainer(Settings):

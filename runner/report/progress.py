@@ -54,7 +54,7 @@ def meter(
     from tqdm import tqdm
 
     is_plain = not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO))
-    share = "{percentage:3.0f}%" + ("" if is_plain else " |{bar}|")
+    share = "| {percentage:.0f}% done," if is_plain else "|{bar}| {percentage:.0f}%,"
     with tqdm(
         desc=status,
         total=total,

@@ -18,7 +18,6 @@ from runner.data.sources import Source
 from runner.errors import Origin, RunError, UserError, listing
 from runner.lazy import Tensor, tf, v1
 from runner.net.context import Parameter
-from runner.net.forward import declare
 from runner.net.weights import create_variables
 from runner.sessions.experiment import SECTIONS, Experiment
 
@@ -47,9 +46,8 @@ class Session:
         self._progress = Progress()
         self._batches: Batches | None = None
         self._towers = _towers(experiment)
-        parameters = declare(self._network)
         with tf.Graph().as_default() as graph:
-            self._weights = create_variables(parameters, self._system.seed)
+            self._weights = create_variables(experiment.parameters, self._system.seed)
             self._build()
             self._variables = {each.op.name: each for each in v1.global_variables()}
         graph.finalize()
@@ -73,8 +71,14 @@ class Session:
         self._session.close()
 
     def state(self) -> Checkpoint:
-        """Returns a copy of every variable, which another session can start from."""
-        return Checkpoint.in_memory(dict(self._saver.fetch(self._session)), self._record())
+        """Returns a copy of every variable, which another session can start from.
+
+        What this session loaded and has no use for, such as an optimizer's state, is passed on.
+        """
+        arrays = dict(self._saver.fetch(self._session))
+        if self._start is not None:
+            arrays |= {name: self._start.read(name) for name in self._start.entries.keys() - arrays}
+        return Checkpoint.in_memory(arrays, self._record())
 
     def _build(self) -> None:
         """Adds this kind of session's ops to the default graph."""
@@ -115,7 +119,7 @@ class Session:
 
     def _load(self, checkpoint: Checkpoint | None) -> None:
         """Sets each variable from `checkpoint` if it can, and otherwise to its first value."""
-        fresh = set(self._variables)
+        self._start, fresh = checkpoint, set(self._variables)
         if checkpoint is not None:
             problems = misfits(self._variables, checkpoint)
             self._judge(checkpoint, problems)
@@ -128,6 +132,14 @@ class Session:
     def _judge(self, checkpoint: Checkpoint, problems: dict[str, str]) -> None:
         """Refuses a checkpoint that does not fit the model, or says what is made of it."""
         weights = [problem for name, problem in problems.items() if name in self._weights]
+        stored, own = checkpoint.record.classes, self._experiment.classes.names
+        if stored and own and stored != own and not (checkpoint.is_named or self._needs_checkpoint):
+            raise UserError(
+                f"was trained on the classes {listing(stored, 5)}, and the data has "
+                f"{listing(own, 5)}. Name it in system.checkpoint.load to go on all the same, "
+                "or set that to null to start afresh.",
+                Origin(str(checkpoint)),
+            )
         if weights and (self._needs_checkpoint or not checkpoint.is_named):
             remedy = (
                 "Give the model that it was trained with."

@@ -26,7 +26,7 @@ class Evaluate(Inference):
             scorer.add(predictions, labels)
         return scorer.scores()
 
-    def evaluate_all(self) -> Iterator[tuple[int, Scores]]:
+    def evaluate_all(self) -> Iterator[tuple[float, Scores]]:
         """Loads each checkpoint of `eval.range` in turn, and yields its epoch and scores."""
         for epoch, path in self._experiment.epoch_checkpoints().items():
             self._load(hdf5.read(path))

@@ -1,4 +1,4 @@
-"""A configuration as typed settings: all that can be known before TensorFlow is imported."""
+"""A configuration as typed settings, with the data and checkpoints that they name."""
 
 from __future__ import annotations
 
@@ -10,16 +10,22 @@ from pathlib import Path
 from runner.checkpoint import folder
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
-from runner.config.reader import Reader, Section
+from runner.config.reader import DanglingReference, Section
 from runner.config.settings import Settings, group, setting
 from runner.config.system import System
 from runner.config.types import Count, Index
 from runner.data.dataset import Dataset
+from runner.data.draws import Draws
 from runner.data.images import ImageFiles, is_image
+from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Request, Source, open_source
 from runner.data.sources.base import Split
 from runner.errors import UserError, listing
-from runner.net.modules import Model
+from runner.lazy import tf, v1
+from runner.net.context import Parameter
+from runner.net.forward import declare
+from runner.net.layers import LAYERS
+from runner.net.modules import Model, flatten
 from runner.net.network import Network
 from runner.optimize.trainer import Trainer
 from runner.tasks import TASKS, Classes, Task
@@ -37,7 +43,7 @@ class EpochRange(Settings):
     to: int | None = setting(0, "The last epoch. 0 or less is no bound.")
     step: Count = setting(1, "Take every n-th of all the checkpoints, before the bounds apply.")
 
-    def pick(self, epochs: Sequence[int]) -> list[int]:
+    def pick(self, epochs: Sequence[float]) -> list[float]:
         """Returns those of the ascending `epochs` that are in the range."""
         last = self.to if self.to and self.to > 0 else float("inf")
         return [epoch for epoch in epochs[:: self.step] if self.first <= epoch <= last]
@@ -65,14 +71,27 @@ class Experiment:
     def check(self) -> None:
         """Reads every setting that is there, without touching data."""
         _ = self.system, self.trainer, self.evaluation
-        has_model, has_dataset = (self._root.get(key) is not None for key in ("model", "dataset"))
-        if has_model and has_dataset and "name" in self._root.child("dataset"):
-            _ = self.dataset, self.network
+        if _has("dataset", self._root):
+            _ = self.dataset, self.task
+            if _has("model", self._root):
+                _ = self.network
             return
-        # Half of an experiment can be exported, but the model and the dataset rely on each other.
-        for key in ("model", "dataset"):
-            if key in self._root:
-                self._root.excuse(key)
+        # A model can be exported on its own, and is checked as far as that allows.
+        if "dataset" in self._root:
+            self._root.excuse("dataset")
+        if _has("model", self._root):
+            try:
+                for placement in flatten(self._model(outputs=2)):
+                    LAYERS.read(placement.definition)
+            except DanglingReference:
+                self._root.excuse("model")
+
+    def rehearse(self, source: Source, purpose: Purpose) -> None:
+        """Builds the preprocessing of `source` in a spare graph, to find its mistakes early."""
+        with tf.Graph().as_default():
+            images = v1.placeholder(source.dtype, [None, *source.image_shape])
+            positions = v1.placeholder(tf.int64, [None])
+            self.task.recipe(purpose).apply(images, Draws(0, positions), positions)
 
     @cached_property
     def system(self) -> System:
@@ -92,12 +111,12 @@ class Experiment:
     @cached_property
     def dataset(self) -> Dataset:
         """The `dataset` section."""
-        return Dataset.read(self._required("dataset", self.readers[0]))
+        return Dataset.read(self._required("dataset"))
 
     @cached_property
     def task(self) -> Task:
         """`dataset.task`. Without a `type`, it classifies."""
-        section = self._required("dataset", self.readers[0]).child("task")
+        section = self._required("dataset").child("task")
         return TASKS.read(section, None if "type" in section else "classify")
 
     @cached_property
@@ -110,13 +129,16 @@ class Experiment:
     @cached_property
     def network(self) -> Network:
         """The `model` section, wired for this dataset."""
-        self._required("model", self.readers[0])
-        outputs = self.classes.count + self.task.background_class.offset
-        self.readers.append(self.config.reader({"dataset.task.num_classes": outputs}))
-        model = Model.read(self._required("model", self.readers[-1]))
+        self._required("model")
+        model = self._model(self.classes.count + self.task.background_class.offset)
         network = Network.of(model, self.task.recipe("validate").shape)
         self.task.check(network, self.classes)
         return network
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """The network's variables by name. Finding them imports TensorFlow."""
+        return declare(self.network)
 
     @property
     def run_folder(self) -> folder.RunFolder:
@@ -127,6 +149,9 @@ class Experiment:
         """Opens the data of `split`, once."""
         if split not in self._sources:
             paths = self.dataset.locate(split, self.system.search_path.dataset)
+            if self.dataset.path.labels and not self.classes.names:
+                origin, name = self.dataset.path.origin("labels"), self.dataset.path.labels
+                log.warning("%s: found no class names in %r.", origin, name)
             request = Request(paths, split, self.task.channels, self.classes.count)
             self._sources[split] = open_source(request)
         return self._sources[split]
@@ -159,13 +184,13 @@ class Experiment:
             )
         return found
 
-    def epoch_checkpoints(self) -> dict[int, Path]:
+    def epoch_checkpoints(self) -> dict[float, Path]:
         """Returns the checkpoints in `eval.range`, from the first folder that has any."""
         folders = self.system.search_path.checkpoint.load
         paths = next(filter(None, (folder.RunFolder(each).by_epoch() for each in folders)), {})
         if not paths:
             raise UserError(
-                f"there is no checkpoint-<epoch> in {listing(folders)}. Train an epoch first."
+                f"there is no checkpoint-<epoch> in {listing(folders)}. Run train first."
             )
         if not (epochs := self.evaluation.range.pick(list(paths))):
             raise UserError(
@@ -174,13 +199,19 @@ class Experiment:
             )
         return {epoch: paths[epoch] for epoch in epochs}
 
-    @staticmethod
-    def _required(key: str, reader: Reader) -> Section:
-        section = reader.root.child(key)
-        # A model's file gives part of `dataset`, so that section is not enough of a sign.
-        if not section or (key == "dataset" and not {"name", "path"} & set(section)):
+    def _model(self, outputs: int) -> Model:
+        self.readers.append(self.config.reader({"dataset.task.num_classes": outputs}))
+        return Model.read(self.readers[-1].root.child("model"))
+
+    def _required(self, key: str) -> Section:
+        if not _has(key, self._root):
             raise UserError(
                 f"no {key} is given. Name a file that has one, such as {_EXAMPLES[key]}, "
                 "before the action."
             )
-        return section
+        return self._root.child(key)
+
+
+def _has(key: str, root: Section) -> bool:
+    # A model's file gives part of `dataset.task`, so that alone is no dataset.
+    return bool(set(root.child(key)) - {"task"})

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from runner import tflex
 from runner.data.order import Sequential
 from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
-from runner.lazy import Array, Tensor, tf
+from runner.lazy import Array, Tensor, np, tf
 from runner.net.context import Mode
 from runner.net.forward import forward
 from runner.report.progress import meter
 from runner.sessions.base import Session
+
+log = logging.getLogger(__name__)
 
 
 class Inference(Session):
@@ -42,9 +46,8 @@ class Inference(Session):
                 results, weights = self._run(
                     [(self._predictions, self._batch.labels), self._batch.weights]
                 )
-                yield _rows(results, weights > 0)
+                predictions, labels = tf.nest.map_structure(itemgetter(weights > 0), results)
+                if not all(np.isfinite(each).all() for each in tf.nest.flatten(predictions)):
+                    log.warning("%s gives NaN or infinite outputs. Did it diverge?", self._start)
+                yield predictions, labels
                 shown.advance(min(size, self._count - position))
-
-
-def _rows(nest: Any, wanted: Array) -> Any:
-    return tf.nest.map_structure(lambda array: array[wanted], nest)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 
-from runner.net.forward import declare
 from runner.net.network import Network, Node
 from runner.report.tables import Table
+from runner.sessions.experiment import Experiment
 
 _BITS = 32
 
 
-def tables(network: Network, batch_size: int) -> dict[str, Table]:
+def tables(experiment: Experiment) -> dict[str, Table]:
     """Returns the trained variables, the others, and the layers with their costs for one image."""
-    parameters = declare(network).values()
+    network, batch_size = experiment.network, experiment.system.batch_size_per_gpu
+    parameters = experiment.parameters.values()
     trained = [
         (f"{p.name}:0", list(p.shape), math.prod(p.shape)) for p in parameters if p.trainable
     ]

@@ -116,5 +116,6 @@ class Train(Learning):
     def _diverged(self, symptom: str) -> RunError:
         return RunError(
             f"training diverged at step {self._progress.step}: {symptom}. Earlier checkpoints are "
-            "untouched. Lower train.learning_rate, give it warmup_epochs, or set train.clip_norm."
+            "untouched. Lower train.learning_rate, give it warmup_epochs, or set train.clip_norm. "
+            "The latest may be too far gone: system.checkpoint.load takes an epoch, or null."
         )

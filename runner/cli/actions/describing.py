@@ -24,9 +24,8 @@ def export(run: Run) -> None:
 @ACTIONS.register("info", needs=Asset.NETWORK)
 def info(run: Run) -> None:
     """Print the variables, and each layer's shape and cost. It needs no data."""
-    system = run.experiment.system
-    found = tables(run.experiment.network, system.batch_size_per_gpu)
-    if system.info.plumbing:
+    found = tables(run.experiment)
+    if run.experiment.system.info.plumbing:
         data: dict[str, Any] = {name: table.as_data() for name, table in found.items()}
         accuracies = {"accuracies": dict(run.scores.metrics)} if run.scores else {}
         _write("info.yaml", syntax.dump({**data, "overriders": {}, **accuracies}))

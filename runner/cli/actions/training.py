@@ -28,10 +28,8 @@ def train(run: Run) -> None:
 @ACTIONS.register("save", needs=Asset.NETWORK, makes=Asset.WEIGHTS)
 def save(run: Run) -> None:
     """Write the current state to saved.hdf5 in the run folder, as the latest checkpoint."""
-    if (state := run.current()) is None:
-        log.info("There is no checkpoint to load, so these are untrained weights.")
-        with Session(run.experiment) as session:
-            state = session.state()
+    with Session(run.experiment, run.state) as session:
+        state = session.state()
     path = run.experiment.run_folder.write("saved", state.entries, state.arrays(), state.record)
     run.state = state
     log.info("Saved %s.", path)

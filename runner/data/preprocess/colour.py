@@ -35,14 +35,16 @@ class NormalizeChannels(Step):
 
 def _moment(stage: Stage, key: str, fallback: float, images: Tensor, step: Origin) -> list[float]:
     if values := getattr(stage.moment, key):
-        return _per_channel(values, images, stage.moment.origin(key))
+        return _per_channel(values, images, stage, stage.moment.origin(key))
     log.warning("%s: dataset.task.moment.%s is not set, so %g is used.", step, key, fallback)
     return [fallback]
 
 
-def _per_channel(values: Sequence[float], images: Tensor, origin: Origin) -> list[float]:
-    # Grey images may meet three values: they become RGB here rather than at the fit.
-    if images.shape[3] != 1 and len(values) not in (1, images.shape[3]):
+def _per_channel(
+    values: Sequence[float], images: Tensor, stage: Stage, origin: Origin
+) -> list[float]:
+    # Grey images for a colour network may meet its three values, and so turn RGB before the fit.
+    if len(values) not in (1, images.shape[3] if images.shape[3] > 1 else stage.target.channels):
         raise UserError(
             f"{len(values)} values are given for images of {images.shape[3]} channels. "
             "Give one for each.",

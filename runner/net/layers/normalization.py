@@ -11,6 +11,7 @@ from runner.net.activations import OptionalActivation, activate
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
 from runner.net.normalizers import BatchNorm, Normalizer
+from runner.net.shapes import Shape, ShapeError
 
 
 class Normalization(Layer, Normalizer):
@@ -19,6 +20,11 @@ class Normalization(Layer, Normalizer):
     activation_fn: OptionalActivation = setting(None, "Applied to the result.")
     activation_params: Any = setting(None, "The arguments of `activation_fn`.")
     normalizer_params: Any = setting(None, "The normalizer's arguments again. These win.")
+
+    def shape(self, x: Shape) -> Shape:
+        if not x:
+            raise ShapeError("needs an axis of channels besides the batch.")
+        return x
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
         return activate(self.activation_fn, self.normalize(context, x))

@@ -1,0 +1,69 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from runner.cli.main import main
+
+TINY = """\
+dataset:
+    name: blobs
+    path: {train: blobs.npz, validate: blobs.npz}
+    task:
+        num_classes: 3
+        preprocess.shape: {height: 6, width: 6, channels: 1}
+model:
+    name: tiny
+    layers:
+        conv: {type: convolution, kernel_size: 3, num_outputs: 4}
+        pool: {type: max_pool, kernel_size: 2}
+        flat: {type: flatten}
+        drop: {type: dropout, keep_prob: 1}
+        logits:
+            type: fully_connected
+            num_outputs: $(dataset.task.num_classes)
+            activation_fn: null
+    graph: {from: input, with: [conv, pool, flat, drop, logits], to: output}
+system: {batch_size_per_gpu: 8, max_epochs: 2}
+train: {optimizer: momentum, learning_rate: 0.05}
+"""
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def tiny():
+    """Writes tiny.yaml, with 40 training and 23 validation images, and returns its run folder."""
+    random = np.random.default_rng(0)
+    labels = np.arange(63) % 3
+    images = random.integers(0, 140, (63, 6, 6), dtype=np.uint8)
+    for image, label in zip(images, labels, strict=True):
+        image[2 * label : 2 * label + 2] += 100
+    np.savez(
+        "blobs.npz", x_train=images[:40], y_train=labels[:40], x_val=images[40:], y_val=labels[40:]
+    )
+    Path("tiny.yaml").write_text(TINY)
+    return Path("checkpoints/tiny/blobs")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command line in process, and checks its exit status."""
+
+    def run(line, *words, status=0):
+        result = Result(main([*line.split(), *words]), *capsys.readouterr())
+        assert result.status == status, result.err
+        return result
+
+    return run

@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from runner import Config
+from runner.data.batches import Batches
+from runner.data.draws import Draws
+from runner.data.order import Shuffled
+from runner.lazy import tf, v1
+from runner.sessions.experiment import Experiment
+
+
+@pytest.mark.parametrize("count", [1, 7, 65_537])
+def test_each_pass_holds_each_example_once(count):
+    first, second = Shuffled(count, seed=3).indices(np.arange(2 * count)).reshape(2, count)
+    assert_array_equal(np.sort(first), np.arange(count))
+    assert_array_equal(np.sort(second), np.arange(count))
+    assert count == 1 or (first != second).any()
+
+
+def test_the_order_is_the_same_in_every_release():
+    assert Shuffled(6, seed=0).indices(np.arange(8)).tolist() == [3, 5, 4, 0, 2, 1, 0, 5]
+
+
+def test_draws_are_uniform_and_independent():
+    draws, other = (Draws(seed, tf.range(20_000)) for seed in (0, 1))
+    samples = np.stack([draws.uniform(), draws.uniform(), other.uniform()])
+    assert np.abs(np.corrcoef([*samples, np.roll(samples[0], 1)]) - np.eye(4)).max() < 0.03
+    assert np.abs(np.bincount(draws.below(5)) / 4000 - 1).max() < 0.05
+
+
+def test_a_stream_does_not_depend_on_its_batches_or_where_it_starts(tiny):
+    experiment = Experiment(Config("tiny.yaml", "dataset.task.preprocess.train=random_flip"))
+    source, recipe = experiment.source("train"), experiment.task.recipe("train")
+
+    def stream(size, start, stop):
+        with tf.Graph().as_default(), v1.Session() as session:
+            batches = Batches(source, Shuffled(40, 0), recipe, size=size, seed=0, threads=2)
+            images = batches.next().images
+            batches.seek(session, start)
+            found = np.concatenate([session.run(images) for _ in range(start, stop, size)])
+            batches.stop(session)
+            return found
+
+    whole = stream(10, 0, 60)
+    assert_array_equal(stream(7, 25, 60), whole[25:])
+    stored = source.read(Shuffled(40, 0).indices(np.arange(60))).images
+    is_flipped = np.isclose(whole, stored[:, :, ::-1] / 255).all((1, 2, 3))
+    assert (is_flipped | np.isclose(whole, stored / 255).all((1, 2, 3))).all()
+    assert 15 < is_flipped.sum() < 45
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_dataset_preprocesses_only_where_the_model_does_not(order):
+    Path("model.yaml").write_text(
+        "dataset.task.preprocess: {shape: {height: 9}, final_cpu: linear_map}"
+    )
+    recipe = Experiment(Config(*["model.yaml", "digits.yaml"][::order])).task.recipe("train")
+    assert [type(step).__name__ for step in recipe.steps] == ["LinearMap", "Fit"]
+    assert recipe.shape == (9, 8, 1)
+
+
+def test_the_working_directory_comes_before_the_search_path():
+    for name in ("a/part1", "b/part2", "a/one", "b/one", "own[1]", "a/own[1]"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
+    config = Config("dataset.name=x")
+    config["dataset.path.train"] = ["part*", "one", "own[1]"]
+    found = Experiment(config).dataset.locate("train", ["a", "b"])
+    assert list(map(str, found)) == ["a/part1", "b/part2", "a/one", "own[1]"]

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from runner.data.batches import Batch
+from runner.lazy import tf
+from runner.tasks import Classes
+from runner.tasks.classify import Classify
+
+
+def task(**background):
+    return Classify(
+        num_classes=3, background_class=Classify.fields()["background_class"].convert(background)
+    )
+
+
+def test_top_k_shares_credit_among_ties():
+    scorer = task().scorer()
+    scorer.add(np.array([[9, 1, 1, 1, 1, 1, 0], [4, 4, 4, 0, 0, 0, 0]]), np.array([1, 2]))
+    scorer.add(np.zeros((1, 7)), np.array([-1]))
+    assert scorer.scores().metrics == pytest.approx({"top1": (1 / 3) / 3, "top5": (1 / 5 + 1) / 3})
+
+
+def test_top_5_of_fewer_classes_is_everything():
+    scorer = task().scorer()
+    scorer.add(np.array([[3.0, 2, 1], [1, 2, 3]]), np.array([2, 2]))
+    assert str(scorer.scores()) == "top1: 50.00%, top5: 100.00% [2 images]"
+
+
+def test_the_loss_is_smoothed_cross_entropy_of_the_examples_that_count():
+    logits = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
+    batch = Batch(None, tf.constant([3, 1, 0, 2], tf.int64), tf.constant([1.0, 1, 1, 0]), None)
+    logs = logits - np.log(np.exp(logits).sum(1, keepdims=True))
+    expected = (
+        -sum(0.9 * logs[row, label] + 0.1 * logs[row].mean() for row, label in [(0, 2), (1, 0)]) / 4
+    )
+    loss = task(has=True).loss(tf.constant(logits), batch, label_smoothing=0.1)
+    assert float(loss) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("has", "use", "names", "expected"),
+    [
+        (True, False, "_ab", ["a", "b"]),
+        (True, False, "ab", ["a", "b"]),
+        (True, True, "ab", ["background", "a"]),
+        (False, True, "abc", ["background", "a"]),
+        (False, False, "", [0, 1]),
+    ],
+)
+def test_names_follow_the_background(has, use, names, expected):
+    assert task(has=has, use=use).describe(np.eye(2), Classes(3, tuple(names))) == expected

@@ -1,0 +1,63 @@
+"""What tests in several folders need."""
+
+from pathlib import Path
+
+import numpy as np
+
+from runner import Config
+from runner.checkpoint import hdf5
+from runner.lazy import tf, v1
+from runner.net.context import Mode
+from runner.net.forward import run_segment
+from runner.net.layers import LAYERS
+from runner.net.modules import Model
+from runner.net.network import Network, Node
+
+DATA = Path(__file__).parent / "data"
+
+
+def config_of(text, *words, name="given.yaml", **options):
+    Path(name).write_text(text, encoding="utf-8")
+    return Config(name, *words, **options)
+
+
+def network_of(model, shape=(8, 8, 3)):
+    """Returns the network of a `model` section, given as YAML text or as data."""
+    config = config_of(model) if isinstance(model, str) else Config()
+    config["model"] = {"name": "net", **({} if isinstance(model, str) else model)}
+    return Network.of(Model.read(config.reader().root.child("model")), tuple(shape))
+
+
+def run_layer(definition, *inputs, training=False, position=0):
+    """Runs one layer with random weights. Returns its output, those weights and its effects."""
+    config = Config()
+    config["layer"] = definition
+    layer = LAYERS.read(config.reader().root.child("layer"))
+    names = tuple(f"in{index}" for index in range(len(inputs)))
+    random, weights = np.random.default_rng(1), {}
+
+    def read(parameter):
+        value = random.uniform(0.5 if "variance" in parameter.name else -1, 1, parameter.shape)
+        weights[parameter.name.removeprefix("net/layer/")] = value.astype(np.float32)
+        return tf.constant(value, tf.float32)
+
+    with tf.Graph().as_default(), v1.Session() as session:
+        given = {name: tf.constant(x, tf.float32) for name, x in zip(names, inputs, strict=True)}
+        node = Node("net/layer", layer, names, layer.origin())
+        tensors, effects = run_segment([node], given, Mode(read, training, 0, position))
+        output, losses, updates = session.run([tensors[node.name], effects.losses, effects.updates])
+    assert output.shape[1:] == layer.shape_all([layer.padded_shape(x.shape[1:]) for x in inputs])
+    updates = {name.removeprefix("net/layer/"): value for name, value in updates.items()}
+    return output, weights, {"loss": sum(losses), **updates}
+
+
+def arrays_of(path):
+    return dict(hdf5.read(Path(path)).arrays())
+
+
+def assert_same_arrays(actual, expected, tolerance=0):
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(
+            actual[name], expected[name], rtol=0, atol=tolerance, err_msg=name
+        )
