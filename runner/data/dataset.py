@@ -12,6 +12,7 @@ from runner import shipped
 from runner.config.settings import Settings, group, setting
 from runner.config.text import read_text
 from runner.config.types import Count, Many
+from runner.data.download import Download
 from runner.data.sources.base import Split
 from runner.errors import UserError, listing
 
@@ -42,6 +43,7 @@ class Dataset(Settings):
     path: Paths = group("Where the data is.")
     search_path: Many[str] = setting((), "Folders to try after system.search_path.dataset.")
     num_examples_per_epoch: Counts = group("Counted when absent.")
+    download: Many[Download] = setting((), "The files that the `download` action fetches.")
     advice: str = setting("", "How to get the data, for the message that says it is missing.")
 
     def declared_count(self, split: Split) -> int | None:

@@ -30,12 +30,14 @@ class Mode:
         read: Returns the value of a variable.
         seed: With `position`, it fixes every random number, so the pass can be replayed.
         position: The place of the batch's first example in the stream of all examples.
+        frozen: The layers that run as in evaluation, even when the pass trains.
     """
 
     read: Callable[[Parameter], Tensor]
     training: bool = False
     seed: int = 0
     position: Tensor = 0
+    frozen: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -57,8 +59,8 @@ class Context:
 
     @property
     def training(self) -> bool:
-        """Whether this pass trains."""
-        return self.mode.training
+        """Whether this layer trains in this pass."""
+        return self.mode.training and self.layer not in self.mode.frozen
 
     def child(self, name: str) -> Context:
         """Returns a context whose variables are one level further down."""

@@ -14,10 +14,12 @@ from runner.config.reader import DanglingReference, Section
 from runner.config.settings import Settings, group, setting
 from runner.config.system import System
 from runner.config.types import Count, Index
+from runner.convert.rules import Conversion
 from runner.data.dataset import Dataset
 from runner.data.draws import Draws
 from runner.data.images import ImageFiles, is_image
 from runner.data.preprocess.recipe import Purpose
+from runner.data.sharding import Sharding
 from runner.data.sources import Request, Source, open_source
 from runner.data.sources.base import Split
 from runner.errors import UserError, listing
@@ -32,7 +34,7 @@ from runner.tasks import TASKS, Classes, Task
 
 log = logging.getLogger(__name__)
 
-SECTIONS = ("system", "dataset", "model", "train", "eval")
+SECTIONS = ("system", "dataset", "model", "train", "eval", "convert", "records")
 _EXAMPLES = {"model": "lenet5.yaml", "dataset": "digits.yaml"}
 
 
@@ -70,7 +72,7 @@ class Experiment:
 
     def check(self) -> None:
         """Reads every setting that is there, without touching data."""
-        _ = self.system, self.trainer, self.evaluation
+        _ = self.system, self.trainer, self.evaluation, self.conversion, self.sharding
         if _has("dataset", self._root):
             _ = self.dataset, self.task
             if _has("model", self._root):
@@ -107,6 +109,16 @@ class Experiment:
     def evaluation(self) -> Evaluation:
         """The `eval` section."""
         return Evaluation.read(self._root.child("eval"))
+
+    @cached_property
+    def conversion(self) -> Conversion:
+        """The `convert` section."""
+        return Conversion.read(self._root.child("convert"))
+
+    @cached_property
+    def sharding(self) -> Sharding:
+        """The `records` section."""
+        return Sharding.read(self._root.child("records"))
 
     @cached_property
     def dataset(self) -> Dataset:

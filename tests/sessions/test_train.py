@@ -9,7 +9,6 @@ from runner import Config, Evaluate, Train, UserError
 from runner.checkpoint import hdf5
 from tests.tools import arrays_of, assert_same_arrays
 
-
 RUINOUS_LAST_STEP = (
     "train.learning_rate=3e38 system.max_steps=6 "
     "model.layers.conv.weights_regularizer.type=l2 model.layers.conv.weights_regularizer.scale=1e3"

@@ -1,0 +1,7 @@
+"""The `records` section."""
+
+from runner.config.settings import Settings
+
+
+class Sharding(Settings):
+    """The `records` section."""
