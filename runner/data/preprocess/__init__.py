@@ -1,6 +1,6 @@
 """Preprocessing steps. Importing this package registers them all."""
 
-from runner.data.preprocess import colour, geometry
+from runner.data.preprocess import colour, crops, geometry
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
 from runner.data.preprocess.recipe import Preprocess, Recipe
 
@@ -13,5 +13,6 @@ __all__ = [
     "Stage",
     "Step",
     "colour",
+    "crops",
     "geometry",
 ]

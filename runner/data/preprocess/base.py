@@ -38,12 +38,15 @@ class Stage:
 
     Attributes:
         indices: Each example's index in its source.
+        boxes: float32 [N, B, 4] of ymin, xmin, ymax, xmax in 0..1, if the data has boxes. Rows of
+            zeros are padding. Steps do not move them.
     """
 
     target: ImageShape
     moment: Moment
     draws: Draws
     indices: Tensor
+    boxes: Tensor | None = None
 
     def require(self, condition: Tensor, images: Tensor, problem: str, origin: Origin) -> Tensor:
         """Returns `images`, or refuses them: at once if `condition` is known, else when it is."""

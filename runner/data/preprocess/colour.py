@@ -6,9 +6,10 @@ import logging
 from collections.abc import Sequence
 
 from runner.config.settings import setting
+from runner.config.types import Index, Many
 from runner.data.preprocess.base import STEPS, Stage, Step
 from runner.errors import Origin, UserError
-from runner.lazy import Tensor
+from runner.lazy import Tensor, tf
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,18 @@ class LinearMap(Step):
         return images * float(self.scale) + float(self.shift)
 
 
+@STEPS.register("subtract_channel_means")
+class SubtractChannelMeans(Step):
+    """Subtracts a value from each channel."""
+
+    means: Many[float] = setting((), "One for each channel. By default, dataset.task.moment.mean.")
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        if self.means:
+            return images - _per_channel(self.means, images, stage, self.origin("means"))
+        return images - _moment(stage, "mean", 0.5, images, self.origin())
+
+
 @STEPS.register("normalize_channels")
 class NormalizeChannels(Step):
     """Subtracts `dataset.task.moment.mean` and divides by its `std`."""
@@ -31,6 +44,64 @@ class NormalizeChannels(Step):
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         mean = _moment(stage, "mean", 0.5, images, self.origin())
         return (images - mean) / _moment(stage, "std", 1.0, images, self.origin())
+
+
+@STEPS.register("subtract_image_mean")
+class SubtractImageMean(Step):
+    """Subtracts each image's own mean, over all its pixels and channels."""
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        return images - tf.reduce_mean(images, [1, 2, 3], keepdims=True)
+
+
+@STEPS.register("standardize_image")
+class StandardizeImage(Step):
+    """Gives each image a mean of 0 and, unless it is nearly flat, a deviation of 1."""
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        return tf.image.per_image_standardization(images)
+
+
+@STEPS.register("permute_channels")
+class PermuteChannels(Step):
+    """Reorders the channels."""
+
+    order: Many[Index] = setting(
+        ..., "Output channel i is input channel order[i]: [2, 1, 0] turns RGB to BGR.", min_length=1
+    )
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        if max(self.order) >= _channels(images, stage):
+            raise UserError(
+                f"'order' names channel {max(self.order)}, and the images have {images.shape[3]}. "
+                "Count them from 0.",
+                self.origin("order"),
+            )
+        order = self.order if images.shape[3] > 1 else [0] * len(self.order)
+        return tf.gather(images, order, axis=3)
+
+
+@STEPS.register("distort_color")
+class DistortColor(Step):
+    """Changes brightness, for RGB saturation and hue, and contrast at random. Clips to 0..1."""
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        def draw(low: float, high: float) -> Tensor:
+            return stage.draws.uniform(low, high)[:, None, None, None]
+
+        images += draw(-32 / 255, 32 / 255)
+        if images.shape[3] == 3:
+            hue, saturation, value = tf.split(tf.image.rgb_to_hsv(images), 3, axis=3)
+            saturation = tf.clip_by_value(saturation * draw(0.5, 1.5), 0, 1)
+            hue = (hue + draw(-0.2, 0.2)) % 1
+            images = tf.image.hsv_to_rgb(tf.concat([hue, saturation, value], axis=3))
+        means = tf.reduce_mean(images, [1, 2], keepdims=True)
+        return tf.clip_by_value(means + (images - means) * draw(0.5, 1.5), 0, 1)
+
+
+def _channels(images: Tensor, stage: Stage) -> int:
+    # Grey images for a colour network may meet its three values, and so turn RGB before the fit.
+    return images.shape[3] if images.shape[3] > 1 else stage.target.channels
 
 
 def _moment(stage: Stage, key: str, fallback: float, images: Tensor, step: Origin) -> list[float]:
@@ -43,8 +114,7 @@ def _moment(stage: Stage, key: str, fallback: float, images: Tensor, step: Origi
 def _per_channel(
     values: Sequence[float], images: Tensor, stage: Stage, origin: Origin
 ) -> list[float]:
-    # Grey images for a colour network may meet its three values, and so turn RGB before the fit.
-    if len(values) not in (1, images.shape[3] if images.shape[3] > 1 else stage.target.channels):
+    if len(values) not in (1, _channels(images, stage)):
         raise UserError(
             f"{len(values)} values are given for images of {images.shape[3]} channels. "
             "Give one for each.",

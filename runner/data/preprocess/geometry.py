@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Annotated, Literal
+
 from runner.config.settings import setting
-from runner.config.types import Count
+from runner.config.types import AnyCase, Count
+from runner.data.images import MAX_PIXELS
 from runner.data.preprocess.base import STEPS, Stage, Step, sides
 from runner.lazy import Tensor, tf, v1
 
@@ -32,11 +35,40 @@ class Resize(Sized):
         if self.fill:
             height, width = sides(images)
             ratio = size[1] / size[0]
-            new_width = tf.clip_by_value(_round(tf.cast(height, tf.float32) * ratio), 1, width)
-            new_height = tf.clip_by_value(_round(tf.cast(new_width, tf.float32) / ratio), 1, height)
+            new_width = tf.clip_by_value(rounded(tf.cast(height, tf.float32) * ratio), 1, width)
+            new_height = tf.clip_by_value(
+                rounded(tf.cast(new_width, tf.float32) / ratio), 1, height
+            )
             top, left = (height - new_height) // 2, (width - new_width) // 2
             images = images[:, top : top + new_height, left : left + new_width]
         return v1.image.resize_bilinear(images, size)
+
+
+@STEPS.register("resize_short")
+class ResizeShort(Step):
+    """Scales the short side to `size` and keeps the proportions, antialiased as Pillow does it."""
+
+    size: Count = setting(..., "The short side, in pixels.")
+    method: Annotated[Literal["bilinear", "bicubic"], AnyCase] = setting("bilinear", "The filter.")
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        height, width = sides(images)
+        longest = MAX_PIXELS // self.size**2
+        images = stage.require(
+            (height // width < longest) & (width // height < longest),
+            images,
+            f"with a short side of {self.size}, an image would pass the limit of {MAX_PIXELS:,} "
+            "pixels. Lower 'size', or crop or remove the image.",
+            self.origin(),
+        )
+        old = tf.cast([height, width], tf.int64)
+        new = tf.cast(old * self.size // tf.reduce_min(old), tf.int32)  # Down, as in torchvision.
+        if self.method == "bicubic":  # It overshoots, and Pillow clips between its two passes.
+            images = self._resample(images, tf.stack([height, new[1]]))
+        return self._resample(images, new)
+
+    def _resample(self, images: Tensor, size: Tensor) -> Tensor:
+        return tf.clip_by_value(tf.image.resize(images, size, self.method, antialias=True), 0, 1)
 
 
 @STEPS.register("random_flip")
@@ -48,5 +80,6 @@ class RandomFlip(Step):
         return tf.where(flips, tf.reverse(images, [2]), images)
 
 
-def _round(x: Tensor) -> Tensor:
+def rounded(x: Tensor) -> Tensor:
+    """Returns the nearest int32, with halves going to the even one."""
     return tf.cast(tf.round(x), tf.int32)

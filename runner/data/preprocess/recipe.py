@@ -94,9 +94,11 @@ class Recipe:
         """The shape of one finished image."""
         return self.target.height, self.target.width, self.target.channels
 
-    def apply(self, images: Tensor, draws: Draws, indices: Tensor) -> Tensor:
-        """Maps decoded images to the network's input."""
-        stage = Stage(self.target, self.moment, draws, indices)
+    def apply(
+        self, images: Tensor, draws: Draws, indices: Tensor, boxes: Tensor | None = None
+    ) -> Tensor:
+        """Maps decoded images to the network's input. The other arguments are as in `Stage`."""
+        stage = Stage(self.target, self.moment, draws, indices, boxes)
         images = tf.image.convert_image_dtype(images, tf.float32)
         for step in self.steps:
             images = step.apply(images, stage)

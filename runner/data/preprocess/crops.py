@@ -1,0 +1,152 @@
+"""Steps that keep a part of each image, or hide one."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from runner.config.settings import setting
+from runner.config.types import Count, Index, Limits, Positive
+from runner.data.preprocess.base import STEPS, Stage, Step, sides
+from runner.data.preprocess.geometry import Sized, rounded
+from runner.lazy import Tensor, tf, v1
+
+Share = Annotated[float, Limits(gt=0, le=1)]
+
+
+@STEPS.register("central_crop")
+class CentralCrop(Step):
+    """Keeps a share of each side, cutting the same number of pixels from both ends."""
+
+    fraction: Share = setting(0.875, "The share to keep.")
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        height, width = sides(images)
+        top, left = self._margin(height), self._margin(width)
+        return images[:, top : height - top, left : width - left]
+
+    def _margin(self, side: Tensor) -> Tensor:
+        length = tf.cast(side, tf.float64)  # In single precision, some sides come out a pixel off.
+        return tf.cast((length - length * self.fraction) / 2, tf.int32)
+
+
+@STEPS.register("crop_or_pad")
+class CropOrPad(Sized):
+    """Crops each side centrally, or pads it with zeros. An odd pixel is at the bottom or right."""
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        return tf.image.resize_with_crop_or_pad(images, *self.size(stage))
+
+
+class Crop(Sized):
+    """Keeps a window of one size. Subclasses write `cut`."""
+
+    def cut(self, images: Tensor, stage: Stage, spare: tuple[Tensor, Tensor]) -> Tensor:
+        """Returns the windows, given how many rows and columns the images have to spare."""
+        raise NotImplementedError
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        (height, width), size = sides(images), self.size(stage)
+        images = stage.require(
+            (height >= size[0]) & (width >= size[1]),
+            images,
+            f"an image is too small for a crop of {size[0]} x {size[1]} pixels. "
+            "Crop less, or put resize_short or crop_or_pad first.",
+            self.origin(),
+        )
+        windows = self.cut(images, stage, (height - size[0], width - size[1]))
+        return tf.ensure_shape(windows, [None, *size, images.shape[3]])
+
+
+@STEPS.register("center_crop")
+class CenterCrop(Crop):
+    """Keeps the middle. As in torchvision, an offset that ends in a half is rounded to even."""
+
+    def cut(self, images: Tensor, stage: Stage, spare: tuple[Tensor, Tensor]) -> Tensor:
+        top, left = (rounded(pixels / 2) for pixels in spare)
+        return tf.slice(images, [0, top, left, 0], [-1, *self.size(stage), -1])
+
+
+@STEPS.register("random_crop")
+class RandomCrop(Crop):
+    """Keeps a window, with every place equally likely."""
+
+    padding: Index = setting(0, "Pixels of zeros to add on every side first.")
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        if self.padding:
+            border = self.padding, self.padding
+            images = tf.pad(images, [(0, 0), border, border, (0, 0)])
+        return super().apply(images, stage)
+
+    def cut(self, images: Tensor, stage: Stage, spare: tuple[Tensor, Tensor]) -> Tensor:
+        for axis, pixels, length in zip((1, 2), spare, self.size(stage), strict=True):
+            # A small image must fail in `require`, and not by a division by zero beside it.
+            starts = stage.draws.below(tf.maximum(pixels, 0) + 1)
+            images = tf.gather(images, starts[:, None] + tf.range(length), axis=axis, batch_dims=1)
+        return images
+
+
+@STEPS.register("distort_bbox")
+class DistortBbox(Step):
+    """Stretches a random window to the network's size. Szegedy et al. 2015.
+
+    The window covers a tenth of one of the image's boxes. If 100 tries find none that does,
+    the whole image is used.
+    """
+
+    area: tuple[Share, Share] = setting((0.05, 1), "The least and greatest share of the image.")
+    aspect_ratio: tuple[Positive, Positive] = setting(
+        (0.75, 1.33), "The least and greatest width over height."
+    )
+
+    def check_together(self) -> None:
+        for key, (least, greatest) in (("area", self.area), ("aspect_ratio", self.aspect_ratio)):
+            if least > greatest:
+                raise ValueError(f"{key!r} starts with its least value: [{greatest}, {least}].")
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        size = stage.target.height, stage.target.width
+        boxes = tf.zeros([tf.shape(images)[0], 1, 4]) if stage.boxes is None else stage.boxes
+
+        @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+        def stretch(example: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+            return v1.image.resize_bilinear(self._window(*example)[None], size)[0]
+
+        # The windows differ in size, so they are taken one by one.
+        return tf.map_fn(
+            stretch,
+            (images, tf.clip_by_value(boxes, 0, 1), stage.draws.seeds()),
+            fn_output_signature=tf.TensorSpec([*size, images.shape[3]]),
+        )
+
+    def _window(self, image: Tensor, boxes: Tensor, seed: Tensor) -> Tensor:
+        is_real = tf.reduce_all(boxes[:, 2:] > boxes[:, :2], axis=1)
+        start, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
+            tf.shape(image),
+            tf.boolean_mask(boxes, is_real)[None],
+            seed,
+            min_object_covered=0.1,
+            aspect_ratio_range=self.aspect_ratio,
+            area_range=self.area,
+            max_attempts=100,
+            use_image_if_no_bounding_boxes=True,
+        )
+        return tf.ensure_shape(tf.slice(image, start, extent), [None, None, image.shape[2]])
+
+
+@STEPS.register("cutout")
+class Cutout(Step):
+    """Hides a square around a random pixel. It may overhang the edge. DeVries and Taylor 2017."""
+
+    size: Count = setting(16, "The square's side, in pixels.")
+    value: float = setting(0, "What fills it. After normalize_channels, 0 is the mean colour.")
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        rows, columns = (self._span(side, stage) for side in sides(images))
+        is_hidden = rows[:, :, None, None] & columns[:, None, :, None]
+        return tf.ensure_shape(tf.where(is_hidden, float(self.value), images), images.shape)
+
+    def _span(self, side: Tensor, stage: Stage) -> Tensor:
+        """Returns bool [N, side]: the square's extent along one side."""
+        offsets = tf.range(side) - stage.draws.below(side)[:, None] + self.size // 2
+        return (offsets >= 0) & (offsets < self.size)
