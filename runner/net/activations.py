@@ -76,6 +76,56 @@ class Tanh(Activation):
         return tf.tanh(x)
 
 
+@ACTIVATIONS.register("selu")
+class Selu(Activation):
+    """An elu, scaled to keep the mean and variance. Klambauer et al. 2017."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.nn.selu(x)
+
+
+@ACTIVATIONS.register("softplus")
+class Softplus(Activation):
+    """log(1 + exp(x))."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.nn.softplus(x)
+
+
+@ACTIVATIONS.register("softsign")
+class Softsign(Activation):
+    """x / (1 + |x|)."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.nn.softsign(x)
+
+
+@ACTIVATIONS.register("softmax")
+class Softmax(Activation):
+    """The softmax over the last axis."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.nn.softmax(x)
+
+
+@ACTIVATIONS.register("gelu")
+class Gelu(Activation):
+    """x times the normal distribution function of x. Hendrycks and Gimpel 2016."""
+
+    approximate: bool = setting(False, "Use the formula with tanh.")
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.nn.gelu(x, self.approximate)
+
+
+@ACTIVATIONS.register("silu")
+class Silu(Activation):
+    """x * sigmoid(x), also known as swish. Elfwing et al. 2018."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return x * tf.sigmoid(x)
+
+
 @ACTIVATIONS.adapter
 class _Imported(Imported, Activation):
     def apply(self, x: Tensor) -> Tensor:

@@ -66,6 +66,10 @@ class Context:
         """Returns a context whose variables are one level further down."""
         return replace(self, scope=f"{self.scope}/{name}")
 
+    def parent(self) -> Context:
+        """Returns a context whose variables are one level further up."""
+        return replace(self, scope=self.scope.rpartition("/")[0])
+
     def variable(
         self,
         name: str,

@@ -64,6 +64,38 @@ class Ones(Initializer):
         return tf.ones(shape)
 
 
+@INITIALIZERS.register("identity")
+class Identity(Initializer):
+    """The identity matrix, for variables with two axes."""
+
+    gain: float = setting(1, "The value on the diagonal.")
+
+    def value(self, shape: tuple[int, ...], seed: int) -> Tensor:
+        return v1.initializers.identity(self.gain)(shape)
+
+
+@INITIALIZERS.register("random_uniform")
+class RandomUniform(Random):
+    """A uniform distribution."""
+
+    minval: float = setting(0, "The lower bound.")
+    maxval: float = setting(1, "The upper bound.")
+
+    def sampler(self, seed: int) -> Any:
+        return v1.random_uniform_initializer(self.minval, self.maxval, seed)
+
+
+@INITIALIZERS.register("random_normal")
+class RandomNormal(Random):
+    """A normal distribution."""
+
+    mean: float = setting(0, "The mean.")
+    stddev: NonNegative = setting(1, "The deviation.")
+
+    def sampler(self, seed: int) -> Any:
+        return v1.random_normal_initializer(self.mean, self.stddev, seed)
+
+
 @INITIALIZERS.register("truncated_normal")
 class TruncatedNormal(Random):
     """A normal distribution, drawn again beyond two deviations."""
@@ -113,12 +145,74 @@ class GlorotUniform(Random):
         return v1.glorot_uniform_initializer(seed)
 
 
+@INITIALIZERS.register("glorot_normal")
+class GlorotNormal(Random):
+    """Truncated normal, of variance 2 / (inputs + outputs)."""
+
+    def sampler(self, seed: int) -> Any:
+        return v1.glorot_normal_initializer(seed)
+
+
+@INITIALIZERS.register("xavier")
+class Xavier(Random):
+    """`tf.contrib`'s form of Glorot's initializers."""
+
+    uniform: bool = setting(True, "False draws from a truncated normal distribution.")
+
+    def sampler(self, seed: int) -> Any:
+        return ContribVarianceScaling(factor=1, mode="fan_avg", uniform=self.uniform).sampler(seed)
+
+
 @INITIALIZERS.register("he_normal")
 class HeNormal(Random):
     """Truncated normal, of variance 2 / inputs. He et al. 2015."""
 
     def sampler(self, seed: int) -> Any:
         return v1.initializers.he_normal(seed)
+
+
+@INITIALIZERS.register("he_uniform")
+class HeUniform(Random):
+    """Uniform, of variance 2 / inputs."""
+
+    def sampler(self, seed: int) -> Any:
+        return v1.initializers.he_uniform(seed)
+
+
+@INITIALIZERS.register("lecun_normal")
+class LecunNormal(Random):
+    """Truncated normal, of variance 1 / inputs. LeCun et al. 1998."""
+
+    def sampler(self, seed: int) -> Any:
+        return v1.initializers.lecun_normal(seed)
+
+
+@INITIALIZERS.register("lecun_uniform")
+class LecunUniform(Random):
+    """Uniform, of variance 1 / inputs."""
+
+    def sampler(self, seed: int) -> Any:
+        return v1.initializers.lecun_uniform(seed)
+
+
+@INITIALIZERS.register("uniform_unit_scaling")
+class UniformUnitScaling(Random):
+    """Uniform, of variance factor ** 2 / inputs. Sussillo and Abbott 2014."""
+
+    factor: Positive = setting(1, "Multiplies the values.")
+
+    def sampler(self, seed: int) -> Any:
+        return v1.variance_scaling_initializer(self.factor**2, "fan_in", "uniform", seed)
+
+
+@INITIALIZERS.register("orthogonal")
+class Orthogonal(Random):
+    """A random orthogonal matrix from all other axes to the last. Saxe et al. 2014."""
+
+    gain: float = setting(1, "Multiplies the values.")
+
+    def sampler(self, seed: int) -> Any:
+        return v1.orthogonal_initializer(self.gain, seed)
 
 
 @INITIALIZERS.adapter

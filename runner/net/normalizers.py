@@ -7,10 +7,11 @@ from typing import ClassVar
 from runner.config.audit import Extras
 from runner.config.registry import Registry
 from runner.config.settings import Component, setting
-from runner.config.types import Fraction, NonNegative
+from runner.config.types import Count, Fraction, NonNegative, Positive
 from runner.lazy import Tensor, tf, v1
 from runner.net.context import Context
 from runner.net.initializers import Ones, Zeros
+from runner.net.shapes import Shape, ShapeError, channels_of
 
 _LEAST_EPSILON = 1.001e-5  # cuDNN's bound, which TensorFlow applies on every device.
 
@@ -26,30 +27,45 @@ class Normalizer(Component):
         """Returns a tensor of the shape of `x`."""
         raise NotImplementedError
 
+    def check_input(self, x: Shape) -> None:
+        """Raises ShapeError if examples of shape `x` cannot be normalised."""
+        channels_of(x)
+
 
 NORMALIZERS = Registry("normalizer", Normalizer)
 
 
+class Affine(Normalizer):
+    """A normalizer that ends with a learnt scale and shift of each channel."""
+
+    center: bool = setting(True, "Add a learnt `beta`.")
+    scale: bool = setting(True, "Multiply by a learnt `gamma`.")
+    trainable: bool = setting(True, "Whether `beta` and `gamma` learn.")
+
+    def gamma_and_beta(self, context: Context, shape: Shape) -> tuple[Tensor, Tensor]:
+        """Returns the scale and the shift, which are constants where they are turned off."""
+        gamma, beta = tf.ones(shape), tf.zeros(shape)
+        if self.scale:
+            gamma = context.variable("gamma", shape, Ones(), trainable=self.trainable)
+        if self.center:
+            beta = context.variable("beta", shape, Zeros(), trainable=self.trainable)
+        return gamma, beta
+
+
 @NORMALIZERS.register("batch_norm")
-class BatchNorm(Normalizer):
+class BatchNorm(Affine):
     """Batch normalisation, with the defaults of TF-Slim. Ioffe and Szegedy 2015."""
 
     scope: ClassVar[str] = "BatchNorm"
 
     decay: Fraction = setting(0.999, "The share of the moving statistics that a step keeps.")
     epsilon: NonNegative = setting(0.001, "Added to the variance; at least 1.001e-5 is used.")
-    center: bool = setting(True, "Add a learnt `beta`.")
     scale: bool = setting(False, "Multiply by a learnt `gamma`.")
-    trainable: bool = setting(True, "Whether `beta` and `gamma` learn.")
     fused: bool | None = setting(None, "Accepted for mayo's sake; it has no effect.")
 
     def normalize(self, context: Context, x: Tensor) -> Tensor:
-        shape = [x.shape[-1]]
-        gamma, beta = tf.ones(shape), tf.zeros(shape)
-        if self.scale:
-            gamma = context.variable("gamma", shape, Ones(), trainable=self.trainable)
-        if self.center:
-            beta = context.variable("beta", shape, Zeros(), trainable=self.trainable)
+        shape = (x.shape[-1],)
+        gamma, beta = self.gamma_and_beta(context, shape)
         moving = {
             "moving_mean": context.variable("moving_mean", shape, Zeros(), trainable=False),
             "moving_variance": context.variable("moving_variance", shape, Ones(), trainable=False),
@@ -67,3 +83,52 @@ class BatchNorm(Normalizer):
             for (name, old), new in zip(moving.items(), statistics, strict=True):
                 context.update(name, old + (1 - self.decay) * (new - old))
         return y if x.shape.rank == 4 else tf.reshape(y, [-1, *x.shape[1:]])
+
+
+class PerExample(Affine):
+    """A normalizer whose statistics are each example's own. Subclasses write `standardize`."""
+
+    epsilon: Positive = setting(1e-5, "Added to the variance.")
+
+    def standardize(self, x: Tensor) -> Tensor:
+        """Returns `x` with a mean of 0 and a variance of 1."""
+        raise NotImplementedError
+
+    def normalize(self, context: Context, x: Tensor) -> Tensor:
+        gamma, beta = self.gamma_and_beta(context, (x.shape[-1],))
+        return self.standardize(x) * gamma + beta
+
+    def _along(self, x: Tensor, axes: list[int]) -> Tensor:
+        mean, variance = tf.nn.moments(x, axes, keepdims=True)
+        return (x - mean) * tf.math.rsqrt(variance + self.epsilon)
+
+
+@NORMALIZERS.register("layer_norm")
+class LayerNorm(PerExample):
+    """Normalises the channels of each pixel or token. Ba et al. 2016."""
+
+    scope: ClassVar[str] = "LayerNorm"
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return self._along(x, [-1])
+
+
+@NORMALIZERS.register("group_norm")
+class GroupNorm(PerExample):
+    """Normalises each group of consecutive channels over all pixels. Wu and He 2018."""
+
+    scope: ClassVar[str] = "GroupNorm"
+
+    groups: Count = setting(32, "The number of groups, which must divide the channels.")
+
+    def check_input(self, x: Shape) -> None:
+        if channels_of(x) % self.groups:
+            raise ShapeError(
+                f"cannot normalise {x[-1]} channels in {self.groups} groups. Set the normalizer's "
+                f"'groups' to a divisor of {x[-1]}."
+            )
+
+    def standardize(self, x: Tensor) -> Tensor:
+        places = x.shape[1:-1].num_elements()
+        grouped = tf.reshape(x, [-1, places, self.groups, x.shape[-1] // self.groups])
+        return tf.reshape(self._along(grouped, [1, 3]), [-1, *x.shape[1:]])

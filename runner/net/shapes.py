@@ -65,6 +65,13 @@ def image(shape: Shape) -> tuple[int, int, int]:
     return shape[0], shape[1], shape[2]
 
 
+def channels_of(shape: Shape) -> int:
+    """Returns the size of the last axis of `shape`, which must have one."""
+    if not shape:
+        raise ShapeError("needs an axis of channels besides the batch.")
+    return shape[-1]
+
+
 def axis_of(axis: int, shape: Shape) -> int:
     """Turns an axis of the whole batch, as files give it, into an index of `shape`."""
     if axis == 0 or abs(axis) > len(shape):

@@ -1,12 +1,25 @@
 """The layers. Importing this package registers them all."""
 
-from runner.net.layers import joins, normalization, pools, shaping, simple, weighted
+from runner.net.layers import (
+    attention,
+    convolutions,
+    hadamard,
+    joins,
+    normalization,
+    pools,
+    shaping,
+    simple,
+    weighted,
+)
 from runner.net.layers.base import LAYERS, Cost, Layer
 
 __all__ = [
     "LAYERS",
     "Cost",
     "Layer",
+    "attention",
+    "convolutions",
+    "hadamard",
     "joins",
     "normalization",
     "pools",

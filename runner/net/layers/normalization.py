@@ -6,12 +6,13 @@ from typing import Any
 
 from runner.config.reader import Section
 from runner.config.settings import setting
-from runner.lazy import Tensor
+from runner.config.types import Index, NonNegative, Positive
+from runner.lazy import Tensor, tf
 from runner.net.activations import OptionalActivation, activate
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
-from runner.net.normalizers import BatchNorm, Normalizer
-from runner.net.shapes import Shape, ShapeError
+from runner.net.normalizers import BatchNorm, GroupNorm, LayerNorm, Normalizer
+from runner.net.shapes import Shape, image
 
 
 class Normalization(Layer, Normalizer):
@@ -22,8 +23,7 @@ class Normalization(Layer, Normalizer):
     normalizer_params: Any = setting(None, "The normalizer's arguments again. These win.")
 
     def shape(self, x: Shape) -> Shape:
-        if not x:
-            raise ShapeError("needs an axis of channels besides the batch.")
+        self.check_input(x)
         return x
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
@@ -37,3 +37,30 @@ class Normalization(Layer, Normalizer):
 @LAYERS.register("batch_normalization")
 class BatchNormalization(Normalization, BatchNorm):
     """Batch normalisation."""
+
+
+@LAYERS.register("layer_normalization")
+class LayerNormalization(Normalization, LayerNorm):
+    """Layer normalisation."""
+
+
+@LAYERS.register("group_normalization")
+class GroupNormalization(Normalization, GroupNorm):
+    """Group normalisation."""
+
+
+@LAYERS.register("local_response_normalization")
+class LocalResponseNormalization(Layer):
+    """x / (bias + alpha * the sum of squares of nearby channels) ** beta. Krizhevsky 2012."""
+
+    depth_radius: Index = setting(5, "The channels that count, on each side.")
+    bias: Positive = setting(1, "Added to the scaled sum.")
+    alpha: NonNegative = setting(1, "Scales the sum.")
+    beta: float = setting(0.5, "The exponent.")
+
+    def shape(self, x: Shape) -> Shape:
+        return image(x)
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        radius = min(self.depth_radius, x.shape[3])
+        return tf.nn.local_response_normalization(x, radius, self.bias, self.alpha, self.beta)

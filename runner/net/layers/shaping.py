@@ -1,15 +1,17 @@
-"""Layers that rearrange their input."""
+"""Layers that rearrange, trim or reduce their input."""
 
 from __future__ import annotations
 
 import math
+from typing import Annotated, ClassVar
 
+from runner.config.audit import Extras
 from runner.config.settings import setting
-from runner.config.types import Many
+from runner.config.types import Before, Count, Limits, Many
 from runner.lazy import Tensor, tf
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
-from runner.net.shapes import Shape, ShapeError, axis_of, show
+from runner.net.shapes import Margins, Shape, ShapeError, axis_of, image, margins, show
 
 
 class Reshaping(Layer):
@@ -42,3 +44,82 @@ class Squeeze(Reshaping):
                 "size 1. Pool globally first, or flatten."
             )
         return tuple(size for index, size in enumerate(x) if index not in dropped)
+
+
+@LAYERS.register("reduce_mean")
+class ReduceMean(Layer):
+    """The mean along some axes."""
+
+    axis: Annotated[Many[int], Limits(min_length=1)] = setting(
+        ..., "The axes, where 0 is the batch. Those of an image's pixels are [1, 2]."
+    )
+    keepdims: bool = setting(False, "Keep those axes, with size 1.")
+
+    def shape(self, x: Shape) -> Shape:
+        reduced = {axis_of(axis, x) for axis in self.axis}
+        if len(reduced) < len(self.axis):
+            raise ShapeError(f"names an axis of {show(x)} twice in {list(self.axis)}. Drop one.")
+        if self.keepdims:
+            return tuple(1 if index in reduced else size for index, size in enumerate(x))
+        return tuple(size for index, size in enumerate(x) if index not in reduced)
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        return tf.reduce_mean(x, self.axis, self.keepdims)
+
+
+@LAYERS.register("pad")
+class Pad(Layer):
+    """Surrounds images with zeros, as numeric padding does before any layer."""
+
+    extras: ClassVar[Extras] = "ignore"
+
+    padding: Annotated[Margins, Before(margins)] = setting(
+        ..., "The pixels to add: p, [h, w] or [[top, bottom], [left, right]]."
+    )
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        return x
+
+
+@LAYERS.register("crop")
+class Crop(Layer):
+    """Cuts the edges off images."""
+
+    extras: ClassVar[Extras] = "ignore"
+
+    cropping: Annotated[Margins, Before(margins)] = setting(
+        ..., "The pixels to cut: p, [h, w] or [[top, bottom], [left, right]]."
+    )
+
+    def shape(self, x: Shape) -> Shape:
+        height, width, channels = image(x)
+        rows, columns = map(sum, self.cropping)
+        if rows >= height or columns >= width:
+            raise ShapeError(
+                f"cuts {rows} rows and {columns} columns off {show(x)}, which leaves nothing. "
+                "Use a smaller 'cropping', or larger images."
+            )
+        return height - rows, width - columns, channels
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        (top, bottom), (left, right) = self.cropping
+        return x[:, top : x.shape[1] - bottom, left : x.shape[2] - right]
+
+
+@LAYERS.register("space_to_depth")
+class SpaceToDepth(Layer):
+    """Moves each square of pixels into the channels of one pixel."""
+
+    block_size: Count = setting(..., "The side of a square.")
+
+    def shape(self, x: Shape) -> Shape:
+        (height, width, channels), side = image(x), self.block_size
+        if height % side or width % side:
+            raise ShapeError(
+                f"cannot cut {show(x)} into squares of {side} x {side}. Pad it, or choose a "
+                "'block_size' that divides both sides."
+            )
+        return height // side, width // side, channels * side**2
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        return tf.nn.space_to_depth(x, self.block_size) if self.block_size > 1 else x

@@ -10,6 +10,7 @@ from runner.lazy import Tensor, tf
 from runner.net.activations import ACTIVATIONS, Activation, OptionalActivation, activate
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
+from runner.net.shapes import Shape, channels_of
 
 
 @LAYERS.register("identity")
@@ -41,6 +42,9 @@ class ActivationLayer(Layer):
 class Softmax(Layer):
     """The softmax over the last axis."""
 
+    def shape(self, x: Shape) -> Shape:
+        return *x[:-1], channels_of(x)
+
     def apply(self, context: Context, x: Tensor) -> Tensor:
         return tf.nn.softmax(x)
 
@@ -55,3 +59,30 @@ class Dropout(Layer):
         if not context.training or self.keep_prob == 1:
             return x
         return tf.nn.experimental.stateless_dropout(x, 1 - self.keep_prob, context.seed())
+
+
+@LAYERS.register("stochastic_depth")
+class StochasticDepth(Dropout):
+    """Dropout of whole examples, for the end of a residual branch. Huang et al. 2016."""
+
+    keep_prob: float = setting(0.9, "The chance that an example is kept.", gt=0, le=1)
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        if not context.training or self.keep_prob == 1:
+            return x
+        ones = tf.ones([tf.shape(x)[0], *[1] * (x.shape.rank - 1)], x.dtype)
+        return x * super().apply(context, ones)
+
+
+@LAYERS.register("zipf")
+class Zipf(Layer):
+    """Weighs channel i, counted from 1, by 1 / i. The weights are scaled to add up to 1."""
+
+    extras: ClassVar[Extras] = "ignore"
+
+    def shape(self, x: Shape) -> Shape:
+        return *x[:-1], channels_of(x)
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        shares = 1 / tf.range(1, x.shape[-1] + 1, dtype=x.dtype)
+        return x * (shares / tf.reduce_sum(shares))

@@ -1,0 +1,132 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+import logging
+import math
+
+from runner.config.audit import Extras
+from runner.config.reader import Section
+from runner.config.settings import setting
+from runner.config.types import Count
+from runner.lazy import Tensor, tf
+from runner.net.context import Context
+from runner.net.layers.base import LAYERS, Cost
+from runner.net.layers.weighted import Weighted
+from runner.net.shapes import Padding, Pair, Shape, ShapeError, image, slide
+
+log = logging.getLogger(__name__)
+
+
+class Sliding(Weighted):
+    """The window that convolutions share."""
+
+    kernel_size: Pair = setting(..., "The window: n, or [height, width].")
+    stride: Pair = setting((1, 1), "The window's step.")
+    rate: Pair = setting((1, 1), "The dilation: the step between the pixels of the window.")
+    padding: Padding = setting("same", "As on any layer, but same by default.")
+
+    @property
+    def dilation(self) -> tuple[int, int]:
+        """The `rate` that is used."""
+        return self.rate
+
+    def check_together(self) -> None:
+        if max(self.stride) > 1 and max(self.dilation) > 1:
+            raise ValueError("'stride' and 'rate' cannot both be above 1.")
+
+    def places(self, x: Shape) -> tuple[int, int]:
+        """Returns the height and width of the output."""
+        extent = [(k - 1) * r + 1 for k, r in zip(self.kernel_size, self.dilation, strict=True)]
+        return slide(x, extent, self.stride, self.border)
+
+
+@LAYERS.register("convolution")
+class Convolution(Sliding):
+    """A 2-D convolution. With groups, each sees its own consecutive slice of the channels."""
+
+    num_outputs: Count = setting(..., "The output channels of each group.")
+    num_groups: Count = setting(1, "The number of groups, which must divide the input's channels.")
+    force_biases: bool = setting(False, "Without groups: keep the bias before a normalizer.")
+    use_bias: bool = setting(True, "With groups: add a bias, even before a normalizer.")
+
+    @classmethod
+    def treatment_of_extras(cls, section: Section) -> Extras:
+        groups = section.get("num_groups")
+        return "ignore" if isinstance(groups, int | float) and groups > 1 else cls.extras
+
+    @property
+    def dilation(self) -> tuple[int, int]:
+        return self.rate if self.num_groups == 1 else (1, 1)
+
+    @property
+    def has_bias(self) -> bool:
+        return self.use_bias if self.num_groups > 1 else self.force_biases or super().has_bias
+
+    def check_together(self) -> None:
+        super().check_together()
+        if self.num_groups == 1 and self.gives("use_bias"):
+            raise ValueError(
+                "'use_bias' needs 'num_groups' above 1. Without groups, 'biases_initializer: null' "
+                "removes the bias, and 'force_biases' keeps it."
+            )
+        if self.dilation != self.rate:
+            log.warning(
+                "%s: a grouped convolution has no 'rate'. It is ignored.", self.origin("rate")
+            )
+
+    def shape(self, x: Shape) -> Shape:
+        if image(x)[2] % self.num_groups:
+            raise ShapeError(
+                f"cannot cut {x[2]} channels into {self.num_groups} groups. Set 'num_groups' to a "
+                f"divisor of {x[2]}."
+            )
+        return *self.places(x), self.num_groups * self.num_outputs
+
+    def linear(self, context: Context, x: Tensor) -> Tensor:
+        groups = self.num_groups
+        shape = [*self.kernel_size, x.shape[3] // groups, groups * self.num_outputs]
+        if groups == 1:
+            return self._convolve(x, self.weights(context, "weights", shape))
+        # TensorFlow's own grouped op has no gradient on a CPU without oneDNN.
+        filters = tf.split(self.weights(context, "groupwise_weights", shape), groups, 3)
+        return tf.concat(list(map(self._convolve, tf.split(x, groups, 3), filters)), 3)
+
+    def cost(self, x: Shape, y: Shape) -> Cost:
+        window = math.prod(self.kernel_size) * x[2] // self.num_groups
+        return Cost(window * math.prod(y), (window + 1) * y[2], math.prod(x) + math.prod(y))
+
+    def _convolve(self, x: Tensor, filters: Tensor) -> Tensor:
+        return tf.nn.convolution(x, filters, self.stride, self.border, dilations=self.dilation)
+
+
+class Channelwise(Sliding):
+    """A window that sees one channel at a time."""
+
+    def places(self, x: Shape) -> tuple[int, int]:
+        if self.stride[0] != self.stride[1]:
+            raise ShapeError("needs the same stride down and across, as TensorFlow's op does.")
+        return super().places(x)
+
+    def convolve(self, x: Tensor, filters: Tensor) -> Tensor:
+        """Applies `filters` of shape [height, width, channels, outputs for each channel]."""
+        strides = [1, *self.stride, 1]
+        return tf.nn.depthwise_conv2d(x, filters, strides, self.border, dilations=self.dilation)
+
+
+@LAYERS.register("depthwise_convolution")
+class DepthwiseConvolution(Channelwise):
+    """A convolution of each channel on its own."""
+
+    depth_multiplier: Count = setting(1, "The output channels for each input channel.")
+
+    def shape(self, x: Shape) -> Shape:
+        return *self.places(x), image(x)[2] * self.depth_multiplier
+
+    def linear(self, context: Context, x: Tensor) -> Tensor:
+        shape = [*self.kernel_size, x.shape[3], self.depth_multiplier]
+        return self.convolve(x, self.weights(context, "depthwise_weights", shape))
+
+    def cost(self, x: Shape, y: Shape) -> Cost:
+        window = math.prod(self.kernel_size)
+        return Cost(window * math.prod(y), window * y[2], max(math.prod(x), math.prod(y)))
