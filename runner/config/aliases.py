@@ -14,34 +14,60 @@ def _same(prefix: str, names: str, suffix: str = "") -> dict[str, str]:
     return {f"{prefix}.{name}{suffix}": name for name in names.split()}
 
 
+_INITIALIZERS = (
+    "constant zeros ones random_uniform random_normal truncated_normal variance_scaling "
+    "glorot_uniform glorot_normal uniform_unit_scaling orthogonal"
+)
+_BY_FAN = "he_normal he_uniform lecun_normal lecun_uniform"
+
 _ALIASES: Mapping[str, Mapping[str, str]] = {
     "task": _under("mayo.task.image", Classify="classify"),
-    "activation": _same("tensorflow.nn", "relu relu6 leaky_relu sigmoid elu tanh"),
+    "activation": {
+        **_same("tensorflow.nn", "relu relu6 leaky_relu elu selu gelu silu"),
+        **_same("tensorflow.nn", "sigmoid tanh softplus softsign softmax"),
+        **_same("tensorflow.math", "sigmoid tanh softplus softsign softmax"),
+        **_same("tensorflow", "sigmoid tanh"),
+        "tensorflow.nn.swish": "silu",
+    },
     "normalizer": {
-        "tensorflow.contrib.slim.batch_norm": "batch_norm",
         "tensorflow.contrib.layers.batch_norm": "batch_norm",
         "mayo.objects.normalize.custom_batch_norm": "batch_norm",
     },
     "initializer": {
-        **_same("tensorflow", "constant zeros truncated_normal variance_scaling", "_initializer"),
-        **_same("tensorflow.initializers", "he_normal"),
-        "tensorflow.contrib.layers.variance_scaling_initializer": "contrib_variance_scaling",
+        **_same("tensorflow", _INITIALIZERS, "_initializer"),
+        **_same("tensorflow.initializers", f"{_INITIALIZERS} {_BY_FAN} identity"),
+        **_same("tensorflow.keras.initializers", f"{_BY_FAN} glorot_normal glorot_uniform"),
+        **_under(
+            "tensorflow.contrib.layers",
+            variance_scaling_initializer="contrib_variance_scaling",
+            xavier_initializer="xavier",
+            xavier_initializer_conv2d="xavier",
+        ),
     },
-    "regularizer": _same("tensorflow.contrib.layers", "l2", "_regularizer"),
+    "regularizer": _same("tensorflow.contrib.layers", "l1 l2 l1_l2", "_regularizer"),
     "optimizer": _under(
         "tensorflow.train",
         GradientDescentOptimizer="sgd",
         MomentumOptimizer="momentum",
         RMSPropOptimizer="rmsprop",
         AdamOptimizer="adam",
+        AdadeltaOptimizer="adadelta",
+        AdagradOptimizer="adagrad",
+        AdagradDAOptimizer="adagrad_da",
+        FtrlOptimizer="ftrl",
+        ProximalAdagradOptimizer="proximal_adagrad",
+        ProximalGradientDescentOptimizer="proximal_sgd",
     ),
-    "schedule": _under(
-        "tensorflow.train",
-        exponential_decay="exponential",
-        piecewise_constant="piecewise",
-        piecewise_constant_decay="piecewise",
-        cosine_decay="cosine",
-    ),
+    "schedule": {
+        **_same("tensorflow.train", "exponential natural_exp inverse_time polynomial", "_decay"),
+        **_same("tensorflow.train", "cosine linear_cosine noisy_linear_cosine", "_decay"),
+        **_under(
+            "tensorflow.train",
+            cosine_decay_restarts="cosine_restarts",
+            piecewise_constant="piecewise",
+            piecewise_constant_decay="piecewise",
+        ),
+    },
 }
 
 
@@ -51,5 +77,6 @@ def of(kind: str) -> Mapping[str, str]:
 
 
 def canonical(name: str) -> str:
-    """Spells `tf.` and `tensorflow.compat.v1.` as the table does."""
-    return re.sub(r"^(tf|tensorflow)(\.compat\.v1)?\.", "tensorflow.", name.strip())
+    """Spells `tf.`, `tensorflow.compat.v1.` and what TF-Slim re-exports as the table does."""
+    name = re.sub(r"^(tf|tensorflow)(\.compat\.v1)?\.", "tensorflow.", name.strip())
+    return re.sub(r"^tensorflow\.contrib\.slim\.", "tensorflow.contrib.layers.", name)

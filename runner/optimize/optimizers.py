@@ -30,8 +30,11 @@ class Optimizer(Component):
 
     def build(self, rate: Tensor) -> Any:
         """Returns TensorFlow's optimizer."""
-        keywords = {k: v for k, v in self.as_dict().items() if k not in ("type", "weight_decay")}
-        return getattr(v1.train, self.implementation)(rate, **keywords)
+        return getattr(v1.train, self.implementation)(rate, **self.arguments())
+
+    def arguments(self) -> dict[str, Any]:
+        """Returns the settings that TensorFlow's optimizer takes."""
+        return {k: v for k, v in self.as_dict().items() if k not in ("type", "weight_decay")}
 
 
 OPTIMIZERS = Registry("optimizer", Optimizer)
@@ -99,6 +102,76 @@ class AdamW(Adam):
             ]
         with tf.control_dependencies(decays):
             return super().apply(gradients, rate)
+
+
+@OPTIMIZERS.register("adadelta")
+class Adadelta(Optimizer):
+    """Scales each gradient by the ratio of past steps to past gradients. Zeiler 2012."""
+
+    usual_rate: ClassVar[float] = 1.0
+    implementation: ClassVar[str] = "AdadeltaOptimizer"
+
+    rho: Fraction = setting(0.95, "The share of the mean squares that a step keeps.")
+    epsilon: Positive = setting(1e-8, "Added under the roots.")
+
+
+@OPTIMIZERS.register("adagrad")
+class Adagrad(Optimizer):
+    """Divides each gradient by the root of its sum of squares. Duchi et al. 2011."""
+
+    usual_rate: ClassVar[float] = 0.1
+    implementation: ClassVar[str] = "AdagradOptimizer"
+
+    initial_accumulator_value: Positive = setting(0.1, "What the sum of squares starts from.")
+
+
+class Proximal(Optimizer):
+    """An optimizer that applies penalties in its step, and not through the loss."""
+
+    usual_rate: ClassVar[float] = 0.1
+
+    l1_regularization_strength: NonNegative = setting(0, "The weight of the L1 penalty.")
+    l2_regularization_strength: NonNegative = setting(0, "The weight of the L2 penalty.")
+
+
+@OPTIMIZERS.register("proximal_sgd")
+class ProximalSgd(Proximal):
+    """Gradient descent with penalties. Duchi and Singer 2009."""
+
+    implementation: ClassVar[str] = "ProximalGradientDescentOptimizer"
+
+
+@OPTIMIZERS.register("proximal_adagrad")
+class ProximalAdagrad(Proximal, Adagrad):
+    """Adagrad with penalties."""
+
+    implementation: ClassVar[str] = "ProximalAdagradOptimizer"
+
+
+@OPTIMIZERS.register("ftrl")
+class Ftrl(Proximal):
+    """Follow the regularised leader. McMahan et al. 2013."""
+
+    implementation: ClassVar[str] = "FtrlOptimizer"
+
+    learning_rate_power: float = setting(-0.5, "The power of the sum of squares in the rate.", le=0)
+    initial_accumulator_value: NonNegative = setting(0.1, "What the sum of squares starts from.")
+    l2_shrinkage_regularization_strength: NonNegative = setting(0, "An L2 penalty in the gradient.")
+    beta: NonNegative = setting(0, "Added to the root of the sum of squares.")
+
+
+@OPTIMIZERS.register("adagrad_da")
+class AdagradDa(Proximal):
+    """Adagrad by dual averaging, which keeps a count of its steps. Duchi et al. 2011."""
+
+    initial_gradient_squared_accumulator_value: Positive = setting(
+        0.1, "What the sum of squares starts from."
+    )
+
+    def apply(self, gradients: Gradients, rate: Tensor) -> Any:
+        steps = v1.Variable(0, trainable=False, name="adagrad_da_steps", dtype=tf.int64)
+        optimizer = v1.train.AdagradDAOptimizer(rate, steps, **self.arguments())
+        return optimizer.apply_gradients(gradients, steps)
 
 
 @OPTIMIZERS.adapter

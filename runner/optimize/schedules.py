@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
+import random
 from dataclasses import dataclass
 
 from runner.config.registry import Imported, Registry
@@ -48,30 +49,138 @@ class Constant(Schedule):
         return self.learning_rate
 
 
-@SCHEDULES.register("exponential")
-class Exponential(Constant):
-    """learning_rate * decay_rate ** (epoch / decay_steps)."""
+class Periodic(Constant):
+    """A decay that goes on without end."""
 
-    decay_steps: Positive = setting(..., "The epochs over which the rate falls by `decay_rate`.")
-    decay_rate: float = setting(..., "The factor.", gt=0, le=1)
+    decay_steps: Positive = setting(..., "The epochs of one period.")
+    decay_rate: NonNegative = setting(..., "How fast the rate falls in a period.")
     staircase: bool = setting(False, "Fall all at once, every `decay_steps` epochs.")
 
-    def curve(self, clock: Clock) -> float:
+    def periods(self, clock: Clock) -> float:
+        """Returns how many periods have passed."""
         periods = clock.start / self.decay_steps
-        return self.learning_rate * self.decay_rate ** (int(periods) if self.staircase else periods)
+        return int(periods) if self.staircase else periods
+
+
+@SCHEDULES.register("exponential")
+class Exponential(Periodic):
+    """learning_rate * decay_rate ** (epoch / decay_steps)."""
+
+    decay_rate: float = setting(..., "The factor for each period.", gt=0, le=1)
+
+    def curve(self, clock: Clock) -> float:
+        return self.learning_rate * self.decay_rate ** self.periods(clock)
+
+
+@SCHEDULES.register("natural_exp")
+class NaturalExp(Periodic):
+    """learning_rate * exp(-decay_rate * epoch / decay_steps)."""
+
+    def curve(self, clock: Clock) -> float:
+        return self.learning_rate * math.exp(-self.decay_rate * self.periods(clock))
+
+
+@SCHEDULES.register("inverse_time")
+class InverseTime(Periodic):
+    """learning_rate / (1 + decay_rate * epoch / decay_steps)."""
+
+    def curve(self, clock: Clock) -> float:
+        return self.learning_rate / (1 + self.decay_rate * self.periods(clock))
+
+
+class Finite(Constant):
+    """A decay that comes to an end."""
+
+    decay_steps: Positive | None = setting(None, "Its epochs. By default, system.max_epochs.")
+
+    def length(self, clock: Clock) -> float:
+        """Returns the epochs of the decay."""
+        return self.decay_steps or clock.total
+
+    def done(self, clock: Clock) -> float:
+        """Returns the share of the decay that has passed."""
+        return min(1, clock.start / self.length(clock))
+
+
+def _wave(halves: float) -> float:
+    """Returns a cosine that falls from 1 to 0 as `halves` goes from 0 to 1."""
+    return (1 + math.cos(math.pi * halves)) / 2
+
+
+@SCHEDULES.register("polynomial")
+class Polynomial(Finite):
+    """From learning_rate to end_learning_rate, as the share that is left to the `power`."""
+
+    end_learning_rate: NonNegative = setting(0.0001, "The rate at the end.")
+    power: NonNegative = setting(1, "The exponent; 1 gives a straight line.")
+    cycle: bool = setting(False, "At each end, stretch the decay by another `decay_steps`.")
+
+    def curve(self, clock: Clock) -> float:
+        lengths = clock.start / self.length(clock)
+        done = lengths / max(1, math.ceil(lengths)) if self.cycle else self.done(clock)
+        fall = self.learning_rate - self.end_learning_rate
+        return self.end_learning_rate + fall * (1 - done) ** self.power
 
 
 @SCHEDULES.register("cosine")
-class Cosine(Constant):
+class Cosine(Finite):
     """Half a cosine wave down from learning_rate. Loshchilov and Hutter 2017."""
 
-    decay_steps: Positive | None = setting(None, "Its epochs. By default, system.max_epochs.")
     alpha: Fraction = setting(0, "The share of the rate that is left at the end.")
 
     def curve(self, clock: Clock) -> float:
-        done = min(1, clock.start / (self.decay_steps or clock.total))
-        wave = (1 + math.cos(math.pi * done)) / 2
+        return self.learning_rate * (self.alpha + (1 - self.alpha) * _wave(self.done(clock)))
+
+
+@SCHEDULES.register("cosine_restarts")
+class CosineRestarts(Constant):
+    """One half cosine wave after another. Loshchilov and Hutter 2017."""
+
+    first_decay_steps: Positive = setting(..., "The epochs of the first wave.")
+    t_mul: float = setting(2, "Each wave is this many times as long as the one before.", ge=1)
+    m_mul: Fraction = setting(1, "Each wave is this many times as high as the one before.")
+    alpha: Fraction = setting(0, "The share of the rate that is left at the end of a wave.")
+
+    def curve(self, clock: Clock) -> float:
+        lengths, growth = clock.start / self.first_decay_steps, self.t_mul
+        if growth == 1:
+            restarts, done = divmod(lengths, 1)
+        else:
+            reach = 1 + lengths * (growth - 1)  # It is growth ** n when wave n starts.
+            restarts = math.floor(math.log(reach, growth) + 1e-12)  # log(243, 3) is below 5.
+            done = (reach / growth**restarts - 1) / (growth - 1)
+        wave = self.m_mul**restarts * _wave(done)
         return self.learning_rate * (self.alpha + (1 - self.alpha) * wave)
+
+
+@SCHEDULES.register("linear_cosine")
+class LinearCosine(Finite):
+    """learning_rate * ((alpha + a falling line) * a cosine wave + beta). Bello et al. 2017."""
+
+    num_periods: NonNegative = setting(0.5, "The number of whole waves.")
+    alpha: NonNegative = setting(0, "Added to the line.")
+    beta: NonNegative = setting(0.001, "Added to the product.")
+
+    def line(self, clock: Clock) -> float:
+        """Returns the factor that falls from 1 to 0."""
+        return 1 - self.done(clock)
+
+    def curve(self, clock: Clock) -> float:
+        wave = _wave(2 * self.num_periods * self.done(clock))
+        return self.learning_rate * ((self.alpha + self.line(clock)) * wave + self.beta)
+
+
+@SCHEDULES.register("noisy_linear_cosine")
+class NoisyLinearCosine(LinearCosine):
+    """`linear_cosine` with normal noise on its line. The noise follows from the epoch alone."""
+
+    initial_variance: NonNegative = setting(1, "The variance of the noise at the start.")
+    variance_decay: NonNegative = setting(0.55, "The power of 1 + epoch that divides it.")
+
+    def line(self, clock: Clock) -> float:
+        age = 1 + min(clock.start, self.length(clock))
+        deviation = math.sqrt(self.initial_variance * age**-self.variance_decay)
+        return random.Random(clock.start).gauss(super().line(clock), deviation)
 
 
 @SCHEDULES.register("piecewise")
