@@ -1,1 +1,1 @@
-"""The Saver, its HDF5 format and the run folder. Listing and reading need no TensorFlow."""
+"""The Saver, the formats of checkpoints and the run folder. Listing needs no TensorFlow."""

@@ -9,13 +9,21 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import json
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from runner import atomic
-from runner.checkpoint.stored import BadCheckpoint, Checkpoint, Entry, Progress, Record
+from runner.checkpoint.stored import (
+    CONVERT,
+    BadCheckpoint,
+    Checkpoint,
+    Entry,
+    Progress,
+    Record,
+    first_bytes,
+    reading,
+)
 from runner.errors import Origin, UserError
 from runner.lazy import Array, h5py, np
 
@@ -38,6 +46,7 @@ def write(
         file.attrs["sequence"] = record.sequence
         file.attrs["classes"] = json.dumps(record.classes)
         file.attrs["config"] = record.config
+        file.attrs["action"] = record.action
         for name, array in arrays:
             dtype = h5py.string_dtype("ascii") if array.dtype == object else None
             file.create_dataset(_place(name, names), data=array, dtype=dtype)
@@ -45,7 +54,8 @@ def write(
 
 def read(path: Path) -> Checkpoint:
     """Opens a checkpoint. The file stays open for as long as the result is kept."""
-    with _reading(path):
+    first_bytes(path)
+    with reading(path):
         file = h5py.File(path, "r", locking=False)
         record = _record(file.attrs, path)
         datasets = {
@@ -54,15 +64,16 @@ def read(path: Path) -> Checkpoint:
         entries = {name: Entry(each.shape, each.dtype.name) for name, each in datasets.items()}
 
     def read_array(name: str) -> Array:
-        with _reading(path):
+        with reading(path):
             return np.asarray(datasets[name][()], datasets[name].dtype)
 
-    return Checkpoint(path, entries, read_array, record)
+    return Checkpoint(path, entries, read_array, record, is_named=record.action == CONVERT)
 
 
 def read_record(path: Path) -> Record:
     """Reads only a checkpoint's record, which is quick."""
-    with _reading(path), h5py.File(path, "r", locking=False) as file:
+    first_bytes(path)
+    with reading(path), h5py.File(path, "r", locking=False) as file:
         return _record(file.attrs, path)
 
 
@@ -87,7 +98,10 @@ def datasets_of(file: Any, path: Path) -> dict[str, Any]:
 def _record(attrs: Any, path: Path) -> Record:
     version = attrs.get("format_version")
     if version is None:
-        raise BadCheckpoint("is an HDF5 file, but no checkpoint of runner's.", Origin(str(path)))
+        raise BadCheckpoint(
+            "is an HDF5 file, but no checkpoint of runner's. The convert action reads it.",
+            Origin(str(path)),
+        )
     if version > FORMAT_VERSION:
         raise UserError(
             f"has format version {version}, and this runner reads up to {FORMAT_VERSION}. "
@@ -99,6 +113,7 @@ def _record(attrs: Any, path: Path) -> Record:
         tuple(json.loads(attrs["classes"])),
         str(attrs["config"]),
         int(attrs["sequence"]),
+        str(attrs.get("action", "")),
     )
 
 
@@ -107,14 +122,3 @@ def _place(name: str, names: Collection[str]) -> str:
     prefixes = itertools.accumulate(owners, lambda prefix, part: f"{prefix}/{part}")
     pairs = zip(owners, prefixes, strict=True)
     return "".join(part + (":" if prefix in names else "/") for part, prefix in pairs) + last
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
-        raise BadCheckpoint(
-            f"is damaged or no checkpoint ({error}). Load another, or copy it again.",
-            Origin(str(path)),
-        ) from None

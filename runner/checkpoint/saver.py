@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.checkpoint import hdf5
+from runner.checkpoint import formats, hdf5
 from runner.checkpoint.stored import Checkpoint, Entry, Progress, Record
 from runner.errors import Origin, UserError, listing
 from runner.lazy import Array, np, tf, v1
@@ -51,17 +51,17 @@ class Saver:
         return str(file)
 
     def restore(self, session: Any, path: str | os.PathLike[str]) -> None:
-        """Sets every variable from a file that `save` wrote.
+        """Sets every variable from a file that `save` wrote, or a TensorFlow checkpoint.
 
         Raises:
             UserError: The file is unreadable, or lacks or misshapes a variable.
         """
         file = Path(path) if os.path.isfile(path) else _with_suffix(path, "")
-        if not file.is_file():
+        if not (found := file if file.is_file() else formats.locate(Path(path))):
             raise UserError("does not exist. Pass the name that save returned.", Origin(str(file)))
-        checkpoint = hdf5.read(file)
+        checkpoint = formats.read(found)
         if problems := misfits(self._variables, checkpoint):
-            raise UserError(f"does not fit: {listing(problems.values())}.", Origin(str(file)))
+            raise UserError(f"does not fit: {listing(problems.values())}.", Origin(str(found)))
         self.assign(session, ((name, checkpoint.read(name)) for name in self._variables))
 
     def fetch(self, session: Any) -> Iterator[tuple[str, Array]]:

@@ -3,16 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.errors import UserError
+from runner.errors import Origin, UserError
 from runner.lazy import Array
+
+CONVERT = "convert"
+"""The action whose checkpoints may lack weights on purpose."""
+_LFS_POINTER = b"version https://git-lfs"
 
 
 class BadCheckpoint(UserError):
     """A file that should be a checkpoint is damaged, or is something else."""
+
+
+@contextmanager
+def reading(path: Path, *others: type[Exception]) -> Iterator[None]:
+    """Turns what readers raise on a bad file, and these `others`, into a BadCheckpoint."""
+    try:
+        yield
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, *others) as error:
+        raise BadCheckpoint(
+            f"is damaged or no checkpoint ({error}). Load another, or copy it again.",
+            Origin(str(path)),
+        ) from None
+
+
+def first_bytes(path: Path, count: int = 64) -> bytes:
+    """Returns the start of a file, and refuses one that only stands for a file in Git LFS."""
+    with reading(path), path.open("rb") as file:
+        start = file.read(count)
+    if start.startswith(_LFS_POINTER):
+        raise BadCheckpoint(
+            "is a Git LFS pointer, and not the file itself. Run `git lfs pull` in its repository.",
+            Origin(str(path)),
+        )
+    return start
 
 
 class Entry(NamedTuple):
@@ -48,12 +77,14 @@ class Record:
         classes: The class names in label order, if they are known.
         config: The configuration, as YAML.
         sequence: Counts the saves into a run folder, so the latest is known without file times.
+        action: The action that made it, where that matters to loading.
     """
 
     progress: Progress = field(default_factory=Progress)
     classes: tuple[str, ...] = ()
     config: str = ""
     sequence: int = 0
+    action: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,7 +93,7 @@ class Checkpoint:
 
     Attributes:
         path: The file, or None for a state that is only in memory.
-        is_named: The user chose it by name, so training may start afresh what it lacks.
+        is_named: The user named or converted it, so training may start afresh what it lacks.
     """
 
     path: Path | None

@@ -1,0 +1,31 @@
+"""Telling the formats of checkpoints apart."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from runner.checkpoint import bundle, hdf5
+from runner.checkpoint.stored import Checkpoint
+
+
+def locate(base: Path) -> Path | None:
+    """Returns the file of the checkpoint that `base` names, with or without its suffix."""
+    files = (Path(f"{base}{hdf5.SUFFIX}"), base)
+    return next(filter(os.path.isfile, files), None) or bundle.index_of(base)
+
+
+def is_tensorflow(path: Path) -> bool:
+    """Tells whether `path` is the prefix of a TensorFlow checkpoint, or one of its files."""
+    return bool(bundle.index_of(path)) or bundle.is_table(path)
+
+
+def read(path: Path) -> Checkpoint:
+    """Opens a checkpoint of runner's, or one of TensorFlow's by its prefix or any of its files.
+
+    Raises:
+        BadCheckpoint: It is missing, incomplete, damaged or something else.
+    """
+    if is_tensorflow(path):
+        return bundle.read(bundle.index_of(path) or path)
+    return hdf5.read(path)
