@@ -30,6 +30,40 @@ def test_convolution(settings, stride, pad):
     assert_allclose(y, np.maximum(linear + w["biases"], 0), atol=1e-5)
 
 
+def test_grouped_convolution():
+    x = np.concatenate([X, X[::-1]], 3)
+    layer = {
+        "type": "convolution",
+        "kernel_size": 2,
+        "padding": 0,
+        "num_groups": 3,
+        "num_outputs": 4,
+    }
+    y, w, _ = run_layer(layer, x)
+    linear = np.einsum(
+        "nhwgcij,ijcgo->nhwgo",
+        windows(x, (2, 2)).reshape(4, 4, 5, 3, 2, 2, 2),
+        w["groupwise_weights"].reshape(2, 2, 2, 3, 4),
+    )
+    assert_allclose(y, np.maximum(linear.reshape(y.shape) + w["biases"], 0), atol=1e-5)
+
+
+@pytest.mark.parametrize("channels", [1, 4, 1024])
+def test_hadamard(channels):
+    x = np.random.default_rng(0).normal(size=(2, 3, channels))
+    signs = [[(-1) ** (i & j).bit_count() for j in range(channels)] for i in range(channels)]
+    y, w, _ = run_layer({"type": "hadamard", "variable_scales": True}, x)
+    assert_allclose(y, np.maximum(x * w["net/channel_scale"].ravel() @ signs, 0), atol=1e-4)
+
+
+def test_l1_and_l2_together():
+    both = {"type": "tf.contrib.layers.l1_l2_regularizer", "scale_l1": 0.3}
+    layer = {"type": "fully_connected", "num_outputs": 2, "weights_regularizer": both}
+    _, w, effects = run_layer(layer, X, training=True)
+    expected = (0.3 * abs(w["weights"]) + w["weights"] ** 2 / 2).sum()
+    assert_allclose(effects["loss"], expected, rtol=1e-5)
+
+
 def test_dilated_depthwise_convolution():
     settings = {"kernel_size": 2, "rate": 2, "padding": "valid", "depth_multiplier": 2}
     y, w, _ = run_layer({"type": "depthwise_convolution", "activation_fn": None, **settings}, X)
@@ -123,6 +157,22 @@ ONE = ((1, 1), (1, 1))
         ({"type": "softmax"}, np.exp(X) / np.exp(X).sum(-1, keepdims=True)),
         ({"type": "flatten"}, X.reshape(4, -1)),
         ({"type": "dropout"}, X),
+        ({"type": "activation", "mode": "softplus"}, np.log1p(np.exp(X))),
+        ({"type": "activation", "mode": "softsign"}, X / (1 + abs(X))),
+        (
+            {"type": "activation", "mode": "selu"},
+            1.050701 * np.where(X > 0, X, 1.673263 * np.expm1(X)),
+        ),
+        ({"type": "local_response_normalization"}, X / np.sqrt(1 + (X**2).sum(3, keepdims=True))),
+        ({"type": "reduce_mean", "axis": [1, -1]}, X.mean((1, 3))),
+        ({"type": "reduce_mean", "axis": 2, "keepdims": True}, X.mean(2, keepdims=True)),
+        ({"type": "pad", "padding": [[0, 2], 1]}, np.pad(X, [(0, 0), (0, 2), (1, 1), (0, 0)])),
+        ({"type": "crop", "cropping": [[1, 0], 2]}, X[:, 1:, 2:-2]),
+        (
+            {"type": "space_to_depth", "block_size": 2, "padding": [[1, 0], 0]},
+            np.moveaxis(windows(X, (2, 2), 2, [(1, 0), (0, 0)]), 3, 5).reshape(4, 3, 3, 12),
+        ),
+        ({"type": "zipf"}, X * [6 / 11, 3 / 11, 2 / 11]),
     ],
 )
 def test_layers_without_weights(layer, expected):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from runner import Config
+from runner.config import aliases
 from runner.lazy import tf, v1
 from runner.optimize.schedules import Clock
 from runner.optimize.trainer import Trainer
@@ -13,6 +14,10 @@ def trainer(**settings):
     return Trainer.read(config.reader().root.child("train"))
 
 
+SPAN = {"learning_rate": 0.1, "decay_steps": 4}
+WAVES = {"learning_rate": 0.1, "first_decay_steps": 1.5}
+
+
 @pytest.mark.parametrize(
     ("name", "keywords"),
     [
@@ -22,6 +27,15 @@ def trainer(**settings):
             {"learning_rate": 0.1, "decay_steps": 2, "decay_rate": 0.5, "staircase": True},
         ),
         ("cosine_decay", {"learning_rate": 0.1, "decay_steps": 4, "alpha": 0.1}),
+        ("natural_exp_decay", {**SPAN, "decay_rate": 1.5}),
+        ("inverse_time_decay", {**SPAN, "decay_rate": 2.0, "staircase": True}),
+        ("polynomial_decay", SPAN),
+        ("polynomial_decay", {**SPAN, "end_learning_rate": 0.01, "power": 2.0, "cycle": True}),
+        ("cosine_decay_restarts", WAVES),
+        ("cosine_decay_restarts", {**WAVES, "t_mul": 1.0, "m_mul": 0.5, "alpha": 0.1}),
+        ("linear_cosine_decay", SPAN),
+        ("linear_cosine_decay", {**SPAN, "num_periods": 2.0, "alpha": 0.1, "beta": 0.2}),
+        ("noisy_linear_cosine_decay", {**SPAN, "initial_variance": 0.0}),
         ("piecewise_constant", {"boundaries": [1.0, 3.0], "values": [0.3, 0.2, 0.1]}),
     ],
 )
@@ -35,6 +49,15 @@ def test_schedules_agree_with_tensorflows(name, keywords):
         assert schedule.rate(Clock(epoch, epoch + 0.1, 10)) == pytest.approx(
             float(expected), rel=1e-5
         )
+
+
+def test_a_schedules_noise_follows_from_the_epoch():
+    noisy = {"type": "noisy_linear_cosine", "learning_rate": 1, "num_periods": 0}
+    schedule = trainer(learning_rate=noisy).chosen_schedule
+    clocks = [Clock(3 + step * 1e-6, 4, 10) for step in range(2000)]
+    rates = list(map(schedule.rate, clocks))
+    assert rates == list(map(schedule.rate, clocks))
+    assert (np.mean(rates), np.var(rates)) == pytest.approx((0.7, 4**-0.55), abs=0.05)
 
 
 def test_warm_up_and_the_default_length_of_a_cosine():
@@ -87,3 +110,20 @@ def test_optimizers_agree_with_numpy(optimizer, direction, decay, slots):
             session.run(step)
             expected = expected * (1 - 0.1 * decay) - 0.1 * direction(3 * expected, t, state)
         np.testing.assert_allclose(session.run(w), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("dotted", aliases.of("optimizer"))
+def test_optimizers_have_tensorflows_defaults(dotted):
+    name = dotted.rpartition(".")[2]
+    with tf.Graph().as_default(), v1.Session() as session:
+        ours, theirs = (v1.Variable([1.0, -2.0]) for _ in range(2))
+        count = v1.train.get_or_create_global_step()
+        required = {"MomentumOptimizer": [0.9], "AdagradDAOptimizer": [count]}.get(name, [])
+        steps = [
+            trainer(optimizer=dotted).chosen_optimizer.apply([(3 * ours, ours)], tf.constant(0.1)),
+            getattr(v1.train, name)(0.1, *required).apply_gradients([(3 * theirs, theirs)], count),
+        ]
+        session.run(v1.global_variables_initializer())
+        for _ in range(3):
+            session.run(steps)
+        np.testing.assert_array_equal(*session.run([ours, theirs]))

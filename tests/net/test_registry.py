@@ -1,0 +1,132 @@
+"""What must hold for everything that is registered."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from runner import Config, Evaluate, Train
+from runner.config import aliases
+from runner.lazy import tf, v1
+from runner.net.activations import ACTIVATIONS
+from runner.net.initializers import INITIALIZERS
+from runner.net.layers import LAYERS
+from runner.net.normalizers import NORMALIZERS
+from runner.net.regularizers import REGULARIZERS
+from runner.optimize.optimizers import OPTIMIZERS
+from runner.optimize.schedules import SCHEDULES
+from runner.sessions.experiment import Experiment
+from tests.tools import arrays_of, assert_same_arrays
+
+EVERY_LAYER = """
+model:
+    name: every
+    layers:
+        conv: {type: convolution, kernel_size: 3, num_outputs: 4, activation_fn: gelu}
+        grouped: {type: convolution, kernel_size: 1, num_groups: 2, num_outputs: 2}
+        batch: {type: batch_normalization, decay: 0.5}
+        depthwise: {type: depthwise_convolution, kernel_size: 3, activation_fn: silu}
+        lrn: {type: local_response_normalization}
+        pad: {type: pad, padding: 2}
+        crop: {type: crop, cropping: 1}
+        max: {type: max_pool, kernel_size: 2}
+        fold: {type: space_to_depth, block_size: 2}
+        mix: {type: hadamard, variable_scales: true, activation_fn: tanh}
+        wide:
+            type: hadamard_convolution
+            kernel_size: 1
+            num_outputs: 32
+            normalizer_fn: layer_norm
+        group: {type: group_normalization, groups: 2}
+        positions: {type: position_embedding}
+        layer: {type: layer_normalization}
+        attention: {type: attention, num_heads: 2, keep_prob: 0.9}
+        depth: {type: stochastic_depth}
+        add: {type: add}
+        gate: {type: softmax}
+        mul: {type: mul}
+        zipf: {type: zipf}
+        average: {type: average_pool, kernel_size: global}
+        squeeze: {type: squeeze}
+        mean: {type: reduce_mean, axis: 1}
+        flatten: {type: flatten}
+        concat: {type: concat, axis: 1}
+        bend: {type: activation, mode: elu}
+        drop: {type: dropout, keep_prob: 0.9}
+        logits: {type: fully_connected, num_outputs: 3, activation_fn: null}
+        end: {type: identity}
+    graph:
+        - from: input
+          with: [conv, grouped, batch, depthwise, lrn, pad, crop, max, fold, mix, wide, group]
+          to: tokens
+        - {from: tokens, with: [positions, layer, attention, depth], to: branch}
+        - {from: [tokens, branch], with: [add, gate], to: gates}
+        - {from: [add, gates], with: [mul, zipf, average, squeeze], to: pooled}
+        - {from: add, with: [mean, flatten], to: rows}
+        - {from: [pooled, rows], with: [concat, bend, drop, logits, end], to: output}
+"""
+
+
+def test_every_layer_builds_trains_saves_loads_and_evaluates(tiny):
+    Path("every.yaml").write_text(EVERY_LAYER)
+    config = Config("tiny.yaml", "model=", "every.yaml", "system.max_epochs=1")
+    assert {node.layer.type for node in Experiment(config).network.nodes} == set(LAYERS)
+
+    with Train(config) as session:
+        first = dict(session.state().arrays())
+        session.train()
+        trained = session.state()
+    saved = arrays_of("checkpoints/every/blobs/checkpoint-1.hdf5")
+    assert [name for name in first if (saved[name] == first[name]).all()] == []
+    with Evaluate(config) as loaded, Evaluate(config, trained) as handed_over:
+        assert_same_arrays(dict(loaded.state().arrays()), dict(trained.arrays()))
+        scores = loaded.evaluate()
+        assert (scores.count, scores.metrics) == (23, handed_over.evaluate().metrics)
+
+
+@pytest.mark.parametrize(
+    "registry",
+    [ACTIVATIONS, INITIALIZERS, NORMALIZERS, REGULARIZERS, OPTIMIZERS, SCHEDULES],
+    ids=lambda registry: registry.kind,
+)
+def test_aliases_lead_from_real_names_to_registered_ones(registry):
+    for dotted, short in aliases.of(registry.kind).items():
+        assert short in registry
+        if not any(gone in dotted for gone in ("mayo", "contrib", "keras", "gelu")):
+            assert tensorflows(dotted)
+
+
+def tensorflows(dotted):
+    return functools.reduce(getattr, dotted.split(".")[1:], v1)
+
+
+def test_other_spellings_of_tensorflow():
+    assert aliases.canonical("tf.compat.v1.nn.relu") == "tensorflow.nn.relu"
+    assert aliases.canonical("tf.contrib.slim.l1_regularizer") in aliases.of("regularizer")
+
+
+def test_initializers_agree_with_tensorflows():
+    pairs = {}
+    with tf.Graph().as_default(), v1.Session() as session:
+        for dotted, short in aliases.of("initializer").items():
+            if dotted.startswith("tensorflow.initializers."):
+                seed = {"seed": 3} if "seed" in INITIALIZERS[short].fields() else {}
+                expected = tensorflows(dotted)(**seed)((4, 6), dtype=tf.float32)
+                pairs[short] = INITIALIZERS[short]().value((4, 6), 3) - expected
+        differences = session.run(pairs)
+    assert set(INITIALIZERS) - set(pairs) == {"contrib_variance_scaling", "xavier"}
+    assert_same_arrays(differences, dict.fromkeys(pairs, 0), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "variance"),
+    [
+        ("contrib_variance_scaling", {}, 1.3 * 2 / 100 * 0.8796**2),
+        ("xavier", {}, 1 / 200),
+        ("xavier", {"uniform": False}, 1.3 / 200 * 0.8796**2),
+    ],
+)
+def test_contribs_initializers(name, settings, variance):
+    values = INITIALIZERS[name](**settings).value((100, 300), 1)
+    assert np.var(values) == pytest.approx(variance, rel=0.03)
