@@ -1,0 +1,77 @@
+import json
+import math
+import re
+from pathlib import Path
+
+import pytest
+
+from runner import Config
+from runner.sessions.experiment import Experiment
+from tests.tools import DATA
+
+ROOT = Path(__file__).parents[1]
+MODELS = sorted(path.stem for path in ROOT.glob("models/*.yaml"))
+PARAMETERS = {
+    "alexnet": 61_100_840,
+    "mobilenet_v1": 4_231_976,
+    "mobilenet_v2": 3_504_872,
+    "resnet18": 11_689_512,
+    "resnet50": 25_557_032,
+    "squeezenet": 1_235_496,
+    "vgg16": 138_357_544,
+}
+MACS = {"resnet18": 1_814_073_344, "resnet50": 4_089_184_256}
+
+
+def experiment_of(name, classes=1000):
+    config = Config(f"{name}.yaml", "dataset.name=none", f"dataset.task.num_classes={classes}")
+    config["dataset.task.default_preprocess.shape"] = {"height": 32, "width": 32, "channels": 3}
+    return Experiment(config)
+
+
+def parameters_of(experiment):
+    return sum(math.prod(each.shape) for each in experiment.parameters.values() if each.trainable)
+
+
+def macs_of(network):
+    return sum(cost.macs for cost in map(network.cost, network.nodes) if cost)
+
+
+@pytest.mark.parametrize("name", PARAMETERS)
+def test_parameters_are_as_published(name):
+    assert parameters_of(experiment_of(name)) == PARAMETERS[name]
+
+
+@pytest.mark.parametrize("name", MACS)
+def test_macs_are_as_published(name):
+    assert macs_of(experiment_of(name).network) == MACS[name]
+
+
+def test_cifarnet_has_mayos_variables():
+    expected = json.loads((DATA / "zoo.json").read_text())["cifarnet"]
+    experiment = experiment_of("cifarnet", 10)
+    found = {"macs": macs_of(experiment.network), "trainable": {}, "nontrainable": {}}
+    for name, each in experiment.parameters.items():
+        found["trainable" if each.trainable else "nontrainable"][name] = list(each.shape)
+    assert found == expected
+
+
+@pytest.mark.parametrize(("name", "count"), [("resnet20", 9), ("mobilenet_v2", 10)])
+def test_shortcuts_which_no_count_would_miss_are_there(name, count):
+    assert sum(len(node.inputs) == 2 for node in experiment_of(name).network.nodes) == count
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_builds_without_warnings(name, cli):
+    assert cli(f"{name}.yaml digits.yaml info").err == ""
+
+
+def test_the_table_in_the_docs_is_true():
+    page = (ROOT / "docs/models.md").read_text().replace(",", "")
+    rows = re.findall(r"^\| `(\w+)\.yaml` \|.*\| (.*) \| (\d+) \| (\d+) \| (\d+) \|$", page, re.M)
+    assert rows
+    for name, shape, classes, *counts in rows:
+        experiment = experiment_of(name, classes)
+        network = experiment.network
+        assert shape == " x ".join(map(str, network.shapes["input"])), name
+        assert list(map(int, counts)) == [parameters_of(experiment), macs_of(network)], name
