@@ -23,6 +23,8 @@ from runner.sessions.experiment import SECTIONS, Experiment
 
 log = logging.getLogger(__name__)
 
+_DATA = Asset.TRAINING_DATA | Asset.VALIDATION_DATA | Asset.TEST_IMAGES
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -52,8 +54,10 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
     final = experiment or Experiment(config)
     experiments = list(dict.fromkeys([*(each for _, each in steps), final]))
     for action, each in steps:
+        if action.needs & (Asset.NETWORK | Asset.DATASET):
+            each.require("dataset")
         if Asset.NETWORK in action.needs:
-            _ = each.network
+            each.require("model")
     for each in experiments:
         each.check()
     audit([reader for each in experiments for reader in each.readers], SECTIONS)
@@ -87,13 +91,14 @@ def _run_of(experiment: Experiment) -> tuple[Any, ...]:
     """Returns what must stay the same for a state to be carried from one stage to the next."""
     root = experiment.config.reader().root
     loads = root.child("system").child("checkpoint").table.history.get("load")
-    return loads, root.child("model").get("name"), root.child("dataset").get("name")
+    return loads, root.child("model").get("name"), experiment.name
 
 
 def _check_assets(stages: Sequence[Stage]) -> None:
     """Looks for what each action needs, unless one before it may yet make that."""
-    carried = Asset.NOTHING
+    carried = fetched = Asset.NOTHING
     saved: dict[Path, Asset] = defaultdict(lambda: Asset.NOTHING)
+    networks: list[Experiment] = []
     inputs: list[tuple[Experiment, Source, Purpose]] = []
     for stage in stages:
         experiment, action = stage.experiment, stage.action
@@ -101,21 +106,33 @@ def _check_assets(stages: Sequence[Stage]) -> None:
         made = carried
         for place in experiment.system.search_path.checkpoint.load:
             made |= saved[RunFolder(place).path.absolute()]
-        needs = action.needs & ~made
+        needs = action.needs & ~made & ~fetched
+        if Asset.CONVERSION in needs:
+            experiment.conversion.check()
+        if (
+            Asset.NETWORK in action.needs
+            and Asset.WEIGHTS not in made
+            and Asset.CONVERSION not in needs
+        ):
+            checkpoint = experiment.checkpoint(required=Asset.WEIGHTS in needs)
+            if Asset.WEIGHTS in needs:
+                experiment = experiment.as_trained(checkpoint)
         if Asset.TRAINING_DATA in needs:
             inputs.append((experiment, experiment.source("train"), "train"))
         if Asset.VALIDATION_DATA in needs:
             inputs.append((experiment, experiment.source("validate"), "validate"))
         if Asset.TEST_IMAGES in needs:
             inputs.append((experiment, experiment.test_images(), "test"))
-        if Asset.NETWORK in action.needs and Asset.WEIGHTS not in made:
-            experiment.checkpoint(required=Asset.WEIGHTS in needs)
         if Asset.EPOCH_CHECKPOINTS in needs:
             experiment.epoch_checkpoints()
+        if Asset.NETWORK in needs and needs & _DATA:
+            networks.append(experiment)
+        fetched |= action.makes & _DATA
         carried |= action.makes & Asset.WEIGHTS
         if experiment.system.checkpoint.save is not None:
             saved[experiment.run_folder.path.absolute()] |= action.makes
     # Last of all, since these import TensorFlow.
     for experiment, source, purpose in inputs:
         experiment.rehearse(source, purpose)
+    for experiment in networks:
         _ = experiment.parameters

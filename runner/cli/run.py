@@ -17,6 +17,7 @@ class Asset(enum.Flag):
     NOTHING = 0
     NETWORK = enum.auto()
     DATASET = enum.auto()
+    CONVERSION = enum.auto()
     TRAINING_DATA = enum.auto()
     VALIDATION_DATA = enum.auto()
     TEST_IMAGES = enum.auto()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from typing import Any, NamedTuple
 
@@ -10,8 +11,11 @@ from runner.data.order import Order
 from runner.data.preprocess import Recipe
 from runner.data.preprocess.base import REFUSAL
 from runner.data.sources import Source
+from runner.data.sources.base import MAX_BOXES, BadExample
 from runner.errors import UserError
-from runner.lazy import Array, Tensor, tf, v1
+from runner.lazy import Array, Tensor, np, tf, v1
+
+log = logging.getLogger(__name__)
 
 
 class Batch(NamedTuple):
@@ -19,7 +23,7 @@ class Batch(NamedTuple):
 
     Attributes:
         labels: As the data numbers them.
-        weights: 1 for a real example, and 0 for padding.
+        weights: 1 for a real example, and 0 for padding or one that is skipped.
         positions: Each example's place in the stream.
     """
 
@@ -30,13 +34,26 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    """A tf.data pipeline in the default graph, which can start at any position."""
+    """A tf.data pipeline in the default graph, which can start at any position.
+
+    Attributes:
+        skipped: The bad examples met so far under `skip_bad`. Each keeps its position, masked.
+    """
 
     def __init__(
-        self, source: Source, order: Order, recipe: Recipe, *, size: int, seed: int, threads: int
+        self,
+        source: Source,
+        order: Order,
+        recipe: Recipe,
+        *,
+        size: int,
+        seed: int,
+        threads: int,
+        skip_bad: bool = False,
     ) -> None:
         self._source, self._order, self._recipe = source, order, recipe
-        self._size, self._seed = size, seed
+        self._size, self._seed, self._skip_bad = size, seed, skip_bad
+        self.skipped: set[int] = set()
         self._failures: dict[int, Exception] = {}
         self._start = v1.placeholder(tf.int64, [], "start")
 
@@ -72,20 +89,45 @@ class Batches:
 
     def _load(self, first: Tensor) -> Batch:
         positions = tf.range(first, tf.minimum(first + self._chunk, self._order.stop))
-        dtypes = [tf.as_dtype(self._source.dtype), tf.int64, tf.int64]
-        images, labels, indices = tf.numpy_function(self._read, [positions], dtypes)
-        images.set_shape([None, *self._source.image_shape])
+        dtypes = [tf.as_dtype(self._source.dtype), tf.int64, tf.float32, tf.int64, tf.bool]
+        pixels, labels, boxes, indices, is_sound = tf.numpy_function(
+            self._read, [positions], dtypes
+        )
+        pixels.set_shape([None, *self._source.image_shape])
         labels.set_shape([None])
-        images = self._recipe.apply(images, Draws(self._seed, positions), indices)
-        return Batch(images, labels, tf.ones_like(positions, tf.float32), positions)
+        boxes = tf.ensure_shape(boxes, [None, MAX_BOXES, 4]) if self._source.has_boxes else None
 
-    def _read(self, positions: Array) -> tuple[Array, Array, Array]:
+        def prepared() -> Tensor:
+            return self._recipe.apply(pixels, Draws(self._seed, positions), indices, boxes)
+
+        def blank() -> Tensor:
+            return tf.zeros([tf.size(positions), *self._recipe.shape])
+
+        is_sound.set_shape([])
+        images = tf.cond(is_sound, prepared, blank) if self._skip_bad else prepared()
+        return Batch(
+            images, labels, tf.fill(tf.shape(positions), tf.cast(is_sound, tf.float32)), positions
+        )
+
+    def _read(self, positions: Array) -> tuple[Array, Array, Array, Array, bool]:
         indices = self._order.indices(positions)
+        no_boxes = np.zeros(
+            (len(indices), MAX_BOXES if self._source.has_boxes else 0, 4), np.float32
+        )
         try:
-            return *self._source.read(indices), indices
+            pixels, labels, boxes = self._source.read(indices)
         except Exception as error:
-            self._failures[positions[0]] = error  # TensorFlow would keep only its text.
-            raise
+            if not (self._skip_bad and isinstance(error, BadExample) and len(indices) == 1):
+                self._failures[positions[0]] = error  # TensorFlow would keep only its text.
+                raise
+            if indices[0] not in self.skipped:
+                log.warning("skipped %s", error.summary)
+            self.skipped.add(int(indices[0]))
+            nothing = np.zeros(
+                [1, *(side or 1 for side in self._source.image_shape)], self._source.dtype
+            )
+            return nothing, np.array([-1]), no_boxes, indices, False
+        return pixels, labels, no_boxes if boxes is None else boxes, indices, True
 
     def _padded(self, batch: Batch) -> Batch:
         def pad(x: Tensor) -> Tensor:

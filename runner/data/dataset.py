@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,11 @@ from runner.data.sources.base import Split
 from runner.errors import UserError, listing
 
 MAX_LABELS_BYTES = 1 << 24
+
+_SPLIT_FOLDERS = {
+    "train": ("train", "training"),
+    "validate": ("validate", "validation", "valid", "val", "test"),
+}
 
 
 class Paths(Settings):
@@ -35,32 +41,58 @@ class Counts(Settings):
     test: Count | None = setting(None, "Accepted for mayo's sake; it has no effect.")
 
 
+class Selection(Settings):
+    """`dataset.select`."""
+
+    classes: Many[str] = setting((), "The classes to keep, by name or label. They are renumbered.")
+    fraction: float = setting(1, "The share of the training examples to keep.", gt=0, le=1)
+
+
 class Dataset(Settings):
     """The data, and what to learn from it."""
 
-    name: str = setting(..., "Names the run folder.", min_length=1)
+    name: str = setting(
+        ..., "Names the run folder. Null takes the data folder's name.", min_length=1
+    )
     task: Any = setting(None, "What a label, a loss and a metric are.")
     path: Paths = group("Where the data is.")
     search_path: Many[str] = setting((), "Folders to try after system.search_path.dataset.")
     num_examples_per_epoch: Counts = group("Counted when absent.")
+    select: Selection = group("A part of the data.")
+    hold_out: float = setting(0, "The share to validate on, if there is no such data.", ge=0, lt=1)
+    skip_bad: bool = setting(False, "Pass over and count unreadable examples, rather than stop.")
     download: Many[Download] = setting((), "The files that the `download` action fetches.")
     advice: str = setting("", "How to get the data, for the message that says it is missing.")
 
     def declared_count(self, split: Split) -> int | None:
         """Returns the number of examples that the configuration gives for `split`."""
+        if self.select.classes or self.hold_out or (split == "train" and self.select.fraction < 1):
+            return None  # It counts the whole.
         counts = self.num_examples_per_epoch
         return counts.train if split == "train" else counts.validation
 
-    def locate(self, split: Split, folders: Sequence[str]) -> tuple[Path, ...]:
-        """Returns the files of `split`, looking in the working directory and then in `folders`."""
-        patterns = self.path.train if split == "train" else self.path.validation
-        if not patterns:
-            raise UserError(
-                f"dataset.path.{split} is not set. {self.advice}".strip(), self.path.origin()
-            )
+    def patterns(self, split: Split) -> tuple[str, ...]:
+        """Returns the paths or globs that are set for `split`."""
+        return self.path.train if split == "train" else self.path.validation
+
+    def locate(
+        self, split: Split, folders: Sequence[str], *, required: bool = True
+    ) -> tuple[Path, ...]:
+        """Returns the files of `split`, looking in the working directory and then in `folders`.
+
+        A folder that holds `train/` and `val/` stands for whichever of those is wanted.
+        """
         found: list[Path] = []
-        for pattern in patterns:
-            found += self._matches(pattern, folders) or self._missing(split, pattern, folders)
+        for pattern in self.patterns(split):
+            matches = self._matches(pattern, folders)
+            if required and not matches:
+                raise self._missing(split, pattern, folders)
+            found += [_split_in(path, split) or path for path in _unpacked(matches)]
+        if split == "validate" and not self.patterns(split):
+            roots = (path for each in self.path.train for path in self._matches(each, folders))
+            found += filter(None, (_split_in(root, split) for root in roots))
+        if required and not found:
+            raise UserError(f"dataset.path.{split} is not set. {self.advice}", self.path.origin())
         return tuple(found)
 
     def class_names(self, folders: Sequence[str], *, required: bool = False) -> tuple[str, ...]:
@@ -69,7 +101,7 @@ class Dataset(Settings):
             return ()
         found = self._matches(self.path.labels, folders)
         if not found and required:
-            self._missing("labels", self.path.labels, folders)
+            raise self._missing("labels", self.path.labels, folders)
         text = read_text(found[0], max_bytes=MAX_LABELS_BYTES) if found else ""
         return tuple(line.strip() for line in text.split("\n") if line.strip())
 
@@ -92,13 +124,39 @@ class Dataset(Settings):
                 return list(found.values())
         return []
 
-    def _missing(self, key: str, pattern: str, folders: Sequence[str]) -> list[Path]:
+    def _missing(self, key: str, pattern: str, folders: Sequence[str]) -> UserError:
         places = (
             ""
             if os.path.isabs(pattern)
             else f" in {listing([Path.cwd(), *folders, *self.search_path])}"
         )
         advice = self.advice or "Put the data there, or set system.search_path.dataset."
-        raise UserError(
+        return UserError(
             f"dataset.path.{key}: found no {pattern!r}{places}. {advice}", self.path.origin(key)
         )
+
+
+def name_from(path: str) -> str:
+    """Names a dataset after its folder, or that of `flowers/train` after `flowers`."""
+    fixed = itertools.takewhile(
+        lambda part: "*" not in part, Path(os.path.abspath(os.path.expanduser(path))).parts[1:]
+    )
+    generic = {name for names in _SPLIT_FOLDERS.values() for name in names}
+    return next((part for part in reversed(list(fixed)) if part.lower() not in generic), "data")
+
+
+def _split_in(path: Path, split: Split) -> Path | None:
+    """Returns the folder of `split` in `path`, if that holds splits and not classes."""
+    inside = {each.name.lower(): each for each in path.glob("*") if each.is_dir()}
+    found = {
+        key: next(filter(None, map(inside.get, names)), None)
+        for key, names in _SPLIT_FOLDERS.items()
+    }
+    # A class may be called train too, but then it holds images and no folders.
+    has_classes = found["train"] and any(each.is_dir() for each in found["train"].glob("[!.]*"))
+    return found[split] if has_classes else None
+
+
+def _unpacked(paths: list[Path]) -> list[Path]:
+    """Where a glob finds folders, drops the archives and lists that lie beside them."""
+    return [path for path in paths if path.is_dir()] or paths

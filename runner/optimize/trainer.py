@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar
 
 from runner.config.audit import Extras
 from runner.config.reader import Section
 from runner.config.settings import Settings, setting
 from runner.config.tree import from_python
-from runner.config.types import Before, Positive
+from runner.config.types import Before, Many, NonNegative, Positive
+from runner.errors import UserError, suggest
+from runner.net.network import Network
 from runner.optimize.optimizers import OPTIMIZERS, AdamW, Optimizer
 from runner.optimize.schedules import SCHEDULES, Constant, Cosine, Schedule
 
@@ -48,6 +51,33 @@ class Trainer(Settings):
     )
     clip_norm: Positive | None = setting(None, "Scale all gradients down to this joint norm.")
     label_smoothing: float = setting(0, "The share of a label spread over all classes.", ge=0, lt=1)
+    mixup: NonNegative = setting(0, "Blend pairs of examples, by shares from Beta(mixup, mixup).")
+    freeze: Many[str] = setting((), "Globs of layers that do not learn. A leading ! exempts.")
+
+    def frozen(self, network: Network) -> frozenset[str]:
+        """Returns the layers that `freeze` picks. A module's name covers all its layers."""
+        names = {node.name: node.name.removeprefix(f"{network.name}/") for node in network.nodes}
+        # A list that begins with an exemption means everything else.
+        frozen = set(names) if self.freeze and self.freeze[0].startswith("!") else set()
+        for entry in self.freeze:
+            glob = entry.removeprefix("!").rstrip("/")
+            matches = {
+                full
+                for full, short in names.items()
+                if any(
+                    fnmatchcase(name, each)
+                    for name in (full, short)
+                    for each in (glob, f"{glob}/*")
+                )
+            }
+            if not matches:
+                tops = {name.split("/")[0] for name in names.values()}
+                raise UserError(
+                    f"train.freeze: {entry!r} matches no layer. {suggest(glob, tops)}",
+                    self.origin("freeze"),
+                )
+            frozen = frozen - matches if entry.startswith("!") else frozen | matches
+        return frozenset(frozen)
 
     @property
     def chosen_optimizer(self) -> Optimizer:

@@ -39,10 +39,12 @@ class Session:
     """Whether it is a mistake to find no checkpoint, or one that lacks some weights."""
 
     def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
-        self._experiment = experiment = _checked(config) if isinstance(config, Config) else config
-        self._system, self._task = experiment.system, experiment.task
-        self._network = experiment.network
+        experiment = _checked(config) if isinstance(config, Config) else config
         self._start = start or experiment.checkpoint(required=self._needs_checkpoint)
+        if self._needs_checkpoint:
+            experiment = experiment.as_trained(self._start)
+        self._experiment, self._network = experiment, experiment.network
+        self._system, self._task = experiment.system, experiment.task
         self._progress = Progress()
         self._batches: Batches | None = None
         self._towers = _towers(experiment)
@@ -67,6 +69,8 @@ class Session:
         """Frees the devices, and the threads that read data."""
         if self._batches is not None:
             self._batches.stop(self._session)
+            if self._batches.skipped:
+                log.warning("%d bad examples were skipped.", len(self._batches.skipped))
             self._batches = None
         self._session.close()
 
@@ -92,6 +96,7 @@ class Session:
             size=self._system.batch_size,
             seed=self._system.seed,
             threads=self._system.preprocess.num_threads,
+            skip_bad=self._experiment.dataset.skip_bad,
         )
         return self._batches
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 
-from runner.checkpoint import hdf5
+from runner.checkpoint import formats
+from runner.errors import UserError
 from runner.sessions.inference import Inference
 from runner.tasks import Scores
 
@@ -22,14 +23,16 @@ class Evaluate(Inference):
     def evaluate(self) -> Scores:
         """Scores the loaded weights. Each example counts once, whatever the batch size."""
         scorer = self._task.scorer()
-        for predictions, labels in self._predict("eval"):
+        for predictions, labels, _ in self._predict("eval"):
             scorer.add(predictions, labels)
+        if len(self._input.skipped) == self._count:
+            raise UserError("none of the validation examples can be read.")
         return scorer.scores()
 
     def evaluate_all(self) -> Iterator[tuple[float, Scores]]:
         """Loads each checkpoint of `eval.range` in turn, and yields its epoch and scores."""
         for epoch, path in self._experiment.epoch_checkpoints().items():
-            self._load(hdf5.read(path))
+            self._load(formats.read(path))
             yield epoch, self.evaluate()
 
     def _build(self) -> None:

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from runner.checkpoint import folder
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
-from runner.config.reader import DanglingReference, Section
-from runner.config.settings import Settings, group, setting
+from runner.config.reader import DanglingReference, Reader, Section
 from runner.config.system import System
-from runner.config.types import Count, Index
+from runner.config.tree import from_python
 from runner.convert.rules import Conversion
-from runner.data.dataset import Dataset
+from runner.data.catalog import Catalog
+from runner.data.classes import Classes
+from runner.data.dataset import Dataset, Paths, name_from
 from runner.data.draws import Draws
-from runner.data.images import ImageFiles, is_image
+from runner.data.inventory import Inventory
 from runner.data.preprocess.recipe import Purpose
 from runner.data.sharding import Sharding
-from runner.data.sources import Request, Source, open_source
+from runner.data.sources import Source
 from runner.data.sources.base import Split
+from runner.data.sources.images import ImageFiles, is_hidden, is_image
 from runner.errors import UserError, listing
 from runner.lazy import tf, v1
 from runner.net.context import Parameter
@@ -30,31 +32,11 @@ from runner.net.layers import LAYERS
 from runner.net.modules import Model, flatten
 from runner.net.network import Network
 from runner.optimize.trainer import Trainer
-from runner.tasks import TASKS, Classes, Task
-
-log = logging.getLogger(__name__)
+from runner.sessions.evaluation import Evaluation
+from runner.tasks import TASKS, Task
 
 SECTIONS = ("system", "dataset", "model", "train", "eval", "convert", "records")
 _EXAMPLES = {"model": "lenet5.yaml", "dataset": "digits.yaml"}
-
-
-class EpochRange(Settings):
-    """`eval.range`."""
-
-    first: Index = setting(0, "The first epoch.", key="from")
-    to: int | None = setting(0, "The last epoch. 0 or less is no bound.")
-    step: Count = setting(1, "Take every n-th of all the checkpoints, before the bounds apply.")
-
-    def pick(self, epochs: Sequence[float]) -> list[float]:
-        """Returns those of the ascending `epochs` that are in the range."""
-        last = self.to if self.to and self.to > 0 else float("inf")
-        return [epoch for epoch in epochs[:: self.step] if self.first <= epoch <= last]
-
-
-class Evaluation(Settings):
-    """The `eval` section."""
-
-    range: EpochRange = group("The checkpoints that `eval-all` scores.")
 
 
 class Experiment:
@@ -66,27 +48,45 @@ class Experiment:
 
     def __init__(self, config: Config) -> None:
         self.config = config.copy()
-        self.readers = [self.config.reader()]
-        self._root = self.readers[0].root
-        self._sources: dict[Split, Source] = {}
+        self.readers: list[Reader] = []
+        self._root = self._read()
 
     def check(self) -> None:
         """Reads every setting that is there, without touching data."""
         _ = self.system, self.trainer, self.evaluation, self.conversion, self.sharding
+        has_model = _has("model", self._root)
         if _has("dataset", self._root):
-            _ = self.dataset, self.task
-            if _has("model", self._root):
-                _ = self.network
+            # Where only the data can tell the classes, any number will do for a check.
+            count = self.catalog.known_count
+            if has_model:
+                self.trainer.frozen(self.network if count else self._wire(Classes(2)))
             return
         # A model can be exported on its own, and is checked as far as that allows.
         if "dataset" in self._root:
             self._root.excuse("dataset")
-        if _has("model", self._root):
+        if has_model:
             try:
                 for placement in flatten(self._model(outputs=2)):
                     LAYERS.read(placement.definition)
             except DanglingReference:
                 self._root.excuse("model")
+
+    def as_trained(self, checkpoint: Checkpoint | None) -> Experiment:
+        """Returns this experiment under the class map that `checkpoint` was trained with."""
+        if checkpoint is None or not checkpoint.record.classes:
+            return self
+        trained = Experiment(self.config)
+        trained.catalog = self.catalog.as_trained(checkpoint.record.classes)
+        return trained
+
+    def require(self, section: str) -> Section:
+        """Returns `model` or `dataset`, which an action cannot do without."""
+        if not _has(section, self._root):
+            raise UserError(
+                f"no {section} is given. Name a file that has one, such as {_EXAMPLES[section]}, "
+                "before the action."
+            )
+        return self._root.child(section)
 
     def rehearse(self, source: Source, purpose: Purpose) -> None:
         """Builds the preprocessing of `source` in a spare graph, to find its mistakes early."""
@@ -123,29 +123,47 @@ class Experiment:
     @cached_property
     def dataset(self) -> Dataset:
         """The `dataset` section."""
-        return Dataset.read(self._required("dataset"))
+        section = self.require("dataset")
+        named = replace(section, table=from_python({"name": self.name}, section.origin_of("name")))
+        return Dataset.read(section.overlaid(named))
+
+    @cached_property
+    def name(self) -> Any:
+        """`dataset.name`, or else the name of the data's folder."""
+        reader = self.config.reader()
+        self.readers.append(reader)
+        section = reader.root.child("dataset")
+        if (name := section.get("name")) is not None or not _has("dataset", reader.root):
+            return name
+        paths = Paths.read(section.child("path"))
+        return next(map(name_from, (*paths.train, *paths.validation)), "data")
 
     @cached_property
     def task(self) -> Task:
         """`dataset.task`. Without a `type`, it classifies."""
-        section = self._required("dataset").child("task")
+        section = self.require("dataset").child("task")
         return TASKS.read(section, None if "type" in section else "classify")
 
     @cached_property
-    def classes(self) -> Classes:
-        """The classes of the data."""
-        return Classes(
-            self.task.num_classes, self.dataset.class_names(self.system.search_path.dataset)
+    def catalog(self) -> Catalog:
+        """The dataset's classes and examples."""
+        task, folders = self.task, self.system.search_path.dataset
+        has_background = int(task.background_class.has)
+        return Catalog(
+            Inventory(self.dataset, folders, task.num_classes, has_background, task.channels)
         )
+
+    @property
+    def classes(self) -> Classes:
+        """The classes that the network learns."""
+        return self.catalog.classes
 
     @cached_property
     def network(self) -> Network:
         """The `model` section, wired for this dataset."""
-        self._required("model")
-        model = self._model(self.classes.count + self.task.background_class.offset)
-        network = Network.of(model, self.task.recipe("validate").shape)
-        self.task.check(network, self.classes)
-        return network
+        self.require("model")
+        count = self.catalog.known_count
+        return self._wire(Classes(count) if count else self.classes)
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
@@ -157,23 +175,24 @@ class Experiment:
         """Where checkpoints are saved."""
         return folder.RunFolder(self.system.search_path.checkpoint.save[0])
 
+    def has_split(self, split: Split) -> bool:
+        """Tells whether the configuration says where `split` comes from."""
+        return self.catalog.has_split(split)
+
     def source(self, split: Split) -> Source:
-        """Opens the data of `split`, once."""
-        if split not in self._sources:
-            paths = self.dataset.locate(split, self.system.search_path.dataset)
-            if self.dataset.path.labels and not self.classes.names:
-                origin, name = self.dataset.path.origin("labels"), self.dataset.path.labels
-                log.warning("%s: found no class names in %r.", origin, name)
-            request = Request(paths, split, self.task.channels, self.classes.count)
-            self._sources[split] = open_source(request)
-        return self._sources[split]
+        """Returns the examples of `split`."""
+        return self.catalog.source(split)
 
     def test_images(self) -> ImageFiles:
         """Returns the images that `test` reads, sorted."""
         paths = self.system.search_path.run
         place = Path(paths.inputs[0]).expanduser()
         files = sorted(place.iterdir()) if place.is_dir() else [place]
-        images = [str(path) for path in files if is_image(path.name) and path.is_file()]
+        images = [
+            str(path)
+            for path in files
+            if path.is_file() and not is_hidden(path.name) and is_image(str(path))
+        ]
         if not images:
             raise UserError(
                 f"there are no images to test in {place}. Put some there, or set "
@@ -198,30 +217,24 @@ class Experiment:
 
     def epoch_checkpoints(self) -> dict[float, Path]:
         """Returns the checkpoints in `eval.range`, from the first folder that has any."""
-        folders = self.system.search_path.checkpoint.load
-        paths = next(filter(None, (folder.RunFolder(each).by_epoch() for each in folders)), {})
-        if not paths:
-            raise UserError(
-                f"there is no checkpoint-<epoch> in {listing(folders)}. Run train first."
-            )
-        if not (epochs := self.evaluation.range.pick(list(paths))):
-            raise UserError(
-                f"eval.range leaves out every checkpoint. The epochs are {listing(paths, 20)}.",
-                self.evaluation.origin("range"),
-            )
-        return {epoch: paths[epoch] for epoch in epochs}
+        return self.evaluation.range.pick(self.system.search_path.checkpoint.load)
+
+    def _read(self, **given: Any) -> Section:
+        """Returns a new view, in which references get what the configuration leaves to be found."""
+        values = {f"dataset.task.{key}": value for key, value in given.items()}
+        if self.name is not None:
+            values["dataset.name"] = self.name
+        self.readers.append(self.config.reader(values))
+        return self.readers[-1].root
 
     def _model(self, outputs: int) -> Model:
-        self.readers.append(self.config.reader({"dataset.task.num_classes": outputs}))
-        return Model.read(self.readers[-1].root.child("model"))
+        return Model.read(self._read(num_classes=outputs).child("model"))
 
-    def _required(self, key: str) -> Section:
-        if not _has(key, self._root):
-            raise UserError(
-                f"no {key} is given. Name a file that has one, such as {_EXAMPLES[key]}, "
-                "before the action."
-            )
-        return self._root.child(key)
+    def _wire(self, classes: Classes) -> Network:
+        model = self._model(classes.count + self.task.background_class.offset)
+        network = Network.of(model, self.task.recipe("validate").shape)
+        self.task.check(network, classes)
+        return network
 
 
 def _has(key: str, root: Section) -> bool:

@@ -37,17 +37,22 @@ class Inference(Session):
 
         self._predictions = tflex.para_cat(tower, self._batch.images, towers=self._towers)
 
-    def _predict(self, status: str) -> Iterator[tuple[Any, Array]]:
-        """Yields the predictions and labels of each batch, without its padding."""
+    def _predict(self, status: str) -> Iterator[tuple[Any, Array, Array]]:
+        """Yields the predictions, labels and indices of each batch's real examples."""
         self._input.seek(self._session, 0)
         size = self._system.batch_size
         with meter(status, self._count) as shown:
             for position in range(0, self._count, size):
                 results, weights = self._run(
-                    [(self._predictions, self._batch.labels), self._batch.weights]
+                    [
+                        (self._predictions, self._batch.labels, self._batch.positions),
+                        self._batch.weights,
+                    ]
                 )
-                predictions, labels = tf.nest.map_structure(itemgetter(weights > 0), results)
+                predictions, labels, indices = tf.nest.map_structure(
+                    itemgetter(weights > 0), results
+                )
                 if not all(np.isfinite(each).all() for each in tf.nest.flatten(predictions)):
                     log.warning("%s gives NaN or infinite outputs. Did it diverge?", self._start)
-                yield predictions, labels
+                yield predictions, labels, indices
                 shown.advance(min(size, self._count - position))

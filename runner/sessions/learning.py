@@ -24,7 +24,13 @@ class Learning(Session):
         self._input = self._open(source, Shuffled(len(source), seed), "train")
         self._rate = v1.placeholder(tf.float32, [], "learning_rate")
         step = Step(
-            self._network, self._task, experiment.trainer, self._weights, self._towers, seed
+            self._network,
+            self._task,
+            experiment.trainer,
+            experiment.parameters,
+            self._weights,
+            self._towers,
+            seed,
         )
         self._metrics, self._learn = step.build(self._input.next(), self._rate)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,9 +10,10 @@ from runner import tflex
 from runner.data.batches import Batch
 from runner.errors import UserError
 from runner.lazy import Tensor, tf
-from runner.net.context import Mode
+from runner.net.context import Mode, Parameter
 from runner.net.forward import forward
 from runner.net.network import Network
+from runner.optimize.mixup import mix
 from runner.optimize.optimizers import Gradients
 from runner.optimize.trainer import Trainer
 from runner.tasks import Task
@@ -38,6 +39,7 @@ class Step:
     network: Network
     task: Task
     trainer: Trainer
+    parameters: Mapping[str, Parameter]
     variables: Mapping[str, Any]
     towers: tflex.Towers
     seed: int
@@ -52,31 +54,44 @@ class Step:
         weights = {name: variable.read_value() for name, variable in self.variables.items()}
         gradients = []
 
-        def tower(share: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-            outcome = self._differentiate(weights, share)
+        def tower(*shares: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+            outcome = self._differentiate(weights, shares)
             gradients.append(outcome.gradients)
             return outcome.metrics, outcome.updates
 
-        metrics, updates = tflex.para_mean(tower, batch, towers=self.towers)
+        sides = mix(batch, self.trainer.mixup, self.seed) if self.trainer.mixup else (batch,)
+        metrics, updates = tflex.para_mean(tower, *sides, towers=self.towers)
         return Outcome(metrics, tflex.average_gradients(gradients), updates)
 
-    def _differentiate(self, weights: Mapping[str, Tensor], batch: Batch) -> Outcome:
-        mode = Mode(lambda each: weights[each.name], True, self.seed, batch.positions[0])
-        tensors, effects = forward(self.network, batch.images, mode)
+    def _differentiate(self, weights: Mapping[str, Tensor], sides: Sequence[Batch]) -> Outcome:
+        """`sides` hold the same images, under the labels of each example that is mixed in."""
+        frozen, smoothing = self.trainer.frozen(self.network), self.trainer.label_smoothing
+        mode = Mode(lambda each: weights[each.name], True, self.seed, sides[0].positions[0], frozen)
+        tensors, effects = forward(self.network, sides[0].images, mode)
         outputs = tensors[self.network.output.name]
-        loss = self.task.loss(outputs, batch, label_smoothing=self.trainer.label_smoothing)
+        loss = tf.add_n(
+            [self.task.loss(outputs, side, label_smoothing=smoothing) for side in sides]
+        )
         if self.task.reduction == "sum":
             loss *= self.towers.count
         loss = tf.add_n([loss, *effects.losses])
-        trained = {name: each for name, each in self.variables.items() if each.trainable}
-        gradients = tf.gradients(loss, [weights[name] for name in trained])
-        pairs = list(zip(gradients, trained.values(), strict=True))
-        return Outcome({"loss": loss, **self.task.metrics(outputs, batch)}, pairs, effects.updates)
+        scored = [self.task.metrics(outputs, side) for side in sides]
+        metrics = {"loss": loss} | {
+            name: tf.add_n([each[name] for each in scored]) for name in scored[0]
+        }
+
+        names = [p.name for p in self.parameters.values() if p.trainable and p.layer not in frozen]
+        gradients = tf.gradients(loss, [weights[name] for name in names])
+        pairs = [
+            (gradient, self.variables[name])
+            for gradient, name in zip(gradients, names, strict=True)
+        ]
+        return Outcome(metrics, pairs, effects.updates)
 
     def _apply(self, outcome: Outcome, rate: Tensor) -> Any:
         pairs = [pair for pair in outcome.gradients if pair[0] is not None]
         if not pairs:
-            raise UserError("the model has no trainable weights, so there is nothing to train.")
+            raise UserError("every weight is frozen or untrainable, so there is nothing to train.")
         if self.trainer.clip_norm:
             gradients, variables = zip(*pairs, strict=True)
             clipped, _ = tf.clip_by_global_norm(gradients, self.trainer.clip_norm)

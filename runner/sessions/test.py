@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from runner.sessions.inference import Inference
@@ -15,17 +14,16 @@ class Test(Inference):
 
     def predict(self) -> dict[str, Any]:
         """Returns each image's path with its prediction: for a classifier, the class's name."""
-        results: list[Any] = []
-        for predictions, _ in self._predict("test"):
-            results += self._task.describe(predictions, self._classes)
-        return {self._images.name_of(index): each for index, each in enumerate(results)}
+        results: dict[str, Any] = {}
+        for predictions, _, indices in self._predict("test"):
+            paths = map(self._images.name_of, indices)
+            results |= zip(paths, self._task.describe(predictions, self._classes), strict=True)
+        return results
 
     def _build(self) -> None:
         experiment = self._experiment
-        names = self._start.record.classes if self._start else ()
-        names = names or experiment.dataset.class_names(
-            self._system.search_path.dataset, required=True
-        )
-        self._classes = replace(experiment.classes, names=names)
+        self._classes = experiment.classes
+        if not self._classes.names:  # Then a labels file that is named and missing is a mistake.
+            experiment.dataset.class_names(self._system.search_path.dataset, required=True)
         self._images = experiment.test_images()
         self._build_on(self._images, len(self._images), "test")

@@ -10,6 +10,7 @@ from runner.config.registry import Registry
 from runner.config.settings import Component, Settings, group, setting
 from runner.config.types import Count
 from runner.data.batches import Batch
+from runner.data.classes import Classes
 from runner.data.preprocess import Moment, Preprocess, Recipe
 from runner.data.preprocess.recipe import PartialShape, Purpose
 from runner.lazy import Array, Tensor
@@ -43,18 +44,6 @@ class Scorer(Protocol):
         """Returns the result so far."""
 
 
-@dataclass(frozen=True)
-class Classes:
-    """The classes of the data, with any background class that it has.
-
-    Attributes:
-        names: In label order, or empty if they are not known.
-    """
-
-    count: int
-    names: tuple[str, ...] = ()
-
-
 class Background(Settings):
     """`dataset.task.background_class`."""
 
@@ -73,7 +62,7 @@ class Task(Component):
     reduction: ClassVar[Literal["mean", "sum"]] = "mean"
     """How `loss` combines a batch's examples. Splitting a batch preserves that."""
 
-    num_classes: Count = setting(..., "The classes of the data, with its background if it has one.")
+    num_classes: Count | None = setting(None, "With any background. Counted when absent.")
     background_class: Background = group("Whether the data and the model have a background class.")
     shape: PartialShape = group("Its `channels` is what image files are decoded to.")
     moment: Moment = group("The data's mean and deviation.")

@@ -6,11 +6,12 @@ import logging
 from collections.abc import Sequence
 
 from runner.data.batches import Batch
+from runner.data.classes import Classes
 from runner.errors import UserError
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.network import Network
 from runner.net.shapes import show
-from runner.tasks.base import TASKS, Classes, Scorer, Scores, Task
+from runner.tasks.base import TASKS, Scorer, Scores, Task
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +47,7 @@ class Classify(Task):
         return _TopK(self.background_class.offset)
 
     def describe(self, predictions: Array, classes: Classes) -> Sequence[str | int]:
-        names = list(classes.names)
-        if names and self.background_class.has and len(names) == classes.count:
-            del names[0]  # Some label files have a line for the background, and some do not.
-        if names and self.background_class.use:
-            names.insert(0, "background")
+        names = ("background",) * self.background_class.use + classes.names if classes.names else ()
         return [names[i] if i < len(names) else i for i in predictions.argmax(axis=1).tolist()]
 
 

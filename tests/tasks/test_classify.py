@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from runner.data.batches import Batch
+from runner.data.classes import Classes
 from runner.lazy import tf
-from runner.tasks import Classes
 from runner.tasks.classify import Classify
 
 
@@ -40,7 +40,6 @@ def test_the_loss_is_smoothed_cross_entropy_of_the_examples_that_count():
 @pytest.mark.parametrize(
     ("has", "use", "names", "expected"),
     [
-        (True, False, "_ab", ["a", "b"]),
         (True, False, "ab", ["a", "b"]),
         (True, True, "ab", ["background", "a"]),
         (False, True, "abc", ["background", "a"]),

@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 
 from runner import atomic
-from runner.checkpoint import hdf5
+from runner.checkpoint import formats
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.config import syntax
 from runner.report.tables import Table
@@ -29,7 +29,7 @@ def evaluate_all(run: Run) -> None:
     """Score each epoch's checkpoint within eval.range, into eval_all.csv."""
     path, rows = Path("eval_all.csv"), []
     first = next(iter(run.experiment.epoch_checkpoints().values()))
-    with Evaluate(run.experiment, hdf5.read(first)) as session:
+    with Evaluate(run.experiment, formats.read(first)) as session:
         for epoch, scores in session.evaluate_all():
             print(f"epoch {epoch}, {scores}", flush=True)
             rows.append((epoch, *scores.metrics.values()))

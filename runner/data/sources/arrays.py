@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 class Arrays(Source):
     """The arrays of one or more files, checked and joined."""
 
-    def __init__(self, files: Mapping[Path, Examples], num_classes: int) -> None:
+    def __init__(self, files: Mapping[Path, Examples], num_classes: int | None) -> None:
         parts = [_checked(each, num_classes, Origin(str(path))) for path, each in files.items()]
-        for path, (images, _) in zip(files, parts, strict=True):
+        for path, (images, *_) in zip(files, parts, strict=True):
             if (images.shape[1:], images.dtype) != (parts[0][0].shape[1:], parts[0][0].dtype):
                 raise UserError(
                     f"holds {images.dtype} images of {images.shape[1:]}, unlike "
@@ -29,30 +29,29 @@ class Arrays(Source):
                 )
         self._paths = list(files)
         self._starts = [0, *itertools.accumulate(len(part.labels) for part in parts)]
-        self._all = (
-            parts[0]
-            if len(parts) == 1
-            else Examples(*map(np.concatenate, zip(*parts, strict=True)))
-        )
-        _, height, width, channels = self._all.images.shape
+        shards = [part.images for part in parts]
+        self._images = shards[0] if len(shards) == 1 else np.concatenate(shards)
+        self.labels = np.concatenate([part.labels for part in parts])
+        _, height, width, channels = self._images.shape
         self.image_shape = height, width, channels
-        self.dtype = self._all.images.dtype.name
+        self.dtype = self._images.dtype.name
 
     def __len__(self) -> int:
-        return len(self._all.labels)
+        return len(self.labels)
 
     def read(self, indices: Array) -> Examples:
-        return Examples(self._all.images[indices], self._all.labels[indices])
+        return Examples(self._images[indices], self.labels[indices])
 
     def name_of(self, index: int) -> str:
         file = bisect.bisect(self._starts, index) - 1
         return f"{self._paths[file]}, example {index - self._starts[file]}"
 
 
-def _checked(examples: Examples, num_classes: int, origin: Origin) -> Examples:
+def _checked(examples: Examples, num_classes: int | None, origin: Origin) -> Examples:
     images, labels = _images(examples.images, origin), _labels(examples.labels, origin)
     if len(images) != len(labels):
         raise UserError(f"has {len(images)} images and {len(labels)} labels.", origin)
+    num_classes = num_classes or int(labels.max(initial=0)) + 1
     if len(wrong := np.flatnonzero((labels < 0) | (labels >= num_classes))):
         raise UserError(
             f"example {wrong[0]} has the label {labels[wrong[0]]}, outside 0..{num_classes - 1}. "

@@ -1,0 +1,36 @@
+"""What is slow to work out from a data file, kept for the next run. It is safe to delete."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from runner import atomic
+from runner.errors import RunError
+
+
+def cached(source: Path, suffix: str, write: Callable[[Path], object]) -> Path:
+    """Returns the file that `write` makes from `source`, calling it only if that has changed."""
+    import hashlib
+
+    status = source.stat()
+    identity = os.fsencode(f"{source.resolve()} {status.st_size} {status.st_mtime_ns}")
+    path = _folder() / (hashlib.sha256(identity).hexdigest()[:32] + suffix)
+    if not path.exists():
+        with atomic.replacing(path) as temporary:
+            write(temporary)
+    return path
+
+
+def _folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    # On a cluster, the home folder is often read-only.
+    for folder in (Path(home, "runner"), Path(tempfile.gettempdir(), f"runner-{os.getuid()}")):
+        with suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if folder.stat().st_uid == os.getuid() and os.access(folder, os.W_OK):
+                return folder
+    raise RunError(f"cannot write to {home}. Set XDG_CACHE_HOME to a folder of your own.")

@@ -1,0 +1,145 @@
+"""The classes that a network learns, and the examples of each split under their labels."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+
+from runner.data import shares
+from runner.data.classes import Classes, match
+from runner.data.inventory import Inventory
+from runner.data.sources import Source
+from runner.data.sources.base import Split
+from runner.data.view import View
+from runner.errors import Origin, UserError, listing, suggest
+from runner.lazy import Array, np
+
+log = logging.getLogger(__name__)
+
+_DROPPED = -2
+
+
+class Catalog:
+    """Applies `dataset.select`, `dataset.hold_out` and a class map to what the files hold.
+
+    Args:
+        trained: The class map of a checkpoint, which then fixes the labels.
+    """
+
+    def __init__(self, inventory: Inventory, trained: tuple[str, ...] = ()) -> None:
+        self._files, self._trained = inventory, trained
+        self._dataset, self._select = inventory.dataset, inventory.dataset.select
+
+    def as_trained(self, names: tuple[str, ...]) -> Catalog:
+        """Returns this catalog under a checkpoint's class map."""
+        # A labels file that shares no name with that map renames the classes on purpose.
+        renames = not self._select.classes and set(match(self._files.listed, names)) == {None}
+        return self if renames else Catalog(self._files, names)
+
+    @property
+    def known_count(self) -> int | None:
+        """The number of labels, if the configuration alone gives it."""
+        chosen = self._select.classes
+        return len(chosen) + self._files.background if chosen else self._files.declared
+
+    @cached_property
+    def classes(self) -> Classes:
+        """The classes that the network learns."""
+        if names := self._trained or self._selected():
+            return Classes(self.known_count or len(names) + self._files.background, names)
+        return Classes(self._files.count, self._files.names)
+
+    def has_split(self, split: Split) -> bool:
+        """Tells whether the configuration says where `split` comes from."""
+        return self._has_own(split) or (self._holds_out and self._has_own("train"))
+
+    def source(self, split: Split) -> Source:
+        """Returns the examples of `split`."""
+        source = self._files.open("train" if self._holds_out else split)
+        self._warn_of_gaps()
+        relabel = self._relabel(source)
+        masks: list[Array] = []
+        if _DROPPED in relabel:
+            masks.append(np.isin(source.labels, np.flatnonzero(np.not_equal(relabel, _DROPPED))))
+        if self._holds_out:
+            masks.append(shares.held_out(source, self._dataset.hold_out) == (split == "validate"))
+        if split == "train" and self._select.fraction < 1:
+            masks.append(shares.fraction(source, self._select.fraction))
+        view = View(source, np.flatnonzero(np.all(masks, axis=0)) if masks else None, relabel)
+        if not len(view):
+            raise UserError(
+                f"none of the {len(source)} examples is left to {split} on. Add some, or loosen "
+                "dataset.select.",
+                self._dataset.origin("select"),
+            )
+        return view
+
+    def _has_own(self, split: Split) -> bool:
+        return bool(self._dataset.patterns(split) or self._files.paths(split))
+
+    @cached_property
+    def _holds_out(self) -> bool:
+        return self._dataset.hold_out > 0 and not self._has_own("validate")
+
+    def _selected(self) -> tuple[str, ...]:
+        """Returns the names of the classes in `dataset.select.classes`."""
+        if not (wanted := self._select.classes):
+            return ()
+        names = self._files.names_or_numbers
+        by_label = {str(place + self._files.background): place for place in range(len(names))}
+        chosen: list[str] = []
+        for word, found in zip(wanted, match(wanted, names), strict=True):
+            place = by_label.get(word) if found is None else found
+            if place is None or names[place] in chosen:
+                cause = f"is no class. {suggest(word, names)}" if place is None else "is repeated."
+                raise UserError(
+                    f"dataset.select.classes: {word!r} {cause}", self._select.origin("classes")
+                )
+            chosen.append(names[place])
+        return tuple(chosen)
+
+    def _relabel(self, source: Source) -> list[int]:
+        """Returns the label in `classes` for each of the source's own."""
+        files, classes = self._files, self.classes
+        if source.class_names:
+            own, first = files.describe(source.class_names), []
+        elif self._select.classes or files.listed not in ((), classes.names):
+            own, first = files.names_or_numbers, [0] * files.background
+        else:
+            return list(range(classes.count))
+        places = match(own, classes.names)
+        if None in places and not self._select.classes:
+            raise self._strangers(source, own, places)
+        labels = [_DROPPED if place is None else place + files.background for place in places]
+        if max(labels) >= classes.count:
+            raise UserError(
+                f"there are {len(classes.names)} classes, more than dataset.task.num_classes "
+                f"allows at {classes.count}. Raise it, or set it to null.",
+                Origin(source.name_of(0)),
+            )
+        return first + labels
+
+    def _strangers(
+        self, source: Source, own: Sequence[str], places: Sequence[int | None]
+    ) -> UserError:
+        names = [name for name, place in zip(own, places, strict=True) if place is None]
+        owner = "labels file" if self._files.listed else "training data"
+        example = np.argmax(source.labels == places.index(None)) if source.class_names else 0
+        return UserError(
+            f"the {'checkpoint' if self._trained else owner} lacks the classes "
+            f"{listing(map(repr, names))}. {suggest(names[0], self.classes.names)} Rename or "
+            "remove them, or leave them out with dataset.select.classes.",
+            Origin(source.name_of(int(example))),
+        )
+
+    def _warn_of_gaps(self) -> None:
+        path, named = self._dataset.path, len(self.classes.names)
+        if path.labels and not self._files.listed:
+            log.warning("%s: found no class names in %r.", path.origin("labels"), path.labels)
+        if named and named + self._files.background != self.classes.count:
+            log.warning(
+                "%s: %d classes have names, and dataset.task.num_classes is %d. Labels follow "
+                "those names, so list all classes in dataset.path.labels.",
+                *(path.origin("labels"), named, self.classes.count),
+            )

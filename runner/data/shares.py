@@ -1,0 +1,39 @@
+"""Shares of a source that a hash of each example's name chooses.
+
+They do not depend on the seed, and adding or removing some examples does not move the others.
+"""
+
+from __future__ import annotations
+
+import os
+
+from runner.data.sources import Source
+from runner.lazy import Array, np
+
+
+def fraction(source: Source, share: float) -> Array:
+    """Returns a mask of about `share` of the examples. A smaller share lies within a larger."""
+    return _lots(source, b"fraction") < share
+
+
+def held_out(source: Source, share: float) -> Array:
+    """Returns a mask of about `share` of the examples, for validation.
+
+    Each class keeps an example for training and, if it has a second, gives one to validation.
+    """
+    lots = _lots(source, b"held out")
+    mask = lots < share
+    order = np.lexsort((lots, source.labels))
+    ends = np.flatnonzero(np.diff(source.labels[order]))
+    mask[order[np.r_[0, ends + 1]]] = True
+    mask[order[np.r_[ends, -1]]] = False
+    return mask
+
+
+def _lots(source: Source, purpose: bytes) -> Array:
+    """Returns a number from 0 up to 1 for each example."""
+    from hashlib import blake2b
+
+    keys = (os.fsencode(source.key_of(index)) for index in range(len(source)))
+    digests = b"".join(blake2b(key, digest_size=4, person=purpose).digest() for key in keys)
+    return np.frombuffer(digests, "<u4") / 2**32

@@ -1,0 +1,82 @@
+"""A folder that holds one folder of images for each class."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.data.classes import plain
+from runner.data.sources.base import FORMATS, Format, Request, Source
+from runner.data.sources.images import ImageFiles, is_hidden, is_image
+from runner.errors import Origin, UserError, listing
+
+log = logging.getLogger(__name__)
+
+
+@FORMATS.register("folders")
+class Folders(Format):
+    """`<class>/<image>`, at any depth below the class. Other files are passed over."""
+
+    def recognises(self, path: Path, head: bytes) -> bool:
+        return path.is_dir()
+
+    def open(self, request: Request) -> Source:
+        return _ClassFolders(request)
+
+
+class _ClassFolders(ImageFiles):
+    def __init__(self, request: Request) -> None:
+        files: dict[str, list[str]] = {}
+        strays: list[str] = []
+        for root in request.paths:
+            for entry in _entries(str(root)):
+                images = list(_images(entry.path, strays, set())) if entry.is_dir() else []
+                if images:
+                    files.setdefault(plain(entry.name), []).extend(images)
+                else:
+                    strays.append(entry.path)
+        if not files:
+            raise UserError(
+                "holds no folder with images in it. Give each class a folder, as in cat/1.jpg; "
+                "or for files of records, give a glob such as train-*.",
+                Origin(listing(request.paths, 3)),
+            )
+        if strays:
+            log.info(
+                "Passed over, as no image in a class folder: %s.",
+                listing(strays, 3),
+                extra={"once": True},
+            )
+        self.class_names = tuple(sorted(files))
+        paths = [path for name in self.class_names for path in files[name]]
+        labels = [label for label, name in enumerate(self.class_names) for _ in files[name]]
+        super().__init__(paths, labels, request.channels)
+
+    def key_of(self, index: int) -> str:
+        return (
+            f"{self.class_names[self.labels[index]]}/{plain(os.path.basename(self.name_of(index)))}"
+        )
+
+
+def _images(folder: str, strays: list[str], seen: set[str]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in seen:  # Links may lead in a circle.
+        return
+    seen.add(real)
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _images(entry.path, strays, seen)
+        elif is_image(entry.path):
+            yield entry.path
+        else:
+            strays.append(entry.path)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            shown = (entry for entry in entries if not is_hidden(entry.name))
+            return sorted(shown, key=lambda entry: plain(entry.name))
+    except OSError as error:
+        raise UserError(f"cannot be listed: {error.strerror}.", Origin(folder)) from None

@@ -1,0 +1,125 @@
+"""Image files, decoded by their content into the pixels that a viewer would show."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from runner.data.sources.base import BadExample, Examples, Source
+from runner.errors import Origin
+from runner.lazy import Array, np
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_PIXELS = 80_000_000
+# HEIC cannot be decoded. It is listed so that such photographs are refused, and not overlooked.
+SUFFIXES = frozenset(
+    f".{each}"
+    for each in [
+        "jpg",
+        "jpeg",
+        "jpe",
+        "jfif",
+        "png",
+        "bmp",
+        "gif",
+        "webp",
+        "tif",
+        "tiff",
+        "ppm",
+        "pgm",
+        "avif",
+        "heic",
+        "heif",
+    ]
+)
+# Pillow knows more, and reads some of those by running another program.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
+_TRASH = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN"})
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+
+
+def is_hidden(name: str) -> bool:
+    """Tells whether a file or folder is one that a file manager would not show."""
+    return name.startswith(".") or name in _TRASH
+
+
+def is_image(path: str) -> bool:
+    """Tells an image from a stray file: by its suffix, or failing that by its first bytes."""
+    if os.path.splitext(path)[1].lower() in SUFFIXES:
+        return True
+    if not os.path.isfile(path):
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        head = file.read(12)
+        return head.startswith(_SIGNATURES) or head[8:] == b"WEBP"
+    return False
+
+
+def decoded_channels(wanted: int) -> int:
+    """Returns the channels that `decode` gives when asked for `wanted`."""
+    return wanted if wanted in (1, 4) else 3
+
+
+def decode(file: Path | IO[bytes], channels: int, name: str, *, upright: bool = True) -> Array:
+    """Returns uint8 [height, width, channels], turned `upright` by its EXIF tag."""
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    Image.init()
+    try:
+        with Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if upright:
+                ImageOps.exif_transpose(image, in_place=True)
+            return _pixels(image, channels)
+    except Image.DecompressionBombError:
+        cause = f"has more than the limit of {MAX_PIXELS:,} pixels."
+    except UnidentifiedImageError:
+        cause = f"is empty, or no image in any of {', '.join(_FORMATS)}."
+    except Exception as error:  # Pillow's decoders raise many kinds of error for a damaged file.
+        cause = f"cannot be decoded ({error})."
+    raise BadExample(cause, Origin(name))
+
+
+def _pixels(image: Image, channels: int) -> Array:
+    from PIL.Image import fromarray
+
+    if image.mode.startswith("I"):  # Converting would clip 16 bits to 8, rather than scale them.
+        image = fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if "transparency" in image.info:
+        image = image.convert("RGBA")
+    mode = {1: "L", 4: "RGBA"}.get(channels, "RGB")
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+class ImageFiles(Source):
+    """One example for each file."""
+
+    def __init__(self, paths: Sequence[str], labels: Sequence[int], channels: int) -> None:
+        self._paths = paths
+        self.labels = np.asarray(labels, np.int64)
+        self.image_shape = None, None, decoded_channels(channels)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def read(self, indices: Array) -> Examples:
+        paths = (self._paths[index] for index in indices)
+        images = [decode(Path(path), self.image_shape[2], path) for path in paths]
+        return Examples(np.stack(images), self.labels[indices])
+
+    def encoded(self, index: int) -> bytes:
+        try:
+            return Path(self._paths[index]).read_bytes()
+        except OSError as error:
+            raise BadExample(
+                f"cannot be read: {error.strerror}.", Origin(self._paths[index])
+            ) from None
+
+    def name_of(self, index: int) -> str:
+        return self._paths[index]

@@ -1,0 +1,66 @@
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from runner import UserError
+from runner.data.sources.images import decode
+
+ORANGE = (255, 128, 0)
+
+
+def decoded(image, kind, channels=3, **options):
+    image.save("photo.jpg", kind, **options)
+    return decode(Path("photo.jpg"), channels, "photo.jpg")
+
+
+@pytest.mark.parametrize(
+    ("image", "kind", "colour"),
+    [
+        (Image.new("RGB", (4, 2), ORANGE), "PNG", ORANGE),
+        (Image.new("RGBA", (4, 2), (*ORANGE, 200)), "WEBP", ORANGE),
+        (Image.new("RGB", (4, 2), ORANGE).quantize(), "GIF", ORANGE),
+        (Image.new("RGB", (4, 2), ORANGE), "TIFF", ORANGE),
+        (Image.new("CMYK", (4, 2), (0, 127, 255, 0)), "JPEG", ORANGE),
+        (Image.new("L", (4, 2), 90), "JPEG", (90,) * 3),
+        (Image.new("LA", (4, 2), (90, 9)), "PNG", (90,) * 3),
+        (Image.new("1", (4, 2), 1), "BMP", (255,) * 3),
+        (Image.fromarray(np.full((2, 4), 90 * 257, np.uint16)), "PNG", (90,) * 3),
+    ],
+)
+def test_any_kind_of_image_gives_its_colours_whatever_its_suffix(image, kind, colour):
+    assert_allclose(decoded(image, kind), np.full((2, 4, 3), colour), atol=3)
+    assert_allclose(
+        decoded(image, kind, 1), np.full((2, 4, 1), np.dot(colour, [0.299, 0.587, 0.114])), atol=3
+    )
+
+
+def test_a_phones_rotation_is_applied():
+    pixels, exif = np.arange(6, dtype=np.uint8).reshape(2, 3), Image.Exif()
+    exif[0x0112] = 6
+    assert_array_equal(
+        decoded(Image.fromarray(pixels), "PNG", 1, exif=exif)[..., 0], np.rot90(pixels, -1)
+    )
+
+
+def test_a_truncated_image_is_named():
+    Image.effect_noise((64, 64), 50).save("photo.jpg")
+    Path("photo.jpg").write_bytes(Path("photo.jpg").read_bytes()[:900])
+    with pytest.raises(UserError, match=r"photo.jpg: cannot be decoded .*truncated"):
+        decode(Path("photo.jpg"), 3, "photo.jpg")
+
+
+@pytest.mark.parametrize("side", [9000, 60_000])
+def test_a_vast_image_is_refused_by_its_header(side):
+    Image.new("L", (1, 1)).save("vast.png")
+    data = Path("vast.png").read_bytes()
+    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    Path("vast.png").write_bytes(
+        data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+    )
+    with pytest.raises(UserError, match="limit of 80,000,000 pixels"):
+        decode(Path("vast.png"), 3, "vast.png")
