@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from runner.config.settings import setting
 from runner.config.types import AnyCase, Count
-from runner.data.images import MAX_PIXELS
 from runner.data.preprocess.base import STEPS, Stage, Step, sides
+from runner.data.sources.images import MAX_PIXELS
 from runner.lazy import Tensor, tf, v1
 
 
