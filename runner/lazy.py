@@ -52,6 +52,9 @@ def _tensorflow() -> ModuleType:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         # CUDA then numbers GPUs as nvidia-smi does.
         os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+        if os.uname().machine == "x86_64":
+            # TensorFlow turns oneDNN on for some of these CPUs only, and it helps the others too.
+            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         with _stderr_held_back():  # The oneDNN banner ignores the log level.
             importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
     return importlib.import_module("tensorflow")

@@ -17,7 +17,7 @@ dataset:
         default_preprocess:
             shape: {height: 224, width: 224, channels: 3}
             train: [{type: distort_bbox, area: [0.08, 1]}, random_flip]
-            validate: &centre central_crop
+            validate: &centre [central_crop, {type: resize, fill: true}]
             test: *centre
             final_gpu: normalize_channels
 
