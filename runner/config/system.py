@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from runner.config.settings import Settings, group, setting
 from runner.config.types import AnyCase, Before, Count, Index, Limits, Many, NonNegative
+from runner.errors import UserError
 
 _RUN = "$(model.name)/$(dataset.name)/"
 _UNUSED = "Accepted for mayo's sake; it has no effect."
@@ -76,6 +79,19 @@ class SearchPath(Settings):
     profile: Folders = setting([f"profiles/{_RUN}"], _UNUSED)
     run: RunPaths = group("The folders of `test`.")
 
+    def dataset_folder(self) -> str:
+        """Returns where new data goes."""
+        if not self.dataset:
+            raise UserError(
+                "system.search_path.dataset is empty. Name the folder for the data in it.",
+                self.origin("dataset"),
+            )
+        return self.dataset[0]
+
+    def plot_folder(self, dataset: str) -> Path:
+        """Returns where pictures go. With no model to name, the default is `plots/<dataset>/`."""
+        return Path(os.path.expanduser(self.plot[0].replace(_RUN, dataset)))
+
 
 class Info(Settings):
     """`system.info`."""
@@ -86,8 +102,14 @@ class Info(Settings):
 class Plot(Settings):
     """`system.plot`."""
 
-    features: bool = setting(False, _UNUSED)
-    parameters: bool = setting(False, _UNUSED)
+    features: bool = setting(True, "Draw the feature maps of the first validation images.")
+    parameters: bool = setting(True, "Draw a histogram of each variable.")
+    wiring: bool = setting(True, "Draw the layers and their connections.")
+    images: Count = setting(2, "The images to draw feature maps of.", le=256)
+    channels: Count = setting(64, "The most channels to draw of one layer.")
+    layers: Annotated[Many[str], Limits(min_length=1)] = setting(
+        ["*"], "Globs of the layers whose feature maps and variables are drawn."
+    )
     gates: bool = setting(True, _UNUSED)
 
 
@@ -140,7 +162,7 @@ class System(Settings):
     checkpoint: Checkpointing = group("What to load, and when to save.")
     search_path: SearchPath = group("Where files are.")
     info: Info = group("The `info` action.")
-    plot: Plot = group(_UNUSED)
+    plot: Plot = group("The `plot` action.")
     preprocess: Preprocessing = group("The input pipeline.")
     log: Logging = group("Messages on standard error.")
     pdb: Debugger = group(_UNUSED)

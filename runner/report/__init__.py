@@ -1,1 +1,1 @@
-"""What the user sees: messages, progress and tables."""
+"""What the user sees: messages, progress, tables and pictures."""

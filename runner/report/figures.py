@@ -1,0 +1,36 @@
+"""matplotlib figures that use no global state, and show any text as it is written."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from runner import atomic
+
+DPI = 100
+_MOST_PIXELS = 32_000
+"""On one side. Larger figures are saved at a lower resolution, since viewers refuse them."""
+
+
+def figure(width: float, height: float) -> Any:
+    """Returns an empty figure. Its sides are in inches."""
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), DPI)
+
+
+def text(axes: Any, x: float, y: float, words: str, *, most: int = 100, **style: Any) -> Any:
+    """Writes `words` on axes or a figure. Past `most` characters, their middle is left out."""
+    words = "".join(char if char.isprintable() else "?" for char in words)
+    if len(words) > most:
+        words = f"{words[: most // 2]}…{words[-(most // 2 - 1) :]}"
+    return axes.text(x, y, words, parse_math=False, usetex=False, **style)
+
+
+def save(drawn: Any, path: Path) -> None:
+    """Writes a figure as PNG."""
+    dpi = min(DPI, _MOST_PIXELS / max(drawn.get_size_inches()))
+    with atomic.replacing(path) as temporary, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        drawn.savefig(temporary, format="png", dpi=dpi)

@@ -1,0 +1,111 @@
+"""Pictures of arrays, as PNG: images, feature maps and histograms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner import atomic
+from runner.lazy import Array, np
+from runner.report import figures
+
+_COLUMNS = 8
+_CELL_INCHES = 1.6
+_BINS = 64
+_SMALLEST_IMAGE, _SMALLEST_MAP = 128, 48
+"""In pixels. Smaller ones are enlarged by a whole factor."""
+
+
+def image(path: Path, pixels: Array) -> None:
+    """Draws one image of [height, width, channels], stretched over the whole range of levels."""
+    _save(path, _enlarged(_viewable(_levels(pixels)), _SMALLEST_IMAGE))
+
+
+def channels(path: Path, maps: Array) -> None:
+    """Draws the channels of [height, width, channels] as a grey grid, all on one scale."""
+    count = maps.shape[2]
+    columns = math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    tiles = _enlarged(_levels(maps), _SMALLEST_MAP)
+    tiles = np.pad(tiles, [(1, 1), (1, 1), (0, rows * columns - count)], constant_values=255)
+    height, width, _ = tiles.shape
+    grid = tiles.reshape(height, width, rows, columns).transpose(2, 0, 3, 1)
+    _save(path, grid.reshape(rows * height, columns * width))
+
+
+def batch(path: Path, images: Array, captions: Sequence[str], *, title: str) -> None:
+    """Draws [N, height, width, channels] on one scale, which the title states."""
+    rows = math.ceil(len(images) / _COLUMNS)
+    height = rows * (_CELL_INCHES + 0.2) + 0.5
+    figure = figures.figure(_COLUMNS * _CELL_INCHES, height)
+    title += f": {' x '.join(map(str, images.shape[1:]))}"
+    title += f", values from {images.min():.3g} to {images.max():.3g}"
+    figures.text(figure, 0.5, 1 - 0.25 / height, title, ha="center", va="center")
+    grid = figure.add_gridspec(
+        rows, _COLUMNS, left=0.01, right=0.99, bottom=0.3 / height, top=1 - 0.5 / height, wspace=0.1
+    )
+    for index, (pixels, caption) in enumerate(zip(_levels(images), captions, strict=True)):
+        axes = figure.add_subplot(grid[index])
+        axes.imshow(_viewable(pixels), cmap="gray", vmin=0, vmax=255)
+        axes.set_axis_off()
+        style = {"ha": "center", "va": "top", "size": 8, "transform": axes.transAxes}
+        figures.text(axes, 0.5, -0.03, caption, most=24, **style)
+    figures.save(figure, path)
+
+
+class Histogram:
+    """Draws histograms on one figure, which is much faster than making one for each."""
+
+    def __init__(self) -> None:
+        self._figure = figures.figure(6, 3.6)
+        self._axes = self._figure.add_axes((0.13, 0.1, 0.83, 0.72))
+        self._axes.locator_params(nbins=5)
+
+    def draw(self, path: Path, values: Array, *, title: str) -> None:
+        """Draws the distribution of `values`, with their count, mean and deviation."""
+        finite = values[np.isfinite(values)].astype(np.float64)
+        facts = f"{values.size:,} values"
+        if finite.size:
+            facts += f", mean {finite.mean():.3g}, deviation {finite.std():.3g}"
+        if finite.size < values.size:
+            facts += f", {values.size - finite.size:,} NaN or infinite"
+        low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+        margin = 0 if high > low else max(abs(low), 1) / 2
+        counts, edges = np.histogram(finite, _BINS, (low - margin, high + margin))
+        artists = [
+            self._axes.stairs(counts, edges, fill=True, color="C0"),
+            figures.text(self._figure, 0.5, 0.94, title, most=66, ha="center"),
+            figures.text(self._figure, 0.5, 0.88, facts, ha="center", size=8),
+        ]
+        self._axes.set(xlim=(edges[0], edges[-1]), ylim=(0, 1.05 * max(counts.max(), 1)))
+        figures.save(self._figure, path)
+        for artist in artists:
+            artist.remove()
+
+
+def _levels(values: Array) -> Array:
+    """Maps the range of `values` to uint8. What is not finite is black."""
+    is_finite = np.isfinite(values)
+    if not is_finite.any():
+        return np.zeros(values.shape, np.uint8)
+    low, high = float(values[is_finite].min()), float(values[is_finite].max())
+    shares = (np.where(is_finite, values.astype(np.float64), low) - low) / (high - low or 1)
+    return np.rint(255 * shares).astype(np.uint8)
+
+
+def _viewable(pixels: Array) -> Array:
+    """Returns the first three channels as RGB, or with fewer, the first as grey."""
+    return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+
+
+def _enlarged(pixels: Array, side: int) -> Array:
+    factor = math.ceil(side / max(pixels.shape[:2]))
+    return pixels.repeat(factor, axis=0).repeat(factor, axis=1)
+
+
+def _save(path: Path, pixels: Array) -> None:
+    from PIL import Image
+
+    with atomic.replacing(path) as temporary:
+        Image.fromarray(pixels).save(temporary, "PNG", compress_level=1)
