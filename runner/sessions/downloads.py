@@ -1,0 +1,36 @@
+"""The work of the `download` action."""
+
+from __future__ import annotations
+
+import logging
+from functools import partial
+
+from runner.errors import UserError
+from runner.report.progress import meter
+from runner.sessions.experiment import Experiment
+
+log = logging.getLogger(__name__)
+
+
+def fetch_missing(experiment: Experiment) -> None:
+    """Fetches each entry of `dataset.download` that is nowhere that data is looked for."""
+    dataset, paths = experiment.dataset, experiment.system.search_path
+    if not dataset.download:
+        raise UserError(
+            f"the dataset {dataset.name!r} has nothing to download. "
+            + (dataset.advice or "List its files in dataset.download, or leave the action out."),
+            dataset.origin("download"),
+        )
+    root = paths.dataset_folder()
+    for each in dataset.download:
+        found = each.find(["", *paths.dataset, *dataset.search_path])
+        if found is None:
+            log.info("Downloading %s.", each.url)
+            log.info("Wrote %s.", each.fetch(root, partial(meter, each.to, unit="bytes")))
+        # Copies elsewhere are not ours to judge: Debian's, for one, are recompressed.
+        elif found == each.path_in(root) and not each.unpack and each.differs_from(found):
+            log.warning(
+                "%s is already there, with another checksum. Delete it to download it again.", found
+            )
+        else:
+            log.info("%s is already there.", found)
