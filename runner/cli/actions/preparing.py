@@ -1,1 +1,40 @@
-"""Actions."""
+"""Actions that fetch, inspect and repack a dataset. They need no model."""
+
+from __future__ import annotations
+
+import logging
+
+from runner.cli.run import ACTIONS, Asset, Run
+from runner.sessions import census
+from runner.sessions.downloads import fetch_missing
+from runner.sessions.records import write_records
+from runner.sessions.splits import open_splits
+
+log = logging.getLogger(__name__)
+
+
+@ACTIONS.register(
+    "download", needs=Asset.DATASET, makes=Asset.TRAINING_DATA | Asset.VALIDATION_DATA
+)
+def download(run: Run) -> None:
+    """Fetch the dataset's missing files into system.search_path.dataset."""
+    fetch_missing(run.experiment)
+
+
+@ACTIONS.register("records", needs=Asset.DATASET)
+def records(run: Run) -> None:
+    """Write the dataset as sharded TFRecords, with a YAML file that uses them."""
+    log.info("Wrote the records. To use them, give %s.", write_records(run.experiment))
+
+
+@ACTIONS.register("data-info", needs=Asset.DATASET)
+def data_info(run: Run) -> None:
+    """Print counts by class, image sizes and unreadable files, and draw one training batch."""
+    experiment = run.experiment
+    splits = {split: census.Census.of(experiment, split) for split in open_splits(experiment)}
+    for table in census.tables(experiment, splits):
+        table.show()
+    for split, found in splits.items():
+        print(f"{split}: {found.summary()}", flush=True)
+    if readable := [split for split, found in splits.items() if found.sizes]:
+        log.info("Wrote %s.", census.draw_batch(experiment, readable[0]))

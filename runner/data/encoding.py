@@ -1,0 +1,77 @@
+"""An example's image as a file that TensorFlow decodes to the pixels which runner reads."""
+
+from __future__ import annotations
+
+import io
+import logging
+
+from runner.data.sources import Source
+from runner.data.sources.images import decode
+from runner.errors import Origin, UserError
+from runner.lazy import Array, np, tf
+
+log = logging.getLogger(__name__)
+
+_ORIENTATION = 0x0112  # The EXIF tag.
+_PNG_DEPTH = 24  # Where a PNG's header gives the bits of one sample.
+
+
+def portable(source: Source, index: int, pixels: Array) -> bytes:
+    """Returns the stored file of an example if that will do, and otherwise a PNG.
+
+    Args:
+        pixels: The example's image, as `source` has read it.
+    """
+    stored = source.encoded(index)
+    if stored is not None and _is_plain(stored):
+        return stored
+    if stored is not None and pixels.shape[2] == 1:
+        # This network takes grey, and the next one to read the records may not.
+        name = source.name_of(index)
+        is_turned = np.array_equal(decode(io.BytesIO(stored), 1, name), pixels)  # Records are not.
+        colour = decode(io.BytesIO(stored), 3, name, upright=is_turned)
+        pixels = pixels if (colour == pixels).all() else colour
+    return _png(pixels, Origin(source.name_of(index)))
+
+
+def _is_plain(data: bytes) -> bool:
+    """Tells an upright, opaque JPEG or PNG, of 8-bit RGB or grey, that TensorFlow accepts."""
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG"]) as image:
+            if (
+                image.mode not in ("RGB", "L")
+                or (image.format == "PNG" and (data[_PNG_DEPTH] != 8 or "loop" in image.info))
+                or "transparency" in image.info
+                or image.getexif().get(_ORIENTATION, 1) != 1
+            ):
+                return False
+        tf.io.decode_image(data)  # It refuses some damage that Pillow overlooks.
+    except (OSError, tf.errors.InvalidArgumentError):
+        return False
+    return True
+
+
+def _png(pixels: Array, origin: Origin) -> bytes:
+    from PIL import Image
+
+    if pixels.shape[2] not in (1, 3, 4):
+        raise UserError(
+            f"has {pixels.shape[2]} channels, and a record's image has 1, 3 or 4. Use the data "
+            "as it is.",
+            origin,
+        )
+    if pixels.dtype != np.uint8:
+        levels = np.rint(pixels * 255)
+        if levels.min() < 0 or levels.max() > 255:
+            raise UserError(
+                f"its pixels run from {pixels.min():g} to {pixels.max():g}, which an image file "
+                "cannot hold. Scale them to 0..1.",
+                origin,
+            )
+        log.warning("Records hold 8-bit images, so these pixels are rounded to 256 levels.")
+        pixels = levels.astype(np.uint8)
+    file = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, "PNG")
+    return file.getvalue()

@@ -1,0 +1,37 @@
+"""Visiting every example of a source, in threads, with only a few in memory at a time."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from runner.data.sources import Examples, Source
+from runner.data.sources.base import BadExample
+from runner.lazy import np
+
+T = TypeVar("T")
+
+
+def survey(
+    source: Source, indices: Iterable[int], visit: Callable[[int, Examples], T], *, threads: int
+) -> Iterator[T | BadExample]:
+    """Yields, in order, what `visit` makes of each index and its example, or why that is bad."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    def attempt(index: int) -> T | BadExample:
+        try:
+            return visit(index, source.read(np.array([index], np.int64)))
+        except BadExample as error:
+            return error
+
+    if None not in source.image_shape:  # With nothing to decode, threads would cost time.
+        yield from map(attempt, indices)
+        return
+    pending: deque[Future[T | BadExample]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for index in indices:
+            pending.append(pool.submit(attempt, index))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        yield from (each.result() for each in pending)
