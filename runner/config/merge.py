@@ -10,6 +10,8 @@ from runner.config.tree import MAX_DEPTH, Items, Node, Table, check_depth, key_i
 from runner.errors import Origin, UserError, brief
 
 _PATH = re.compile(r"[\w-]+(\.[\w-]+)+")
+_LITERAL = (("convert", "rename"), ("convert", "permute"))
+"""The mappings whose keys are patterns and names of tensors, in which a dot is only a dot."""
 
 Path = tuple[Any, ...]
 
@@ -28,7 +30,7 @@ class _Merger:
 
     def merge(self, target: Table, update: Table, path: Path) -> None:
         for key, value, origin in _snapshot(update):
-            parts = key.split(".") if isinstance(key, str) and _PATH.fullmatch(key) else [key]
+            parts = _parts(key, path)
             if len(path) + len(parts) > MAX_DEPTH:
                 raise too_deep(origin)
             node: Node = target
@@ -81,6 +83,15 @@ class _Merger:
         value.clear()
         value.history.clear()
         self.merge(value, written, path)
+
+
+def _parts(key: Any, path: Path) -> list[Any]:
+    """Returns the steps that a key of the mapping at `path` stands for."""
+    if not isinstance(key, str):
+        return [key]
+    if len(path) <= 2 and (*path, *key.split("."))[:2] in _LITERAL:
+        return key.split(".", 2 - len(path))
+    return key.split(".") if _PATH.fullmatch(key) else [key]
 
 
 def _snapshot(table: Table) -> list[tuple[Any, Any, Origin]]:

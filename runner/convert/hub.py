@@ -1,0 +1,69 @@
+"""Weights on the Hugging Face hub, fetched and cached by its own client."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from pathlib import Path
+from typing import Any
+
+from runner.errors import Origin, UserError, brief, listing
+
+PREFIX = "hf:"
+FILES = ("model.safetensors", "pytorch_model.bin")
+"""What a model's weights are usually called, in the order of preference."""
+
+_PART = r"\w[\w.-]*"
+_ADDRESS = re.compile(
+    rf"{PREFIX}(?P<model>{_PART}/{_PART})(/(?P<file>{_PART}(/{_PART})*))?(@(?P<revision>\S+))?"
+)
+
+
+def check(address: str, origin: Origin) -> None:
+    """Raises the UserError that `fetch` would, as far as that is known without the network."""
+    _parse(address, origin)
+    _client(origin)
+
+
+def fetch(address: str, origin: Origin) -> Path:
+    """Returns the local copy of `hf:owner/name[/file][@revision]`."""
+    parts, client = _parse(address, origin), _client(origin)
+    names = [parts["file"]] if parts["file"] else FILES
+    for name in names:
+        try:
+            return Path(client.hf_hub_download(parts["model"], name, revision=parts["revision"]))
+        except Exception as error:  # The client's versions raise those of different HTTP libraries.
+            # When the hub cannot be reached, the error is both of these.
+            is_absent = isinstance(error, client.utils.EntryNotFoundError)
+            if not is_absent or isinstance(error, FileNotFoundError):
+                cause = " ".join(str(error).split()).rstrip(".")
+                raise UserError(
+                    f"cannot fetch {address} ({cause}). Check the name and the connection, and "
+                    "set HF_TOKEN for a private model; or set convert.from to a local file.",
+                    origin,
+                ) from None
+    raise UserError(
+        f"{parts['model']} has none of the files {listing(names)}. Name the one with the weights, "
+        f"as in {PREFIX}{parts['model']}/weights.pth.",
+        origin,
+    )
+
+
+def _parse(address: str, origin: Origin) -> re.Match[str]:
+    if not (parts := _ADDRESS.fullmatch(address)):
+        raise UserError(
+            f"{brief(address)} is no address on the hub. Write {PREFIX}owner/name, which /file "
+            "and @revision may follow.",
+            origin,
+        )
+    return parts
+
+
+def _client(origin: Origin) -> Any:
+    try:
+        importlib.import_module("huggingface_hub.utils")
+        return importlib.import_module("huggingface_hub")
+    except ImportError:
+        raise UserError(
+            "reading from the hub needs its client: pip install huggingface_hub", origin
+        ) from None

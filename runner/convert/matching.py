@@ -1,0 +1,72 @@
+"""Matching a source's tensors to a model's weights, and saying what is left on each side."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from runner.checkpoint.stored import CONVERT, Checkpoint, Record
+from runner.convert.rules import Rules
+from runner.errors import nearest
+from runner.lazy import Array, np
+from runner.net.context import Parameter
+from runner.report.tables import Table
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Match:
+    """The outcome of a conversion.
+
+    Attributes:
+        state: The weights that fit, as float32, with no progress.
+        lacking: The model's other weights, each with its shape and the reason.
+        unused: The source's tensors that were neither dropped nor named as a weight is.
+    """
+
+    state: Checkpoint
+    lacking: Table
+    unused: Table
+
+
+def match(source: Checkpoint, rules: Rules, parameters: Mapping[str, Parameter]) -> Match:
+    """Applies `rules` to `source`, and checks each name and shape against `parameters`."""
+    olds = rules.rename.apply(source.entries)
+    for name, calls in rules.permute.calls.items():
+        if isinstance(name, str) and calls and name not in olds:
+            log.warning(
+                "%s: no tensor is renamed to %r, so this rule is unused.", calls[0].origin(), name
+            )
+    spare = {new: source.entries[old] for new, old in olds.items() if new not in parameters}
+    arrays: dict[str, Array] = {}
+    lacking = []
+    for name, parameter in parameters.items():
+        if name in olds:
+            array = rules.permute.apply(name, source.read(olds[name]))
+            if not (problem := _misfit(olds[name], array, parameter)):
+                arrays[name] = array.astype(np.float32, order="C", copy=False)
+                continue
+        else:
+            sides = sorted(parameter.shape)
+            close = nearest(name, (new for new in spare if sorted(spare[new].shape) == sides))
+            problem = f"missing; is it {close[0]}?" if close else "missing"
+        lacking.append((name, list(parameter.shape), problem))
+    unused = [(olds[new], new, list(entry.shape)) for new, entry in spare.items()]
+    # The classes of a checkpoint of runner's hold only as long as its head does.
+    record = Record(classes=() if lacking else source.record.classes, action=CONVERT)
+    return Match(
+        Checkpoint.in_memory(arrays, record),
+        Table(("weight left out", "shape", "reason"), lacking),
+        Table(("unused tensor", "renamed to", "shape in the source"), unused),
+    )
+
+
+def _misfit(old: str, array: Array, parameter: Parameter) -> str | None:
+    if not np.can_cast(array.dtype, np.float32, "same_kind"):
+        return f"{old} holds {array.dtype.name}, and no real numbers"
+    if array.shape == parameter.shape:
+        return None
+    hint = "; it needs a permute rule" if array.size == np.prod(parameter.shape) else ""
+    return f"{old} comes out as {list(array.shape)}{hint}"
