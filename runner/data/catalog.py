@@ -33,15 +33,22 @@ class Catalog:
 
     def as_trained(self, names: tuple[str, ...]) -> Catalog:
         """Returns this catalog under a checkpoint's class map."""
-        # A labels file that shares no name with that map renames the classes on purpose.
-        renames = not self._select.classes and set(match(self._files.listed, names)) == {None}
-        return self if renames else Catalog(self._files, names)
+        listed = self._files.listed
+        if set(match(listed, names)) != {None}:
+            return Catalog(self._files, names)
+        places = match(names, listed)
+        if set(places) == {None} and not self._select.classes:
+            return self  # A labels file that mentions no class of that map renames them on purpose.
+        # Lines such as `cat Katze` describe the classes, which keep the checkpoint's order.
+        pairs = zip(names, places, strict=True)
+        return Catalog(self._files, tuple(name if at is None else listed[at] for name, at in pairs))
 
     @property
     def known_count(self) -> int | None:
         """The number of labels, if the configuration alone gives it."""
-        chosen = self._select.classes
-        return len(chosen) + self._files.background if chosen else self._files.declared
+        if not self._select.classes:
+            return self._files.declared
+        return len(self._trained or self._select.classes) + self._files.background
 
     @cached_property
     def classes(self) -> Classes:
@@ -99,6 +106,22 @@ class Catalog:
             chosen.append(names[place])
         return tuple(chosen)
 
+    def _kept(self) -> Sequence[int | None]:
+        """Returns where in `classes` the selected ones are. A checkpoint may know more."""
+        wanted, names = self._select.classes, self.classes.names
+        if not (wanted and self._trained):
+            return range(len(names))
+        places = match(wanted, names)
+        if None in places:
+            places = match(selected := self._selected(), names)
+            if None in places:
+                raise UserError(
+                    f"dataset.select.classes: the checkpoint lacks the class "
+                    f"{selected[places.index(None)]!r}. It has {listing(names)}.",
+                    self._select.origin("classes"),
+                )
+        return places
+
     def _relabel(self, source: Source) -> list[int]:
         """Returns the label in `classes` for each of the source's own."""
         files, classes = self._files, self.classes
@@ -111,7 +134,8 @@ class Catalog:
         places = match(own, classes.names)
         if None in places and not self._select.classes:
             raise self._strangers(source, own, places)
-        labels = [_DROPPED if place is None else place + files.background for place in places]
+        kept = {place: place + files.background for place in self._kept() if place is not None}
+        labels = [_DROPPED if place is None else kept.get(place, _DROPPED) for place in places]
         if max(labels) >= classes.count:
             raise UserError(
                 f"there are {len(classes.names)} classes, more than dataset.task.num_classes "

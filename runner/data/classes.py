@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+# Where a line may hold a folder's name: its first word, its first field, or after its number.
+_PARTS = (r"[^\s,;:]+", r"[^\t,;:]+", r"\d+[\s,;:.]+([^\t,;:]+)")
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,14 @@ class Classes:
 def match(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
     """Returns where in `names` each of `wanted` is: a folder, say, among the lines of a file.
 
-    Letter case counts only where it tells two names apart. First words are used if more
-    agree that way, so that the folder `n01440764` finds `n01440764 tench`.
+    Letter case and underscores count only where they tell two names apart. A part of each name
+    is used if more agree that way, so that the folder `cat` finds `cat,Katze` or `0 cat`.
     """
     if list(wanted) == list(names):  # Which also keeps repeated names apart.
         return list(range(len(names)))
-    whole = _look_up(wanted, names)
-    by_word = _look_up(wanted, [(name.split() or [""])[0].rstrip(",:;") for name in names])
-    return min(whole, by_word, key=lambda found: found.count(None))
+    parts = ([_part(pattern, name) for name in names] for pattern in _PARTS)
+    tries = (_look_up(wanted, keys) for keys in (names, *parts))
+    return min(tries, key=lambda found: found.count(None))
 
 
 def plain(name: str) -> str:
@@ -38,8 +42,17 @@ def plain(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def _part(pattern: str, name: str) -> str:
+    found = re.match(pattern, name)
+    return found[found.lastindex or 0].strip(" \"'") if found else name
+
+
+def _loosely(name: str) -> str:
+    return name.casefold().replace("_", " ")
+
+
 def _look_up(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
     last_first = list(enumerate(map(plain, names)))[::-1]
     exact = {name: index for index, name in last_first}
-    loose = {name.casefold(): index for index, name in last_first}
-    return [exact.get(name, loose.get(name.casefold())) for name in map(plain, wanted)]
+    loose = {_loosely(name): index for index, name in last_first}
+    return [exact.get(name, loose.get(_loosely(name))) for name in map(plain, wanted)]

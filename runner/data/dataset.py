@@ -15,6 +15,7 @@ from runner.config.text import read_text
 from runner.config.types import Count, Many
 from runner.data.download import Download
 from runner.data.sources.base import Split
+from runner.data.sources.images import is_hidden, is_image
 from runner.errors import UserError, listing
 
 MAX_LABELS_BYTES = 1 << 24
@@ -147,14 +148,28 @@ def name_from(path: str) -> str:
 
 def _split_in(path: Path, split: Split) -> Path | None:
     """Returns the folder of `split` in `path`, if that holds splits and not classes."""
-    inside = {each.name.lower(): each for each in path.glob("*") if each.is_dir()}
-    found = {
-        key: next(filter(None, map(inside.get, names)), None)
+    inside = {each.name.lower(): each for each in _folders_in(path)}
+    named = {
+        key: [inside.pop(name) for name in names if name in inside]
         for key, names in _SPLIT_FOLDERS.items()
     }
-    # A class may be called train too, but then it holds images and no folders.
-    has_classes = found["train"] and any(each.is_dir() for each in found["train"].glob("[!.]*"))
-    return found[split] if has_classes else None
+    train = next(filter(_folders_in, named["train"]), None)
+    # A class may be called train too. It then holds images itself, as do the folders beside it.
+    if train is None or (any(map(_has_images, inside.values())) and _has_images(train)):
+        return None
+    if split == "train":
+        return train
+    # A test folder often has no classes, and is then no use for validation.
+    usable = (each for each in named[split] if each.name.lower() != "test" or _folders_in(each))
+    return next(usable, None)
+
+
+def _folders_in(path: Path) -> list[Path]:
+    return [each for each in path.glob("*") if not is_hidden(each.name) and each.is_dir()]
+
+
+def _has_images(path: Path) -> bool:
+    return any(not is_hidden(each.name) and is_image(str(each)) for each in path.glob("*"))
 
 
 def _unpacked(paths: list[Path]) -> list[Path]:

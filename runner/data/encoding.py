@@ -28,8 +28,8 @@ def portable(source: Source, index: int, pixels: Array) -> bytes:
     if stored is not None and pixels.shape[2] == 1:
         # This network takes grey, and the next one to read the records may not.
         name = source.name_of(index)
-        is_turned = np.array_equal(decode(io.BytesIO(stored), 1, name), pixels)  # Records are not.
-        colour = decode(io.BytesIO(stored), 3, name, upright=is_turned)
+        as_shown = np.array_equal(decode(io.BytesIO(stored), 1, name), pixels)  # Records are not.
+        colour = decode(io.BytesIO(stored), 3, name, as_shown=as_shown)
         pixels = pixels if (colour == pixels).all() else colour
     return _png(pixels, Origin(source.name_of(index)))
 

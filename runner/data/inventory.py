@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,9 @@ from runner.data.classes import match
 from runner.data.dataset import Dataset
 from runner.data.sources import Request, Source, open_source
 from runner.data.sources.base import Split
+from runner.errors import listing
+
+log = logging.getLogger(__name__)
 
 
 class Inventory:
@@ -79,6 +83,12 @@ class Inventory:
             self._class_folders
         ):
             return folders
+        pairs = zip(self._class_folders, self.listed, strict=True)
+        log.info(
+            "The labels file mentions no folder, so it names them in sorted order: %s.",
+            listing((f"{folder} is {line!r}" for folder, line in pairs), 3),
+            extra={"once": True},
+        )
         places = zip(folders, match(folders, self._class_folders), strict=True)
         return [name if place is None else self.listed[place] for name, place in places]
 

@@ -162,3 +162,64 @@ def test_the_background_shifts_the_outputs_once(cli, tiny, has, use, outputs):
     assert f" 8 x {outputs} " in out.split("tiny/logits ")[1]
     # Without an output for it, the background's 7 images of 23 cannot be right.
     assert out.startswith("top1: 69.57%" if outputs == 2 else "top1: 100.00%")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sea lion,Seelöwe\ncat,Katze",
+        '"sea lion";"Seelöwe"\n"cat";"Katze"',
+        "sea lion\tSeelöwe\ncat\tKatze",
+        "0 sea lion\n1 cat",
+        "1,Sea_Lion\n2,Cat",
+    ],
+)
+def test_a_folder_is_found_in_its_line(text):
+    photograph("pets", ["cat", "sea lion"], 2)
+    Path("names.txt").write_text(text, encoding="utf-8")
+    found = experiment("folder.yaml", "dataset.path={train: pets, labels: names.txt}")
+    assert labelled(found.source("train")) == {"sea lion": 0, "cat": 1}
+
+
+def test_naming_folders_by_their_order_is_announced(cli):
+    photograph("pets", ["cat", "dog"], 2)
+    Path("names.txt").write_text("Katze\nHund")
+    line = "folder.yaml dataset.path.train=pets dataset.path.labels=names.txt records"
+    assert "cat is 'Katze', dog is 'Hund'" in cli(line).err
+
+
+def test_a_later_labels_file_and_selection_keep_the_checkpoints_labels(cli):
+    Path("flat.yaml").write_text(MODEL)
+    photograph("photos", ["red", "grün", "青"])
+    line = "flat.yaml folder.yaml dataset.path.train=photos dataset.path.validate=photos"
+    cli(f"{line} system.max_epochs=30 system.checkpoint.save.interval=0 train")
+    Path("names.txt").write_text("青 blue\ngrün green\nred red", encoding="utf-8")
+    assert "top1: 100.00%" in cli(f"{line} dataset.path.labels=names.txt eval").out
+    photograph("photos", ["grey"])
+    out = cli(f"{line} dataset.select.classes=[青,red] eval").out
+    assert "top1: 100.00%, top5: 100.00% [10 images]" in out
+    error = cli(f"{line} dataset.select.classes=[grey,red] eval", status=2).err
+    assert "the checkpoint lacks the class 'grey'" in error
+
+
+def test_a_test_folder_without_classes_is_not_validated_on():
+    photograph("pets/train", ["grey", "red"])
+    photograph("pets", ["test"])
+    found = experiment("folder.yaml", "dataset.path.train=pets")
+    assert len(found.source("train")) + len(found.source("validate")) == 10
+
+
+def test_a_class_called_train_may_hold_folders():
+    photograph("vehicles", ["car", "train", "train/steam"])
+    found = experiment("folder.yaml", "dataset.path.train=vehicles")
+    assert found.classes.names == ("car", "train")
+
+
+@pytest.mark.parametrize("outer", [["pets"], ["seg_test", "seg_train"]])
+def test_a_path_one_level_too_high_is_pointed_out(outer, caplog):
+    for name in outer:
+        photograph(f"archive/{name}", ["grey", "red"], 1)
+    _ = experiment("folder.yaml", f"dataset.path.train=archive/{outer[0]}").classes
+    assert not caplog.text
+    _ = experiment("folder.yaml", "dataset.path.train=archive").classes
+    assert "each holds the folders grey, red" in caplog.text

@@ -49,6 +49,7 @@ class _ClassFolders(ImageFiles):
                 listing(strays, 3),
                 extra={"once": True},
             )
+        _warn_of_depth(request, files)
         self.class_names = tuple(sorted(files))
         paths = [path for name in self.class_names for path in files[name]]
         labels = [label for label, name in enumerate(self.class_names) for _ in files[name]]
@@ -58,6 +59,25 @@ class _ClassFolders(ImageFiles):
         return (
             f"{self.class_names[self.labels[index]]}/{plain(os.path.basename(self.name_of(index)))}"
         )
+
+
+def _warn_of_depth(request: Request, files: dict[str, list[str]]) -> None:
+    """Points out a path that seems to lie one level above the class folders."""
+    roots = [os.path.join(root, "") for root in request.paths]
+
+    def inner_folders(paths: list[str]) -> frozenset[str]:
+        rests = (path.removeprefix(next(filter(path.startswith, roots))) for path in paths)
+        return frozenset(os.path.dirname(rest).partition(os.sep)[2] for rest in rests)
+
+    names = iter(files)
+    inner = inner_folders(files[next(names)])
+    if len(inner) < 2 or "" in inner or any(inner_folders(files[name]) != inner for name in names):
+        return
+    log.warning(
+        "%s: the classes are taken to be %s, and each holds the folders %s. If those are the "
+        "classes, name the folder that holds them.",
+        *(listing(request.paths, 3), listing(files, 3), listing(sorted(inner), 3)),
+    )
 
 
 def _images(folder: str, strays: list[str], seen: set[str]) -> Iterator[str]:

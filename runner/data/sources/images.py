@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -41,6 +42,11 @@ SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 _TRASH = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN"})
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_HEIC = (b"ftypheic", b"ftypheix", b"ftypmif1")
+
+# Pillow warns only above MAX_PIXELS, where `decode` has an error of its own. Threads decode, so
+# the filter cannot be a temporary one.
+warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds limit", module="PIL")
 
 
 def is_hidden(name: str) -> bool:
@@ -65,8 +71,12 @@ def decoded_channels(wanted: int) -> int:
     return wanted if wanted in (1, 4) else 3
 
 
-def decode(file: Path | IO[bytes], channels: int, name: str, *, upright: bool = True) -> Array:
-    """Returns uint8 [height, width, channels], turned `upright` by its EXIF tag."""
+def decode(file: Path | IO[bytes], channels: int, name: str, *, as_shown: bool = True) -> Array:
+    """Returns uint8 [height, width, channels].
+
+    Args:
+        as_shown: Whether to turn it by its EXIF tag, and lay what is transparent on white.
+    """
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     Image.init()
@@ -74,25 +84,43 @@ def decode(file: Path | IO[bytes], channels: int, name: str, *, upright: bool = 
         with Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN]) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if upright:
+            if as_shown:
                 ImageOps.exif_transpose(image, in_place=True)
-            return _pixels(image, channels)
+            return _pixels(image, channels, as_shown)
     except Image.DecompressionBombError:
         cause = f"has more than the limit of {MAX_PIXELS:,} pixels."
     except UnidentifiedImageError:
         cause = f"is empty, or no image in any of {', '.join(_FORMATS)}."
+        if _is_heic(file):
+            cause = "is a HEIC photograph, which must be converted to JPEG first."
     except Exception as error:  # Pillow's decoders raise many kinds of error for a damaged file.
         cause = f"cannot be decoded ({error})."
     raise BadExample(cause, Origin(name))
 
 
-def _pixels(image: Image, channels: int) -> Array:
-    from PIL.Image import fromarray
+def _is_heic(file: Path | IO[bytes]) -> bool:
+    if not isinstance(file, Path):
+        return False
+    with file.open("rb") as stream:
+        return stream.read(12)[4:] in _HEIC
 
+
+def _pixels(image: Image, channels: int, on_white: bool) -> Array:
+    from PIL.Image import alpha_composite, fromarray, new
+
+    if image.mode == "I" and image.format == "TIFF":
+        raise ValueError("its signed or 32-bit integers have no known scale")
+    if image.mode == "F":  # Converting would take these for 0..255.
+        levels = np.rint(np.asarray(image) * 255)
+        if not ((levels >= 0) & (levels <= 255)).all():
+            raise ValueError("its floating-point pixels do not lie in 0..1")
+        image = fromarray(levels.astype(np.uint8))
     if image.mode.startswith("I"):  # Converting would clip 16 bits to 8, rather than scale them.
         image = fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if "transparency" in image.info:
         image = image.convert("RGBA")
+    if on_white and channels != 4 and image.mode in ("RGBA", "LA", "PA"):
+        image = alpha_composite(new("RGBA", image.size, "white"), image.convert("RGBA"))
     mode = {1: "L", 4: "RGBA"}.get(channels, "RGB")
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 

@@ -82,7 +82,7 @@ class _Records(Source):
         features = _features(shard, place)
         file = io.BytesIO(_image(features, shard, place))
         # mayo never turned images by their EXIF tag, and boxes refer to the stored pixels.
-        image = decode(file, self.image_shape[2], shard.name_of(place), upright=False)
+        image = decode(file, self.image_shape[2], shard.name_of(place), as_shown=False)
         corners = [features[key].float_list.value[:MAX_BOXES] for key in CORNERS]
         if len(set(map(len, corners))) > 1:
             raise shard.error(place, "has boxes that lack some of their four sides.")

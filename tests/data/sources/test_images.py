@@ -1,4 +1,6 @@
 import struct
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -22,12 +24,14 @@ def decoded(image, kind, channels=3, **options):
     ("image", "kind", "colour"),
     [
         (Image.new("RGB", (4, 2), ORANGE), "PNG", ORANGE),
-        (Image.new("RGBA", (4, 2), (*ORANGE, 200)), "WEBP", ORANGE),
+        (Image.new("RGBA", (4, 2), (*ORANGE, 255)), "WEBP", ORANGE),
         (Image.new("RGB", (4, 2), ORANGE).quantize(), "GIF", ORANGE),
         (Image.new("RGB", (4, 2), ORANGE), "TIFF", ORANGE),
         (Image.new("CMYK", (4, 2), (0, 127, 255, 0)), "JPEG", ORANGE),
         (Image.new("L", (4, 2), 90), "JPEG", (90,) * 3),
-        (Image.new("LA", (4, 2), (90, 9)), "PNG", (90,) * 3),
+        (Image.new("LA", (4, 2), (0, 51)), "PNG", (204,) * 3),
+        (Image.new("RGBA", (4, 2), (*ORANGE, 0)), "PNG", (255,) * 3),
+        (Image.new("F", (4, 2), 0.4), "TIFF", (102,) * 3),
         (Image.new("1", (4, 2), 1), "BMP", (255,) * 3),
         (Image.fromarray(np.full((2, 4), 90 * 257, np.uint16)), "PNG", (90,) * 3),
     ],
@@ -64,3 +68,30 @@ def test_a_vast_image_is_refused_by_its_header(side):
     )
     with pytest.raises(UserError, match="limit of 80,000,000 pixels"):
         decode(Path("vast.png"), 3, "vast.png")
+
+
+def test_pillows_own_warning_of_a_vast_image_is_hidden():
+    Image.new("1", (10_000, 10_000)).save("vast.png")
+    code = "from runner.data.sources.images import decode; decode('vast.png', 3, 'vast.png')"
+    error = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=False
+    ).stderr
+    assert "limit of 80,000,000 pixels" in error
+    assert "Warning" not in error
+
+
+def test_a_records_image_drops_its_alpha_as_in_mayo():
+    Image.new("RGBA", (1, 1), (*ORANGE, 0)).save("a.png")
+    assert_array_equal(decode(Path("a.png"), 3, "a.png", as_shown=False), [[ORANGE]])
+
+
+@pytest.mark.parametrize(("mode", "cause"), [("F", "do not lie in 0..1"), ("I", "no known scale")])
+def test_pixels_on_an_unknown_scale_are_refused(mode, cause):
+    with pytest.raises(UserError, match=f"photo.jpg: .*{cause}"):
+        decoded(Image.new(mode, (2, 2), 200), "TIFF")
+
+
+def test_heic_is_called_by_its_name():
+    Path("photo.jpg").write_bytes(b"\0\0\0\x18ftypheic" + bytes(40))
+    with pytest.raises(UserError, match=r"photo.jpg: is a HEIC photograph"):
+        decode(Path("photo.jpg"), 3, "photo.jpg")
