@@ -12,6 +12,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -66,12 +67,13 @@ def read(path: Path) -> Checkpoint:
     prefix = path.with_suffix("") if path.suffix == SUFFIX else path
     first_bytes(path)
     files = [path] if prefix == path else [path, *_shards(prefix)]
-    with reading(prefix, tf.errors.OpError):
+    with _reading(prefix):
         reader = _reader(prefix, files)
         shapes = reader.get_variable_to_shape_map()
         entries = {
             name: Entry(tuple(shapes[name]), np.dtype(dtype.as_numpy_dtype).name)
             for name, dtype in sorted(reader.get_variable_to_dtype_map().items())
+            if dtype.is_numpy_compatible  # An iterator's state, for one, is no array.
         }
         kept = {
             name: np.asarray(reader.get_tensor(name)).item()
@@ -82,10 +84,15 @@ def read(path: Path) -> Checkpoint:
         config = str(kept.get(_CONFIG, b""), "utf-8", "replace")
 
     def read_array(name: str) -> Array:
-        with reading(prefix, tf.errors.OpError):
+        with _reading(prefix):
             return np.asarray(reader.get_tensor(name), entries[name].dtype)
 
     return Checkpoint(prefix, entries, read_array, Record(progress, config=config))
+
+
+def _reading(prefix: Path) -> AbstractContextManager[None]:
+    # TensorFlow raises IndexError for a shard that is cut short.
+    return reading(prefix, tf.errors.OpError, IndexError)
 
 
 def _shards(prefix: Path) -> list[Path]:

@@ -66,7 +66,8 @@ class _DType:
     """Stands in for a dtype, of which only the type code and the byte order are believed."""
 
     def __init__(self, code: str, *flags: Any) -> None:
-        self._code, self._order = code, "="
+        self._code = code
+        self._order: Any = "="  # NumPy checks it.
 
     def __setstate__(self, state: Any) -> None:
         self._order = state[1]

@@ -29,19 +29,24 @@ def fetch(address: str, origin: Origin) -> Path:
     """Returns the local copy of `hf:owner/name[/file][@revision]`."""
     parts, client = _parse(address, origin), _client(origin)
     names = [parts["file"]] if parts["file"] else FILES
+    failure = None
     for name in names:
         try:
             return Path(client.hf_hub_download(parts["model"], name, revision=parts["revision"]))
+        except client.utils.LocalEntryNotFoundError as error:
+            failure = error  # The hub cannot be reached, but the cache may have the next name.
+        except client.utils.EntryNotFoundError:
+            continue
         except Exception as error:  # The client's versions raise those of different HTTP libraries.
-            # When the hub cannot be reached, the error is both of these.
-            is_absent = isinstance(error, client.utils.EntryNotFoundError)
-            if not is_absent or isinstance(error, FileNotFoundError):
-                cause = " ".join(str(error).split()).rstrip(".")
-                raise UserError(
-                    f"cannot fetch {address} ({cause}). Check the name and the connection, and "
-                    "set HF_TOKEN for a private model; or set convert.from to a local file.",
-                    origin,
-                ) from None
+            failure = error
+            break
+    if failure is not None:
+        cause = " ".join(str(failure).split()).rstrip(".")
+        raise UserError(
+            f"cannot fetch {address} ({cause}). Check the name and the connection, and set "
+            "HF_TOKEN for a private model; or set convert.from to a local file.",
+            origin,
+        )
     raise UserError(
         f"{parts['model']} has none of the files {listing(names)}. Name the one with the weights, "
         f"as in {PREFIX}{parts['model']}/weights.pth.",

@@ -66,7 +66,9 @@ def match(source: Checkpoint, rules: Rules, parameters: Mapping[str, Parameter])
 def _misfit(old: str, array: Array, parameter: Parameter) -> str | None:
     if not np.can_cast(array.dtype, np.float32, "same_kind"):
         return f"{old} holds {array.dtype.name}, and no real numbers"
-    if array.shape == parameter.shape:
-        return None
-    hint = "; it needs a permute rule" if array.size == np.prod(parameter.shape) else ""
-    return f"{old} comes out as {list(array.shape)}{hint}"
+    if array.shape != parameter.shape:
+        hint = "; it needs a permute rule" if array.size == np.prod(parameter.shape) else ""
+        return f"{old} comes out as {list(array.shape)}{hint}"
+    with np.errstate(over="ignore"):
+        is_finite = np.isfinite(array.astype(np.float32, copy=False)).all()
+    return None if is_finite else f"{old} holds NaN or infinity, as float32"

@@ -36,8 +36,8 @@ def locate(name: str, origin: Origin) -> Path:
         )
     beside = [each.name for each in path.parent.glob("*")] if os.path.isdir(path.parent) else []
     raise UserError(
-        f"there is no file {brief(name)}. convert.from takes a local file, or {hub.PREFIX}owner/name. "
-        f"{suggest(path.name, beside)}",
+        f"there is no file {brief(name)}. convert.from takes a local file, or "
+        f"{hub.PREFIX}owner/name. {suggest(path.name, beside)}",
         origin,
     )
 
