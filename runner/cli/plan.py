@@ -106,7 +106,8 @@ def _check_assets(stages: Sequence[Stage]) -> None:
         made = carried
         for place in experiment.system.search_path.checkpoint.load:
             made |= saved[RunFolder(place).path.absolute()]
-        needs = action.needs & ~made & ~fetched
+        more = action.also_needs(experiment) if action.also_needs else Asset.NOTHING
+        needs = (action.needs | more) & ~made & ~fetched
         if Asset.CONVERSION in needs:
             experiment.conversion.check()
         if (

@@ -58,20 +58,26 @@ class Action:
     function: Function
     needs: Asset
     makes: Asset
+    also_needs: Callable[[Experiment], Asset] | None = None
+    """What it needs besides, where that depends on the settings."""
 
 
 class Actions(dict[str, Action]):
     """The actions, by name."""
 
     def register(
-        self, name: str, needs: Asset = Asset.NOTHING, makes: Asset = Asset.NOTHING
+        self,
+        name: str,
+        needs: Asset = Asset.NOTHING,
+        makes: Asset = Asset.NOTHING,
+        also_needs: Callable[[Experiment], Asset] | None = None,
     ) -> Callable[[Function], Function]:
         """Returns a decorator that registers a function under a name not yet taken."""
 
         def add(function: Function) -> Function:
             if name in self:
                 raise ValueError(f"the action {name!r} is registered twice")
-            self[name] = Action(name, function, needs, makes)
+            self[name] = Action(name, function, needs, makes, also_needs)
             return function
 
         return add

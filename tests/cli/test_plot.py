@@ -49,3 +49,12 @@ def test_odd_values_are_drawn():
         values = np.full((2, 2, 3), value, np.float32)
         pictures.channels(Path("maps.png"), values)
         pictures.Histogram().draw(Path("histogram.png"), values, title=r"$\nosuch$")
+
+
+def test_what_is_missing_is_found_before_the_first_action(cli, tiny):
+    assert "no checkpoint" in cli("tiny.yaml export plot", status=2).err
+    assert (
+        "none.npz"
+        in cli("tiny.yaml export train dataset.path.validate=none.npz plot", status=2).err
+    )
+    assert not Path("export.yaml").exists()
