@@ -1,4 +1,4 @@
-"""The two ways in which runner fails on purpose. Any other exception is a bug of ours."""
+"""The ways in which runner ends early on purpose. Any other exception is a bug of ours."""
 
 from __future__ import annotations
 
@@ -38,6 +38,10 @@ class UserError(Exception):
 
 class RunError(Exception):
     """A run that was set up correctly and failed all the same."""
+
+
+class Stopped(SystemExit):
+    """Ends the program after an orderly stop. Its `code` is the exit status."""
 
 
 def nearest(name: object, known: Iterable[object], *, cutoff: float = 0.6) -> list[str]:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from runner.cli.main import main
+from runner.sessions.learning import Learning
 
 TINY = """\
 dataset:
@@ -66,5 +67,43 @@ def cli(capsys):
         result = Result(main([*line.split(), *words]), *capsys.readouterr())
         assert result.status == status, result.err
         return result
+
+    return run
+
+
+class Killed(BaseException):
+    """Stands for SIGKILL: nothing in runner catches it."""
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """`at_step(n, function)` calls that once, after the n-th training step from now."""
+    advance, due = Learning._advance, []
+
+    def counted(session, **options):
+        metrics = advance(session, **options)
+        for entry in due:
+            entry[0] -= 1
+            if not entry[0]:
+                entry[1]()
+        return metrics
+
+    monkeypatch.setattr(Learning, "_advance", counted)
+    monkeypatch.setattr("runner.control.job._POLL_SECONDS", 0)
+    return lambda steps, function: due.append([steps, function])
+
+
+@pytest.fixture
+def killed(cli, at_step, capsys):
+    """Runs a command line that dies after so many steps."""
+
+    def die():
+        raise Killed
+
+    def run(steps, *words):
+        at_step(steps, die)
+        with pytest.raises(Killed):
+            cli(*words)
+        capsys.readouterr()
 
     return run

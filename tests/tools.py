@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from runner import Config
 from runner.checkpoint import hdf5
+from runner.checkpoint.folder import RunFolder
 from runner.lazy import tf, v1
 from runner.net.context import Mode
 from runner.net.forward import run_segment
@@ -61,3 +63,20 @@ def assert_same_arrays(actual, expected, tolerance=0):
         np.testing.assert_allclose(
             actual[name], expected[name], rtol=0, atol=tolerance, err_msg=name
         )
+
+
+def latest(folder):
+    return RunFolder(folder).latest()
+
+
+def names_in(folder):
+    return sorted(path.stem for path in Path(folder).glob("*.hdf5"))
+
+
+def flip_a_bit(path, name="tiny/conv/weights"):
+    """Damages the stored values of one variable."""
+    with h5py.File(path) as file:
+        offset = file[name].id.get_offset()
+    data = bytearray(Path(path).read_bytes())
+    data[offset] ^= 1
+    Path(path).write_bytes(data)

@@ -5,21 +5,23 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runner.checkpoint import bundle, formats, hdf5
+from runner.checkpoint import bundle, formats, hdf5, tflex_files
 from runner.checkpoint.stored import BadCheckpoint, Checkpoint, Record
 from runner.errors import Origin, UserError, listing, suggest
-from runner.lazy import Array
 
 log = logging.getLogger(__name__)
 
 LATEST = "latest"
-_EPOCH = re.compile(r"checkpoint-(\d+)")
-_STEP = re.compile(r"step-(\d+)")
+BEST = "best"
+EPOCH = re.compile(r"checkpoint-(\d+)")
+STEP = re.compile(r"step-(\d+)")
 _NUMBERED = re.compile(r".*-(\d+)")
+_TFLEX = re.compile(r"model-(\d+)")
 
 
 class RunFolder:
@@ -29,67 +31,81 @@ class RunFolder:
         self.path = Path(os.path.expanduser(path))
 
     def files(self) -> dict[str, Path]:
-        """Returns the checkpoints by name, such as `checkpoint-3`. runner's own hide others."""
-        return self._named(bundle.SUFFIX) | self._named(hdf5.SUFFIX)
+        """Returns a file of each checkpoint by its name, such as `checkpoint-3`."""
+        parts = reversed(self._named(tflex_files.PICKLED).values())
+        pickled = {tflex_files.name_of(path): path for path in parts if _has_content(path)}
+        found = self._named(hdf5.SUFFIX)
+        # tflex makes a file before it has anything to write in it.
+        found = {k: v for k, v in found.items() if not _TFLEX.fullmatch(k) or _has_content(v)}
+        return pickled | self._named(bundle.SUFFIX) | found
+
+    def records(self) -> dict[Path, Record]:
+        """Returns the readable files that runner wrote, under the names that they still have."""
+        records = {}
+        for path in self._named(hdf5.SUFFIX).values():
+            with suppress(UserError):
+                if (record := hdf5.read_record(path)).name == path.stem:
+                    records[path] = record
+        return records
 
     def by_epoch(self) -> dict[float, Path]:
         """Returns the checkpoints that end an epoch, or else those within the first, in order.
 
-        Failing both, it returns TensorFlow's `model.ckpt-<step>` by step: those know no epochs.
+        Failing both, it returns those such as `model.ckpt-<step>` by step: they know no epochs.
         """
-        found = _numbered(self.files(), _EPOCH)
+        found = _numbered(self.files(), EPOCH)
         if not found:
-            records = self._records().items()
-            found = {round(r.progress.epoch, 6): p for p, r in records if _STEP.fullmatch(p.stem)}
-        return dict(sorted((found or _numbered(self._named(bundle.SUFFIX), _NUMBERED)).items()))
+            records = self.records().items()
+            found = {round(r.progress.epoch, 6): p for p, r in records if STEP.fullmatch(p.stem)}
+        return dict(sorted((found or _numbered(self.files(), _NUMBERED)).items()))
 
     def latest(self) -> Checkpoint | None:
-        """Returns the most recent good save. runner's own are more recent than TensorFlow's."""
-        if records := self._records():
-            return formats.read(max(records, key=lambda path: records[path].sequence))
-        paths = self._foreign()
-        for path in paths[:-1]:
+        """Returns the most recent save that is sound, and warns of damaged ones.
+
+        Raises:
+            BadCheckpoint: There are some, and none is sound. Training must not start afresh then.
+        """
+        files, errors = self.files(), []
+        for path in self._by_recency(files):
             try:
-                return formats.read(path)
+                found = formats.read(path).verify()
             except BadCheckpoint as error:
-                log.warning("%s It is passed over.", error)
-        # With none left to fall back on, training must not quietly start afresh.
-        return formats.read(paths[-1]) if paths else None
+                errors.append(error)
+                continue
+            for each in errors:
+                log.warning("%s It is passed over for %s.", each, found)
+            return found
+        if self.files() != files:  # A trainer has saved since, and deleted what was listed.
+            return self.latest()
+        if errors:
+            raise errors[0]
+        return None
 
-    def write(
-        self, name: str, names: Collection[str], arrays: Iterable[tuple[str, Array]], record: Record
-    ) -> Path:
-        """Saves a checkpoint, which becomes the latest."""
-        sequence = 1 + max((each.sequence for each in self._records().values()), default=0)
-        path = self.path / (name + hdf5.SUFFIX)
-        hdf5.write(path, names, arrays, replace(record, sequence=sequence))
-        return path
-
-    def _named(self, suffix: str) -> dict[str, Path]:
-        paths = sorted(self.path.glob(f"[!.]*{suffix}")) if self.path.is_dir() else []
-        return {path.stem: path for path in paths}
-
-    def _foreign(self) -> list[Path]:
-        """Returns TensorFlow's checkpoints, the most recent first."""
-        files, newest = self._named(bundle.SUFFIX), bundle.newest_in(self.path)
-        if files and newest and newest not in files:
+    def _by_recency(self, files: Mapping[str, Path]) -> list[Path]:
+        """Ranks runner's own saves by their sequence, before others by manifest and number."""
+        records, newest = self.records(), bundle.newest_in(self.path)
+        if newest and newest not in files and self._named(bundle.SUFFIX):
             manifest = self.path / bundle.MANIFEST
             log.warning("%s: names %r, which is not there. It is passed over.", manifest, newest)
+        own = [path for path, record in records.items() if record.sequence]
+        own.sort(key=lambda path: records[path].sequence, reverse=True)
 
         def recency(name: str) -> tuple[bool, bool, int]:
             match = _NUMBERED.fullmatch(name)
             return name == newest, name == LATEST, int(match[1]) if match else -1
 
-        return [files[name] for name in sorted(files, key=recency, reverse=True)]
+        others = [
+            path
+            for name in sorted(files, key=recency, reverse=True)
+            if (path := files[name]) not in records
+            and (path.suffix == bundle.SUFFIX or _NUMBERED.fullmatch(name))
+        ]
+        # One whose record cannot be read may have been the latest, so it must be heard of.
+        return [*filter(_is_unreadable, others), *own, *others] if own else others
 
-    def _records(self) -> dict[Path, Record]:
-        records = {}
-        for path in self._named(hdf5.SUFFIX).values():
-            try:
-                records[path] = hdf5.read_record(path)
-            except BadCheckpoint as error:
-                log.warning("%s It is passed over.", error)
-        return records
+    def _named(self, suffix: str) -> dict[str, Path]:
+        paths = sorted(self.path.glob(f"[!.]*{suffix}")) if self.path.is_dir() else []
+        return {path.stem: path for path in paths}
 
 
 def find(load: str | None, folders: Sequence[str], origin: Origin) -> Checkpoint | None:
@@ -108,7 +124,9 @@ def find(load: str | None, folders: Sequence[str], origin: Origin) -> Checkpoint
             return replace(formats.read(path), is_named=True)
     known = [each for place in places for each in place.files()]
     raise UserError(
-        f"there is no checkpoint {name!r} in {listing(folders)}. {suggest(name, known)}", origin
+        f"there is no checkpoint {name!r} in {listing(folders)}, and no such path. "
+        + suggest(name, known),
+        origin,
     )
 
 
@@ -116,3 +134,18 @@ def _numbered(files: Mapping[str, Path], pattern: re.Pattern[str]) -> dict[float
     return {
         int(match[1]): each for name, each in files.items() if (match := pattern.fullmatch(name))
     }
+
+
+def _has_content(path: Path) -> bool:
+    return os.path.isfile(path) and path.stat().st_size > 0
+
+
+def _is_unreadable(path: Path) -> bool:
+    """Tells whether a file with the name of one of training's own has no record to be read."""
+    if path.suffix != hdf5.SUFFIX or not (EPOCH.fullmatch(path.stem) or STEP.fullmatch(path.stem)):
+        return False
+    try:
+        hdf5.read_record(path)
+    except UserError:
+        return True
+    return False

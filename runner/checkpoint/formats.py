@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from runner.checkpoint import bundle, hdf5
+from runner.checkpoint import bundle, hdf5, tflex_files
 from runner.checkpoint.stored import Checkpoint
 
 
 def locate(base: Path) -> Path | None:
-    """Returns the file of the checkpoint that `base` names, with or without its suffix."""
+    """Returns a file of the checkpoint that `base` names, with or without its suffix."""
     files = (Path(f"{base}{hdf5.SUFFIX}"), base)
-    return next(filter(os.path.isfile, files), None) or bundle.index_of(base)
+    found = next(filter(os.path.isfile, files), None) or bundle.index_of(base)
+    return found or next(iter(tflex_files.parts_of(base)), None)
 
 
 def is_tensorflow(path: Path) -> bool:
@@ -21,11 +22,13 @@ def is_tensorflow(path: Path) -> bool:
 
 
 def read(path: Path) -> Checkpoint:
-    """Opens a checkpoint of runner's, or one of TensorFlow's by its prefix or any of its files.
+    """Opens a checkpoint of runner's, tflex's or TensorFlow's, by any of its files.
 
     Raises:
         BadCheckpoint: It is missing, incomplete, damaged or something else.
     """
+    if path.suffix == tflex_files.PICKLED:
+        return tflex_files.read_pickled(path)
     if is_tensorflow(path):
         return bundle.read(bundle.index_of(path) or path)
-    return hdf5.read(path)
+    return hdf5.read(path) if hdf5.is_own(path) else tflex_files.read_hdf5(path)

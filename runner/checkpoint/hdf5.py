@@ -7,8 +7,10 @@ another's, as `w/Momentum` does, that slash is stored as a colon, which no varia
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import itertools
 import json
+import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -16,11 +18,13 @@ from typing import Any
 from runner import atomic
 from runner.checkpoint.stored import (
     CONVERT,
+    Author,
     BadCheckpoint,
     Checkpoint,
     Entry,
     Progress,
     Record,
+    Validation,
     first_bytes,
     reading,
 )
@@ -29,52 +33,59 @@ from runner.lazy import Array, h5py, np
 
 FORMAT_VERSION = 1
 SUFFIX = ".hdf5"
+_TEXTS = ("classes", "config", "record")
+_BFLOAT16 = "bfloat16"
 
 
 def write(
     path: Path, names: Collection[str], arrays: Iterable[tuple[str, Array]], record: Record
 ) -> None:
     """Writes the `arrays`, which have these `names`, holding only one of them at a time."""
-    # Through a Python file, so that a full disk is an ordinary OSError.
     with (
         atomic.replacing(path) as temporary,
-        temporary.open("w+b") as raw,
-        h5py.File(raw, "w") as file,
+        temporary.open("w+b") as raw,  # Through this, a full disk is an ordinary OSError.
+        h5py.File(raw, "w", libver=("v108", "v108")) as file,  # The first to check its metadata.
     ):
         file.attrs["format_version"] = FORMAT_VERSION
-        file.attrs.update(dataclasses.asdict(record.progress))
-        file.attrs["sequence"] = record.sequence
-        file.attrs["classes"] = json.dumps(record.classes)
-        file.attrs["config"] = record.config
-        file.attrs["action"] = record.action
+        _write_record(file.attrs, record)
         for name, array in arrays:
-            dtype = h5py.string_dtype("ascii") if array.dtype == object else None
-            file.create_dataset(_place(name, names), data=array, dtype=dtype)
+            _write_array(file, _place(name, names), array)
 
 
 def read(path: Path) -> Checkpoint:
     """Opens a checkpoint. The file stays open for as long as the result is kept."""
-    first_bytes(path)
+    file = open_file(path)
     with reading(path):
-        file = h5py.File(path, "r", locking=False)
-        record = _record(file.attrs, path)
+        record = _read_record(file.attrs, path)
         datasets = {
             place.replace(":", "/"): each for place, each in datasets_of(file, path).items()
         }
-        entries = {name: Entry(each.shape, each.dtype.name) for name, each in datasets.items()}
+        entries = {name: Entry(each.shape, _dtype_of(each)) for name, each in datasets.items()}
 
     def read_array(name: str) -> Array:
         with reading(path):
-            return np.asarray(datasets[name][()], datasets[name].dtype)
+            return _read_array(datasets[name])
 
-    return Checkpoint(path, entries, read_array, record, is_named=record.action == CONVERT)
+    return Checkpoint(path, entries, read_array, record, is_named=record.author.action == CONVERT)
 
 
 def read_record(path: Path) -> Record:
     """Reads only a checkpoint's record, which is quick."""
+    with open_file(path) as file, reading(path):
+        return _read_record(file.attrs, path)
+
+
+def open_file(path: Path) -> Any:
+    """Opens any HDF5 file to read. No lock is needed, since files are replaced and not changed."""
     first_bytes(path)
-    with reading(path), h5py.File(path, "r", locking=False) as file:
-        return _record(file.attrs, path)
+    with reading(path):
+        return h5py.File(path, "r", locking=False)
+
+
+def is_own(path: Path) -> bool:
+    """Tells whether an HDF5 file claims to be in this format."""
+    with open_file(path) as file, reading(path):
+        return "format_version" in file.attrs
 
 
 def datasets_of(file: Any, path: Path) -> dict[str, Any]:
@@ -83,11 +94,11 @@ def datasets_of(file: Any, path: Path) -> dict[str, Any]:
     file.visit_links(links.append)
     datasets = {}
     for name in links:
-        is_own = isinstance(file.get(name, getlink=True), h5py.HardLink)
-        if is_own and isinstance(item := file[name], h5py.Dataset):
-            is_own = not (item.is_virtual or item.external)
+        is_inside = isinstance(file.get(name, getlink=True), h5py.HardLink)
+        if is_inside and isinstance(item := file[name], h5py.Dataset):
+            is_inside = not (item.is_virtual or item.external)
             datasets[name] = item
-        if not is_own:
+        if not is_inside:
             raise BadCheckpoint(
                 f"{name!r} is a link to data elsewhere, which runner does not follow.",
                 Origin(str(path)),
@@ -95,7 +106,18 @@ def datasets_of(file: Any, path: Path) -> dict[str, Any]:
     return datasets
 
 
-def _record(attrs: Any, path: Path) -> Record:
+def _write_record(attrs: Any, record: Record) -> None:
+    rest = dataclasses.asdict(record)
+    attrs.update(rest.pop("progress"))
+    texts = [json.dumps(rest.pop("classes")), rest.pop("config"), json.dumps(rest)]
+    encoded = [text.encode(errors="backslashreplace") for text in texts]
+    for key, data in zip(_TEXTS, encoded, strict=True):
+        # Text of variable length goes to a heap without checksums, where damage can hang HDF5.
+        attrs[key] = np.array(data, h5py.string_dtype(length=len(data) or 1))
+    attrs["crc32"] = zlib.crc32(b"".join(encoded))
+
+
+def _read_record(attrs: Any, path: Path) -> Record:
     version = attrs.get("format_version")
     if version is None:
         raise BadCheckpoint(
@@ -108,13 +130,52 @@ def _record(attrs: Any, path: Path) -> Record:
             "Upgrade runner.",
             Origin(str(path)),
         )
+    encoded = [bytes(attrs[key]) for key in _TEXTS]
+    _check(attrs, zlib.crc32(b"".join(encoded)), "its record")
+    classes, config, record = (each.decode() for each in encoded)
+    rest = json.loads(record)
+    author = rest.pop("author")
     return Record(
         Progress(int(attrs["step"]), int(attrs["examples"]), float(attrs["epoch"])),
-        tuple(json.loads(attrs["classes"])),
-        str(attrs["config"]),
-        int(attrs["sequence"]),
-        str(attrs.get("action", "")),
+        tuple(json.loads(classes)),
+        config,
+        Author(tuple(author.pop("line")), **author),
+        Validation(**rest.pop("validation")),
+        **rest,
     )
+
+
+def _write_array(file: Any, place: str, array: Array) -> None:
+    is_bfloat16 = array.dtype.name == _BFLOAT16  # HDF5 has no such type, so the bits are stored.
+    data = array.view(np.uint16) if is_bfloat16 else array
+    dtype = h5py.string_dtype("ascii") if array.dtype == object else None
+    dataset = file.create_dataset(place, data=data, dtype=dtype)
+    dataset.attrs["crc32"] = _checksum(data)
+    if is_bfloat16:
+        dataset.attrs[_BFLOAT16] = True
+
+
+def _read_array(dataset: Any) -> Array:
+    array = np.asarray(dataset[()], dataset.dtype)
+    _check(dataset.attrs, _checksum(array), dataset.name.lstrip("/"))
+    if _BFLOAT16 in dataset.attrs:
+        return array.view(importlib.import_module("ml_dtypes").bfloat16)
+    return array
+
+
+def _dtype_of(dataset: Any) -> str:
+    return _BFLOAT16 if _BFLOAT16 in dataset.attrs else dataset.dtype.name
+
+
+def _checksum(array: Array) -> int:
+    if array.dtype == object:
+        return zlib.crc32(b"".join(array.flat))
+    return zlib.crc32(array.ravel().data)
+
+
+def _check(attrs: Any, checksum: int, subject: str) -> None:
+    if attrs.get("crc32", checksum) != checksum:
+        raise ValueError(f"{subject} does not match its checksum")
 
 
 def _place(name: str, names: Collection[str]) -> str:

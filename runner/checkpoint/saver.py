@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.checkpoint import formats, hdf5
-from runner.checkpoint.stored import Checkpoint, Entry, Progress, Record
-from runner.errors import Origin, UserError, listing
+from runner.checkpoint.fitting import Fit
+from runner.checkpoint.folder import RunFolder
+from runner.checkpoint.stored import Checkpoint, Progress, Record
+from runner.errors import Origin, UserError, listing, suggest
 from runner.lazy import Array, np, tf, v1
 
 CHUNK_BYTES = 64 << 20
@@ -23,6 +26,7 @@ class Saver:
         var_list: The variables, or a mapping from the names to store them under. By default,
             all the global variables of the default graph.
         chunk_bytes: The most that one `Session.run` moves, unless a single variable is larger.
+        reshape: Whether `restore` fills a variable from the leading values of a larger array.
     """
 
     def __init__(
@@ -30,6 +34,7 @@ class Saver:
         var_list: Iterable[Any] | Mapping[str, Any] | None = None,
         *,
         chunk_bytes: int = CHUNK_BYTES,
+        reshape: bool = False,
     ) -> None:
         if not isinstance(var_list, Mapping):
             variables: Any = v1.global_variables() if var_list is None else var_list
@@ -37,7 +42,7 @@ class Saver:
         if not var_list:
             raise ValueError("there are no variables to save: make the Saver after them")
         self._variables = dict(var_list)
-        self._chunk_bytes = chunk_bytes
+        self._chunk_bytes, self._reshape = chunk_bytes, reshape
 
     def save(self, session: Any, path: str | os.PathLike[str], global_step: Any = None) -> str:
         """Writes `<path>.hdf5`, or `<path>-<global_step>.hdf5`, and returns that name.
@@ -51,18 +56,17 @@ class Saver:
         return str(file)
 
     def restore(self, session: Any, path: str | os.PathLike[str]) -> None:
-        """Sets every variable from a file that `save` wrote, or a TensorFlow checkpoint.
+        """Sets every variable from a checkpoint in any format, or from a folder's latest.
 
         Raises:
-            UserError: The file is unreadable, or lacks or misshapes a variable.
+            UserError: It is unreadable, or lacks or misshapes a variable. Nothing is changed.
         """
-        file = Path(path) if os.path.isfile(path) else _with_suffix(path, "")
-        if not (found := file if file.is_file() else formats.locate(Path(path))):
-            raise UserError("does not exist. Pass the name that save returned.", Origin(str(file)))
-        checkpoint = formats.read(found)
-        if problems := misfits(self._variables, checkpoint):
-            raise UserError(f"does not fit: {listing(problems.values())}.", Origin(str(found)))
-        self.assign(session, ((name, checkpoint.read(name)) for name in self._variables))
+        checkpoint = _open(Path(path))
+        fit = Fit(self._variables, checkpoint, reshape=self._reshape)
+        if fit.problems:
+            problems = listing(fit.problems.values())
+            raise UserError(f"does not fit: {problems}.", Origin(str(checkpoint)))
+        self.assign(session, fit.values())
 
     def fetch(self, session: Any) -> Iterator[tuple[str, Array]]:
         """Yields each variable's name and value, fetching a chunk at a time."""
@@ -71,18 +75,29 @@ class Saver:
                 yield name, np.asarray(value, self._variables[name].dtype.as_numpy_dtype)
 
     def assign(self, session: Any, values: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> None:
-        """Sets variables by name, a chunk at a time. `values` may be a lazy stream of pairs."""
-        for chunk in self._chunks(values.items() if isinstance(values, Mapping) else values):
+        """Sets variables by name, a chunk at a time. `values` may be a lazy stream of pairs.
+
+        Raises:
+            UserError: A name is none of this Saver's, or its value has another shape.
+        """
+        pairs = values.items() if isinstance(values, Mapping) else values
+        for chunk in self._chunks(itertools.starmap(self._checked, pairs)):
             # Feeding an initializer assigns any value, with no op to be added for it.
             feeds = {self._variables[name].initializer: value for name, value in chunk.items()}
             session.run(list(feeds), {op.inputs[1]: value for op, value in feeds.items()})
+
+    def _checked(self, name: str, value: Any) -> tuple[str, Any]:
+        if name not in self._variables:
+            raise UserError(f"there is no variable {name!r}. {suggest(name, self._variables)}")
+        if np.shape(value) != (shape := tuple(self._variables[name].shape)):
+            raise UserError(f"{name} has the shape {list(shape)}, not {list(np.shape(value))}.")
+        return name, value
 
     def _chunks(self, pairs: Iterable[tuple[str, Any]]) -> Iterator[dict[str, Any]]:
         chunk: dict[str, Any] = {}
         filled = 0
         for name, value in pairs:
-            variable = self._variables[name]
-            size = math.prod(variable.shape) * variable.dtype.size
+            size = bytes_of(self._variables[name])
             if chunk and filled + size > self._chunk_bytes:
                 yield chunk
                 chunk, filled = {}, 0
@@ -92,16 +107,20 @@ class Saver:
             yield chunk
 
 
-def misfits(variables: Mapping[str, Any], checkpoint: Checkpoint) -> dict[str, str]:
-    """Says, for each variable that `checkpoint` cannot restore, what each side has."""
-    found = {}
-    for name, variable in variables.items():
-        own = Entry(tuple(variable.shape), np.dtype(variable.dtype.as_numpy_dtype).name)
-        if name not in checkpoint.entries:
-            found[name] = f"{name} is missing"
-        elif checkpoint.entries[name] != own:
-            found[name] = f"{name} is stored as {checkpoint.entries[name]} and must be {own}"
-    return found
+def bytes_of(variable: Any) -> int:
+    """Returns the size of a variable's value."""
+    return math.prod(variable.shape) * variable.dtype.size
+
+
+def _open(path: Path) -> Checkpoint:
+    if file := formats.locate(path):
+        return formats.read(file).verify()
+    if found := RunFolder(path).latest():
+        return found
+    raise UserError(
+        "is no checkpoint, and no folder with any. Pass the name that save returned.",
+        Origin(str(path)),
+    )
 
 
 def _with_suffix(path: str | os.PathLike[str], tag: str) -> Path:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,9 +23,17 @@ class BadCheckpoint(UserError):
 @contextmanager
 def reading(path: Path, *others: type[Exception]) -> Iterator[None]:
     """Turns what readers raise on a bad file, and these `others`, into a BadCheckpoint."""
+    faults: tuple[type[Exception], ...] = (
+        OSError,
+        KeyError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+        *others,
+    )
     try:
         yield
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, *others) as error:
+    except faults as error:
         raise BadCheckpoint(
             f"is damaged or no checkpoint ({error}). Load another, or copy it again.",
             Origin(str(path)),
@@ -70,21 +78,57 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Validation:
+    """What validating during training has found so far.
+
+    Attributes:
+        examples: The position of the last validation, whose `metric` came to `score`.
+        stale: The validations since the one that scored `best`.
+    """
+
+    examples: int = 0
+    metric: str = ""
+    score: float | None = None
+    best: float | None = None
+    stale: int = 0
+
+
+@dataclass(frozen=True)
+class Author:
+    """The command line that wrote a checkpoint, and which of its actions did, counted from 0."""
+
+    line: tuple[str, ...] = ()
+    stage: int = 0
+    action: str = ""
+
+
+@dataclass(frozen=True)
 class Record:
     """What a checkpoint holds besides arrays.
 
     Attributes:
         classes: The class names in label order, if they are known.
         config: The configuration, as YAML.
+        run: Shared by the checkpoints that count their progress from one start.
+        seconds: The time spent in training steps.
+        name: What it was saved as. Under any other name, it is a user's copy.
         sequence: Counts the saves into a run folder, so the latest is known without file times.
-        action: The action that made it, where that matters to loading.
+            With 0, it is never the latest.
     """
 
     progress: Progress = field(default_factory=Progress)
     classes: tuple[str, ...] = ()
     config: str = ""
+    author: Author = field(default_factory=Author)
+    validation: Validation = field(default_factory=Validation)
+    run: str = ""
+    seconds: float = 0.0
+    name: str = ""
     sequence: int = 0
-    action: str = ""
+
+    def restarted(self) -> Record:
+        """Returns the record of a new run, which has yet to make a step."""
+        return Record(classes=self.classes, config=self.config)
 
 
 @dataclass(frozen=True)
@@ -94,6 +138,7 @@ class Checkpoint:
     Attributes:
         path: The file, or None for a state that is only in memory.
         is_named: The user named or converted it, so training may start afresh what it lacks.
+        keeps_dtypes: If not, an array stands for a variable of any dtype.
     """
 
     path: Path | None
@@ -101,6 +146,7 @@ class Checkpoint:
     read: Callable[[str], Array]
     record: Record
     is_named: bool = False
+    keeps_dtypes: bool = True
 
     @classmethod
     def in_memory(cls, arrays: Mapping[str, Array], record: Record) -> Checkpoint:
@@ -111,6 +157,16 @@ class Checkpoint:
     def arrays(self) -> Iterator[tuple[str, Array]]:
         """Reads the arrays one by one."""
         return ((name, self.read(name)) for name in self.entries)
+
+    def verify(self) -> Checkpoint:
+        """Reads every array, and returns this checkpoint or raises BadCheckpoint."""
+        for name in self.entries:
+            self.read(name)
+        return self
+
+    def keeping(self, test: Callable[[str], bool]) -> Checkpoint:
+        """Returns a view of the arrays whose names pass `test`."""
+        return replace(self, entries={k: v for k, v in self.entries.items() if test(k)})
 
     def __str__(self) -> str:
         return "the state in memory" if self.path is None else str(self.path)

@@ -10,22 +10,26 @@ from collections.abc import Sequence
 from docopt import DocoptExit, docopt
 
 from runner import shipped
-from runner.cli.plan import Stage, plan
-from runner.cli.run import Run
+from runner.cli import resuming
+from runner.cli.plan import plan, prepare
+from runner.cli.run import Run, Stage
 from runner.cli.usage import USAGE, help_text
-from runner.errors import RunError, UserError, listing
+from runner.control import signals
+from runner.errors import RunError, Stopped, UserError, listing
 from runner.report import messages
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command line. Returns 0, 2 for the user's mistake, or 1 for a run that failed."""
+    """Runs a command line. Returns its exit status, which `docs/command-line.md` lists."""
     try:
-        with messages.shown():
+        with messages.shown(), signals.owned():
             _command([word.strip() for word in (sys.argv[1:] if argv is None else argv)])
             sys.stdout.flush()
     except (UserError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
+    except Stopped as stop:
+        return int(stop.code or 0)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # As in `runner ... info | head`. Python would flush again at exit.
@@ -52,8 +56,9 @@ def _command(argv: Sequence[str]) -> None:
 
 def _perform(stages: Sequence[Stage]) -> None:
     run = Run(stages[0].experiment)
-    for stage in stages:
-        run = run if stage.continues else Run(stage.experiment)
-        run.experiment = stage.experiment
+    for stage in prepare(stages):
+        run = run if stage.continues else Run(stage.experiment, stage.start)
+        run.experiment, run.author = stage.experiment, stage.author
         messages.set_level(stage.experiment.system.log.level)
         stage.action.function(run)
+    resuming.mark_finished(stages)

@@ -6,14 +6,16 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runner import shipped
+from runner.checkpoint import lock
 from runner.checkpoint.folder import RunFolder
+from runner.checkpoint.stored import Author
+from runner.cli import resuming
 from runner.cli.actions import ACTIONS
-from runner.cli.run import Action, Asset
+from runner.cli.run import Action, Asset, Stage
 from runner.config.audit import audit
 from runner.config.config import Config, names_file
 from runner.data.preprocess.recipe import Purpose
@@ -24,19 +26,6 @@ from runner.sessions.experiment import SECTIONS, Experiment
 log = logging.getLogger(__name__)
 
 _DATA = Asset.TRAINING_DATA | Asset.VALIDATION_DATA | Asset.TEST_IMAGES
-
-
-@dataclass(frozen=True)
-class Stage:
-    """An action, with the configuration as it stands at its place in the line.
-
-    Attributes:
-        continues: Whether it goes on from the state that the actions before it left.
-    """
-
-    action: Action
-    experiment: Experiment
-    continues: bool
 
 
 def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
@@ -66,12 +55,25 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
     if final is not steps[-1][1]:
         log.warning("%s comes after the last action, so it has no effect.", brief(words[-1]))
     runs = [_run_of(each) for _, each in steps]
-    stages = [
-        Stage(*step, index > 0 and runs[index] == runs[index - 1])
-        for index, step in enumerate(steps)
+    return [
+        Stage(
+            action,
+            experiment,
+            Author(tuple(words), index, action.name),
+            continues=index > 0 and runs[index] == runs[index - 1],
+        )
+        for index, (action, experiment) in enumerate(steps)
     ]
-    _check_assets(stages)
-    return stages
+
+
+def prepare(stages: Sequence[Stage]) -> list[Stage]:
+    """Returns the stages that no earlier try completed, once all that they need is found."""
+    for stage in stages:
+        if Asset.WEIGHTS in stage.action.makes and stage.experiment.system.checkpoint.save:
+            lock.check_free(stage.experiment.run_folder.path)
+    left = resuming.remaining(stages)
+    _check_assets(left)
+    return left
 
 
 def _action(word: str) -> Action:
@@ -102,7 +104,8 @@ def _check_assets(stages: Sequence[Stage]) -> None:
     inputs: list[tuple[Experiment, Source, Purpose]] = []
     for stage in stages:
         experiment, action = stage.experiment, stage.action
-        carried = carried if stage.continues else Asset.NOTHING
+        if not stage.continues:
+            carried = Asset.WEIGHTS if stage.start else Asset.NOTHING
         made = carried
         for place in experiment.system.search_path.checkpoint.load:
             made |= saved[RunFolder(place).path.absolute()]
@@ -125,7 +128,7 @@ def _check_assets(stages: Sequence[Stage]) -> None:
         if Asset.TEST_IMAGES in needs:
             inputs.append((experiment, experiment.test_images(), "test"))
         if Asset.EPOCH_CHECKPOINTS in needs:
-            experiment.epoch_checkpoints()
+            next(experiment.epoch_checkpoints())
         if Asset.NETWORK in needs and needs & _DATA:
             networks.append(experiment)
         fetched |= action.makes & _DATA

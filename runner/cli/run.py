@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import enum
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from runner.checkpoint.stored import Checkpoint
+from runner.checkpoint import keeper
+from runner.checkpoint.stored import Author, Checkpoint
 from runner.sessions.experiment import Experiment
 from runner.tasks import Scores
+
+log = logging.getLogger(__name__)
 
 
 class Asset(enum.Flag):
@@ -32,11 +36,13 @@ class Run:
     Attributes:
         state: What later actions go on from, in place of `system.checkpoint.load`.
         scores: The last evaluation of that state.
+        author: The line, and the action's place in it.
     """
 
     experiment: Experiment
     state: Checkpoint | None = None
     scores: Scores | None = None
+    author: Author = field(default_factory=Author)
 
     def current(self) -> Checkpoint | None:
         """Returns the state that an earlier action left, or else the configured checkpoint."""
@@ -46,20 +52,47 @@ class Run:
         """Has later actions go on from `state`."""
         self.state, self.scores = state, None
 
+    def store(self, name: str, state: Checkpoint) -> None:
+        """Saves `state` as the latest checkpoint, and has later actions go on from it."""
+        record = replace(state.record, author=self.author, config=self.experiment.config.to_yaml())
+        self.state = keeper.store(self.experiment.run_folder, name, replace(state, record=record))
+        log.info("Saved %s.", self.state)
+
 
 Function = Callable[[Run], None]
 
 
 @dataclass(frozen=True)
 class Action:
-    """A word of the command line that does something. Its function's docstring is its help."""
+    """A word of the command line that does something. Its function's docstring is its help.
+
+    Attributes:
+        also_needs: What it needs besides, where that depends on the settings.
+        resumes: Whether it saves before it is done, and goes on from there when run again.
+    """
 
     name: str
     function: Function
     needs: Asset
     makes: Asset
-    also_needs: Callable[[Experiment], Asset] | None = None
-    """What it needs besides, where that depends on the settings."""
+    also_needs: Callable[[Experiment], Asset] | None
+    resumes: bool
+
+
+@dataclass(frozen=True)
+class Stage:
+    """An action, with the configuration as it stands at its place in the line.
+
+    Attributes:
+        continues: Whether it goes on from the state that the actions before it left.
+        start: The state that an earlier try of the line left for it.
+    """
+
+    action: Action
+    experiment: Experiment
+    author: Author
+    continues: bool
+    start: Checkpoint | None = None
 
 
 class Actions(dict[str, Action]):
@@ -70,14 +103,16 @@ class Actions(dict[str, Action]):
         name: str,
         needs: Asset = Asset.NOTHING,
         makes: Asset = Asset.NOTHING,
+        *,
         also_needs: Callable[[Experiment], Asset] | None = None,
+        resumes: bool = False,
     ) -> Callable[[Function], Function]:
         """Returns a decorator that registers a function under a name not yet taken."""
 
         def add(function: Function) -> Function:
             if name in self:
                 raise ValueError(f"the action {name!r} is registered twice")
-            self[name] = Action(name, function, needs, makes, also_needs)
+            self[name] = Action(name, function, needs, makes, also_needs, resumes)
             return function
 
         return add

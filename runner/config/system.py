@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from runner.config.settings import Settings, group, setting
-from runner.config.types import AnyCase, Before, Count, Index, Limits, Many, NonNegative
-from runner.errors import UserError
+from runner.config.types import AnyCase, Before, Count, Index, Limits, Many, NonNegative, Positive
+from runner.errors import UserError, brief
 
 _RUN = "$(model.name)/$(dataset.name)/"
 _UNUSED = "Accepted for mayo's sake; it has no effect."
@@ -27,7 +28,14 @@ Folders = Annotated[Many[str], Limits(min_length=1)]
 class Saving(Settings):
     """`system.checkpoint.save`."""
 
-    interval: float = setting(1, "Epochs between saves. With 0 or less, only the end is saved.")
+    interval: float = setting(1, "Epochs between saves. With 0 or less, epochs set off none.")
+    minutes: Positive | None = setting(
+        None, "Also save whenever this long has passed since a save."
+    )
+    keep: Count | None = setting(None, "Delete all but the last so many. By default, none goes.")
+    keep_every_hours: Positive | None = setting(
+        None, "Spare one checkpoint from `keep` for each such stretch of training."
+    )
     countdown: float = setting(3, _UNUSED)
 
 
@@ -48,6 +56,7 @@ class Checkpointing(Settings):
     save: Annotated[Saving | None, Before(_switch)] = group(
         "When to save. With false, training writes nothing."
     )
+    reshape: bool = setting(False, "Fill a variable from the leading values of a larger one.")
 
 
 class CheckpointPaths(Settings):
@@ -159,6 +168,9 @@ class System(Settings):
     log_device_placement: bool = setting(False, "Have TensorFlow print each op's device.")
     max_epochs: NonNegative | None = setting(900, "The run's total epochs. 0 or null is no limit.")
     max_steps: Index | None = setting(None, "Stop when the run has made this many steps in all.")
+    timeout: Positive | None = setting(
+        None, "The seconds that one Session.run may take. By default, the variable TIMEOUT_IN_MS."
+    )
     checkpoint: Checkpointing = group("What to load, and when to save.")
     search_path: SearchPath = group("Where files are.")
     info: Info = group("The `info` action.")
@@ -172,3 +184,16 @@ class System(Settings):
     def batch_size(self) -> int:
         """The examples in one step, over all towers."""
         return self.batch_size_per_gpu * self.num_gpus
+
+    def run_timeout(self) -> float | None:
+        """Returns `timeout`, or else what TIMEOUT_IN_MS says, in seconds."""
+        text = os.environ.get("TIMEOUT_IN_MS", "").strip()
+        if self.timeout is not None or not text:
+            return self.timeout
+        try:
+            seconds = float(text) / 1000
+        except ValueError:
+            raise UserError(
+                f"the variable TIMEOUT_IN_MS is {brief(text)}. Give it milliseconds, or unset it."
+            ) from None
+        return seconds if 0 < seconds < math.inf else None

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from runner.checkpoint.stored import CONVERT, Checkpoint, Record
+from runner.checkpoint.stored import Checkpoint, Record
 from runner.convert.rules import Rules
 from runner.errors import nearest
 from runner.lazy import Array, np
@@ -55,7 +55,7 @@ def match(source: Checkpoint, rules: Rules, parameters: Mapping[str, Parameter])
         lacking.append((name, list(parameter.shape), problem))
     unused = [(olds[new], new, list(entry.shape)) for new, entry in spare.items()]
     # The classes of a checkpoint of runner's hold only as long as its head does.
-    record = Record(classes=() if lacking else source.record.classes, action=CONVERT)
+    record = Record(classes=() if lacking else source.record.classes)
     return Match(
         Checkpoint.in_memory(arrays, record),
         Table(("weight left out", "shape", "reason"), lacking),

@@ -14,8 +14,10 @@ from runner.config.tree import from_python
 from runner.config.types import Before, Many, NonNegative, Positive
 from runner.errors import UserError, suggest
 from runner.net.network import Network
+from runner.optimize.ema import OptionalEma
 from runner.optimize.optimizers import OPTIMIZERS, AdamW, Optimizer
 from runner.optimize.schedules import SCHEDULES, Constant, Cosine, Schedule
+from runner.optimize.stopping import OptionalStopping
 
 _WEIGHT_DECAY = 0.05
 _WARMUP_EPOCHS = 0.5
@@ -53,6 +55,16 @@ class Trainer(Settings):
     label_smoothing: float = setting(0, "The share of a label spread over all classes.", ge=0, lt=1)
     mixup: NonNegative = setting(0, "Blend pairs of examples, by shares from Beta(mixup, mixup).")
     freeze: Many[str] = setting((), "Globs of layers that do not learn. A leading ! exempts.")
+    ema: OptionalEma = setting(None, "Keep a moving average of the weights: true, or its decay.")
+    eval_interval: Positive | None = setting(None, "Epochs between validations, which save `best`.")
+    early_stopping: OptionalStopping = setting(
+        None, "Stop when validation no longer improves: true, a patience, or a mapping."
+    )
+
+    @property
+    def validation_interval(self) -> float | None:
+        """`eval_interval`, which early stopping sets to an epoch if it is not given."""
+        return self.eval_interval or (1 if self.early_stopping else None)
 
     def frozen(self, network: Network) -> frozenset[str]:
         """Returns the layers that `freeze` picks. A module's name covers all its layers."""

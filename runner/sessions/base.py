@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar, TypeVar
 
 from runner import tflex
-from runner.checkpoint.saver import Saver, misfits
-from runner.checkpoint.stored import Checkpoint, Progress, Record
+from runner.checkpoint.fitting import Fit
+from runner.checkpoint.saver import Saver
+from runner.checkpoint.stored import Checkpoint, Record
 from runner.config.audit import audit
 from runner.config.config import Config
 from runner.data.batches import Batches
 from runner.data.order import Order
 from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
-from runner.errors import Origin, RunError, UserError, listing
+from runner.errors import Origin, UserError, listing
 from runner.lazy import Tensor, tf, v1
 from runner.net.context import Parameter
 from runner.net.weights import create_variables
+from runner.optimize import ema
 from runner.sessions.experiment import SECTIONS, Experiment
+from runner.sessions.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +50,7 @@ class Session:
             experiment = experiment.as_trained(self._start)
         self._experiment, self._network = experiment, experiment.network
         self._system, self._task = experiment.system, experiment.task
-        self._progress = Progress()
+        self._record = Record()
         self._batches: Batches | None = None
         self._towers = _towers(experiment)
         with tf.Graph().as_default() as graph:
@@ -54,10 +59,12 @@ class Session:
             self._variables = {each.op.name: each for each in v1.global_variables()}
         graph.finalize()
         self._saver = Saver(self._variables)
-        self._session = self._towers.session(
-            graph, log_device_placement=self._system.log_device_placement
-        )
-        self._load(self._start)
+        self._session = Runtime(graph, self._towers, self._system, self._batches)
+        try:
+            self._load(self._start)
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self: S) -> S:
         return self
@@ -67,11 +74,6 @@ class Session:
 
     def close(self) -> None:
         """Frees the devices, and the threads that read data."""
-        if self._batches is not None:
-            self._batches.stop(self._session)
-            if self._batches.skipped:
-                log.warning("%d bad examples were skipped.", len(self._batches.skipped))
-            self._batches = None
         self._session.close()
 
     def state(self) -> Checkpoint:
@@ -82,7 +84,7 @@ class Session:
         arrays = dict(self._saver.fetch(self._session))
         if self._start is not None:
             arrays |= {name: self._start.read(name) for name in self._start.entries.keys() - arrays}
-        return Checkpoint.in_memory(arrays, self._record())
+        return Checkpoint.in_memory(arrays, self._current_record())
 
     def _build(self) -> None:
         """Adds this kind of session's ops to the default graph."""
@@ -105,34 +107,25 @@ class Session:
         values = {name: variable.read_value() for name, variable in self._weights.items()}
         return lambda parameter: values[parameter.name]
 
-    def _run(self, fetches: Any, feeds: Any = None, **options: Any) -> Any:
-        try:
-            return self._session.run(fetches, feeds, **options)
-        except tf.errors.OpError as error:
-            if self._batches is not None and (cause := self._batches.explain(error)):
-                raise cause from None
-            if isinstance(error, tf.errors.ResourceExhaustedError):
-                raise RunError(
-                    f"out of memory at a batch of {self._system.batch_size}. Lower "
-                    "system.batch_size_per_gpu."
-                ) from error
-            raise
+    def _current_record(self) -> Record:
+        return replace(self._record, classes=self._experiment.classes.names, config=self._yaml)
 
-    def _record(self) -> Record:
-        experiment = self._experiment
-        return Record(self._progress, experiment.classes.names, experiment.config.to_yaml())
+    @cached_property
+    def _yaml(self) -> str:
+        return self._experiment.config.to_yaml()
 
     def _load(self, checkpoint: Checkpoint | None) -> None:
         """Sets each variable from `checkpoint` if it can, and otherwise to its first value."""
         self._start, fresh = checkpoint, set(self._variables)
         if checkpoint is not None:
-            problems = misfits(self._variables, checkpoint)
-            self._judge(checkpoint, problems)
-            fresh = set(problems)
-            stored = (name for name in self._variables if name not in fresh)
-            self._saver.assign(self._session, ((name, checkpoint.read(name)) for name in stored))
-            self._progress = checkpoint.record.progress
-        self._run([self._variables[name].initializer for name in sorted(fresh)])
+            fit = Fit(self._variables, checkpoint, reshape=self._system.checkpoint.reshape)
+            self._judge(checkpoint, fit.problems)
+            self._saver.assign(self._session, fit.values())
+            self._record, fresh = checkpoint.record, set(fit.problems)
+        self._initialize(fresh)
+
+    def _initialize(self, names: set[str]) -> None:
+        self._session.run([self._variables[name].initializer for name in sorted(names)])
 
     def _judge(self, checkpoint: Checkpoint, problems: dict[str, str]) -> None:
         """Refuses a checkpoint that does not fit the model, or says what is made of it."""
@@ -157,8 +150,8 @@ class Session:
             )
         if weights:
             log.warning("%s: these weights start afresh: %s.", checkpoint, listing(weights, 50))
-        elif problems and checkpoint.record.progress.examples:
-            log.warning("%s has no state for this optimizer, so that starts afresh.", checkpoint)
+        elif checkpoint.record.progress.examples and not all(map(ema.is_state, problems)):
+            log.warning("%s lacks state for this optimizer, so that starts afresh.", checkpoint)
 
 
 def _checked(config: Config) -> Experiment:

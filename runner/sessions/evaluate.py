@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from runner.checkpoint import formats
 from runner.errors import UserError
 from runner.sessions.inference import Inference
 from runner.tasks import Scores
@@ -22,18 +21,25 @@ class Evaluate(Inference):
 
     def evaluate(self) -> Scores:
         """Scores the loaded weights. Each example counts once, whatever the batch size."""
+        return self._score(between_batches=lambda: None)
+
+    def evaluate_all(self) -> Iterator[tuple[float, Scores]]:
+        """Loads each checkpoint of `eval.range` in turn, and yields its epoch and scores.
+
+        A damaged one is passed over with a warning, unless all are.
+        """
+        for epoch, checkpoint in self._experiment.epoch_checkpoints():
+            self._load(checkpoint)
+            yield epoch, self.evaluate()
+
+    def _score(self, between_batches: Callable[[], None]) -> Scores:
         scorer = self._task.scorer()
         for predictions, labels, _ in self._predict("eval"):
             scorer.add(predictions, labels)
+            between_batches()
         if len(self._input.skipped) == self._count:
             raise UserError("none of the validation examples can be read.")
         return scorer.scores()
-
-    def evaluate_all(self) -> Iterator[tuple[float, Scores]]:
-        """Loads each checkpoint of `eval.range` in turn, and yields its epoch and scores."""
-        for epoch, path in self._experiment.epoch_checkpoints().items():
-            self._load(formats.read(path))
-            yield epoch, self.evaluate()
 
     def _build(self) -> None:
         source = self._experiment.source("validate")

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from runner.checkpoint import formats
 from runner.checkpoint.folder import RunFolder
+from runner.checkpoint.stored import BadCheckpoint, Checkpoint
 from runner.config.settings import Settings, group, setting
 from runner.config.types import Count, Index
 from runner.errors import UserError, listing
+
+log = logging.getLogger(__name__)
 
 
 class EpochRange(Settings):
@@ -18,8 +23,18 @@ class EpochRange(Settings):
     to: int | None = setting(0, "The last epoch. 0 or less is no bound.")
     step: Count = setting(1, "Take every n-th of all the checkpoints, before the bounds apply.")
 
-    def pick(self, folders: Sequence[str]) -> dict[float, Path]:
-        """Returns the checkpoints in this range by epoch, from the first folder that has any."""
+    def read_all(self, folders: Sequence[str]) -> Iterator[tuple[float, Checkpoint]]:
+        """Yields the sound checkpoints in this range, from the first folder that has any."""
+        paths, failures = self._pick(folders), 0
+        for epoch, path in paths.items():
+            try:
+                yield epoch, formats.read(path).verify()
+            except BadCheckpoint as error:
+                if (failures := failures + 1) == len(paths):
+                    raise
+                log.warning("%s It is passed over.", error)
+
+    def _pick(self, folders: Sequence[str]) -> dict[float, Path]:
         paths = next(filter(None, (RunFolder(each).by_epoch() for each in folders)), {})
         if not paths:
             raise UserError(
@@ -39,3 +54,4 @@ class Evaluation(Settings):
     """How checkpoints are scored."""
 
     range: EpochRange = group("The checkpoints that `eval-all` scores.")
+    ema: bool = setting(True, "Use the moving average of the weights, where training kept one.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -175,6 +176,14 @@ class Experiment:
         """Where checkpoints are saved."""
         return folder.RunFolder(self.system.search_path.checkpoint.save[0])
 
+    def checkpoint_folders(self) -> list[folder.RunFolder]:
+        """Returns the folders that checkpoints are loaded from, which need no model if named."""
+        paths = self.system.search_path.checkpoint.load
+        if any("$(" in path for path in paths):
+            self.require("model")
+            self.require("dataset")
+        return list(map(folder.RunFolder, paths))
+
     def has_split(self, split: Split) -> bool:
         """Tells whether the configuration says where `split` comes from."""
         return self.catalog.has_split(split)
@@ -215,9 +224,9 @@ class Experiment:
             )
         return found
 
-    def epoch_checkpoints(self) -> dict[float, Path]:
-        """Returns the checkpoints in `eval.range`, from the first folder that has any."""
-        return self.evaluation.range.pick(self.system.search_path.checkpoint.load)
+    def epoch_checkpoints(self) -> Iterator[tuple[float, Checkpoint]]:
+        """Yields the sound checkpoints in `eval.range`, each with its epoch."""
+        return self.evaluation.range.read_all(self.system.search_path.checkpoint.load)
 
     def _read(self, **given: Any) -> Section:
         """Returns a new view, in which references get what the configuration leaves to be found."""

@@ -8,12 +8,14 @@ from operator import itemgetter
 from typing import Any, ClassVar
 
 from runner import tflex
+from runner.checkpoint.stored import Checkpoint
 from runner.data.order import Sequential
 from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.context import Mode
 from runner.net.forward import forward
+from runner.optimize import ema
 from runner.report.progress import meter
 from runner.sessions.base import Session
 
@@ -24,6 +26,15 @@ class Inference(Session):
     """A session that predicts, and changes nothing."""
 
     _needs_checkpoint: ClassVar[bool] = True
+
+    def _load(self, checkpoint: Checkpoint | None) -> None:
+        if checkpoint and self._experiment.evaluation.ema and (view := ema.averaged(checkpoint)):
+            log.info(
+                "Using the moving average (EMA) of the weights; eval.ema=false turns that off.",
+                extra={"once": True},
+            )
+            checkpoint = view
+        super()._load(checkpoint)
 
     def _build_on(self, source: Source, count: int, purpose: Purpose) -> None:
         self._count = count
@@ -43,7 +54,7 @@ class Inference(Session):
         size = self._system.batch_size
         with meter(status, self._count) as shown:
             for position in range(0, self._count, size):
-                results, weights = self._run(
+                results, weights = self._session.run(
                     [
                         (self._predictions, self._batch.labels, self._batch.positions),
                         self._batch.weights,

@@ -34,7 +34,7 @@ class Plot(Session):
     def features(self) -> Iterator[Drawing]:
         """Yields the first validation images, each with the output of every layer that has maps."""
         self._input.seek(self._session, 0)
-        batch, maps = self._run([self._batch, self._maps])
+        batch, maps = self._session.run([self._batch, self._maps])
         stems = _stems(maps)
         for index in batch.weights.nonzero()[0]:
             name = f"{index}/input-{batch.labels[index]}.png"
@@ -48,7 +48,7 @@ class Plot(Session):
         names = [name for name, p in self._experiment.parameters.items() if p.layer in layers]
 
         def draw(name: str, path: Path) -> None:
-            histogram.draw(path, self._run(self._weights[name]), title=name)
+            histogram.draw(path, self._session.run(self._weights[name]), title=name)
 
         for name, stem in _stems(names).items():
             yield f"{stem}.png", partial(draw, name)

@@ -100,4 +100,9 @@ class Step:
             self.variables[name].assign(value, read_value=False)
             for name, value in outcome.updates.items()
         ]
-        return tf.group(self.trainer.chosen_optimizer.apply(pairs, rate), *updates)
+        learn = tf.group(self.trainer.chosen_optimizer.apply(pairs, rate), *updates)
+        if self.trainer.ema is None:
+            return learn
+        changed = [*(each for _, each in pairs), *map(self.variables.get, outcome.updates)]
+        with tf.control_dependencies([learn]):
+            return self.trainer.ema.update(changed)

@@ -4,20 +4,37 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterator
-from pathlib import Path
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 
 from runner.checkpoint import hdf5
-from runner.checkpoint.stored import Checkpoint, Progress
-from runner.errors import RunError
-from runner.lazy import Array, np
+from runner.checkpoint.keeper import Keeper
+from runner.checkpoint.saver import bytes_of
+from runner.checkpoint.stored import Author, Checkpoint
+from runner.config.changes import changes, spell
+from runner.config.config import Config
+from runner.control import commands, signals
+from runner.control.job import Job
+from runner.errors import RunError, UserError, listing
+from runner.lazy import np
 from runner.report.progress import meter
+from runner.sessions.experiment import Experiment
 from runner.sessions.learning import Learning
+from runner.sessions.saves import Saves
+from runner.sessions.validator import Validator
 
 log = logging.getLogger(__name__)
 
 _SMOOTHING = 0.9
 """The share of a shown metric that a step keeps."""
+
+
+class _Interrupted(Exception):
+    """A request to stop came during validation, which resuming then repeats."""
 
 
 class Train(Learning):
@@ -27,91 +44,176 @@ class Train(Learning):
         session.train()
     """
 
-    _saved: tuple[Progress, Path] | None = None
+    def __init__(
+        self,
+        config: Config | Experiment,
+        start: Checkpoint | None = None,
+        author: Author | None = None,
+    ) -> None:
+        super().__init__(config, start)
+        run = self._record.run or uuid.uuid4().hex
+        self._record = replace(self._record, run=run, author=author or Author(action="train"))
+        self._commands: dict[str, commands.Command] = {"attach_debugger": self._debug}
+        self._shown: dict[str, float] = {}
+        self._saves: Saves | None = None
+        self._validator: Validator | None = None
 
-    def train(self) -> None:
+    def register_command(self, name: str, function: Callable[[Train], object]) -> None:
+        """Has creating `commands/<name>` in the run folder call `function` with this session."""
+        self._commands[commands.spelling(name)] = partial(function, self)
+
+    def train(self) -> bool:
         """Trains up to `system.max_epochs` or `system.max_steps`, and saves.
+
+        Returns:
+            False if a command ended the run before that.
 
         Raises:
             RunError: The loss is no longer finite, or a checkpoint cannot be written.
+            SystemExit: After saving, for SIGINT or SIGTERM.
         """
-        if not (steps := self._steps_left()):
-            log.info(
-                "Training is already finished, at epoch %.4g and step %d. To go on, raise "
-                "system.max_epochs or system.max_steps, or put reset-num-epochs before train.",
-                *(self._progress.epoch, self._progress.step),
-            )
-            return
+        if not (self._has_work() or self._is_validation_due()):
+            self._explain_idleness()
+            return True
         self._announce()
-        total = None if math.isinf(steps) else self._after(int(steps)).examples
-        shown: dict[str, float] = {}
-        with meter("train", total, done=self._progress.examples, keep=True) as bar:
-            while self._steps_left():
-                before = self._progress
-                metrics = self._advance()
-                if not math.isfinite(metrics["loss"]):
-                    raise self._diverged(f"the loss is {metrics['loss']}")
-                shown = {k: v + _SMOOTHING * (shown.get(k, v) - v) for k, v in metrics.items()}
-                bar.advance(self._system.batch_size, self._status(shown))
-                if self._is_save_due(before):
-                    self._save()
-        if path := self._save():
-            log.info("Saved %s.", path)
+        with signals.deferred() as requests, self._saving() as saves:
+            folder, writes = self._experiment.run_folder.path, bool(self._system.checkpoint.save)
+            job = Job(folder, requests, self._status, self._commands, writes=writes)
+            try:
+                with suppress(_Interrupted):
+                    self._loop(job, saves)
+            except UserError:  # A bad example spoils its own step, and none before it.
+                self._save(saves)
+                raise
+            if job.saves_at_end:
+                self._save(saves, report=True)
+            is_finished = not (self._has_work() or self._is_validation_due())
+            job.beat(self._progress.step, "finished" if is_finished else "stopped", now=True)
+        if not is_finished:
+            log.info("Stopped at step %d. Repeat the command to go on.", self._progress.step)
+        elif self._steps_left():
+            log.info("Stopping early, since validation no longer improves.")
+        if requests.stop:
+            signals.stop_now(requests.stop)
+        return not job.must_stop
 
     def state(self) -> Checkpoint:
-        if self._saved and self._saved[0] == self._progress:
-            return hdf5.read(self._saved[1])
-        return super().state()
+        if self._saves is None:
+            return super().state()
+        if self._saves.last and self._saves.last[0] == self._record:
+            return hdf5.read(self._saves.last[1])
+        return self._snapshot()
 
-    def _steps_left(self) -> float:
-        """Returns a whole number, or infinity."""
-        system, limits = self._system, [math.inf]
-        if system.max_steps is not None:
-            limits.append(system.max_steps - self._progress.step)
-        if system.max_epochs:
-            examples = round(system.max_epochs * self._epoch_size, 6) - self._progress.examples
-            limits.append(math.ceil(examples / system.batch_size))
-        return max(0, min(limits))
+    def close(self) -> None:
+        if validator := getattr(self, "_validator", None):
+            validator.close()
+        super().close()
+
+    def _loop(self, job: Job, saves: Saves) -> None:
+        steps = self._steps_left()
+        total = None if math.isinf(steps) else self._after(int(steps)).examples
+        with meter("train", total, done=self._progress.examples, keep=True) as bar:
+            self._validate_if_due(job, saves)
+            while self._has_work() and not job.must_stop:
+                before = self._progress.examples
+                self._watch(self._advance())
+                bar.advance(self._progress.examples - before, self._status())
+                self._validate_if_due(job, saves)
+                if self._has_crossed(saves.interval, before) | saves.is_overdue():
+                    self._save(saves)
+                job.attend(self._progress.step, lambda: self._save(saves, report=True))
+
+    def _has_work(self) -> bool:
+        stopping = self._experiment.trainer.early_stopping
+        has_given_up = stopping and self._record.validation.stale >= stopping.patience
+        return bool(self._steps_left()) and not has_given_up
+
+    def _watch(self, metrics: dict[str, float]) -> None:
+        if not math.isfinite(metrics["loss"]):
+            raise self._diverged(f"the loss is {metrics['loss']}")
+        self._shown = {k: v + _SMOOTHING * (self._shown.get(k, v) - v) for k, v in metrics.items()}
+
+    def _status(self) -> str:
+        parts = (f"{k} {v:.4f}" if k == "loss" else f"{k} {v:.1%}" for k, v in self._shown.items())
+        return ", ".join(
+            (f"epoch {self._progress.epoch:.2f}", f"step {self._progress.step}", *parts)
+        )
+
+    def _is_validation_due(self) -> bool:
+        interval = self._experiment.trainer.validation_interval
+        return self._has_crossed(interval, self._record.validation.examples)
+
+    def _validate_if_due(self, job: Job, saves: Saves) -> None:
+        def between_batches() -> None:
+            job.attend(self._progress.step, lambda: self._save(saves, report=True))
+            if job.must_stop:
+                raise _Interrupted
+
+        if self._is_validation_due():
+            self._validator = self._validator or Validator(self._experiment, self._snapshot())
+            validation = self._validator.validate(self._snapshot(), between_batches)
+            self._record = replace(self._record, validation=validation)
+            saves.save_best(is_best=not validation.stale)
+
+    @contextmanager
+    def _saving(self) -> Iterator[Saves]:
+        """Takes the run folder, once it is seen to have room and to lose nothing."""
+        saving, keeper = self._system.checkpoint.save, None
+        with ExitStack() as stack:
+            if saving is not None:
+                keeper = stack.enter_context(Keeper(self._experiment.run_folder, saving))
+                epochs = self._steps_left() * self._system.batch_size / self._epoch_size
+                size = sum(map(bytes_of, self._variables.values())) + len(self._yaml)
+                keeper.check_room(size, epochs / saving.interval if saving.interval > 0 else 1)
+                keeper.make_way(self._record, self._snapshot)
+            self._saves = Saves(keeper, saving, self._snapshot)
+            yield self._saves
+
+    def _save(self, saves: Saves, *, report: bool = False) -> None:
+        epoch, past = divmod(self._progress.examples, self._epoch_size)
+        ends_epoch = epoch and past < self._system.batch_size
+        saves.save(
+            f"checkpoint-{epoch}" if ends_epoch else f"step-{self._progress.step}", self._record
+        )
+        if report:
+            saves.report()
+
+    def _snapshot(self) -> Checkpoint:
+        """Copies the variables. A step can ruin them while its own loss is still finite."""
+        arrays = dict(self._saver.fetch(self._session))
+        for name, array in arrays.items():
+            if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
+                raise self._diverged(f"{name} holds NaN or infinity")
+        return Checkpoint.in_memory(arrays, self._current_record())
 
     def _announce(self) -> None:
         if defaults := self._experiment.trainer.defaults_used():
             log.info("Using the default %s.", " and ".join(defaults))
-        if self._start is not None:
-            log.info("Going on from %s, at epoch %.4g.", self._start, self._progress.epoch)
+        if self._start is None:
+            return
+        progress, stored = self._progress, self._start.record
+        log.info(
+            "Going on from %s, at epoch %.4g, step %d.", self._start, progress.epoch, progress.step
+        )
+        if stored.run and (changed := changes(stored.config, self._yaml)):
+            notes = [f"{key} from {spell(a)} to {spell(b)}" for key, (a, b) in changed.items()]
+            log.info("Changed since then: %s.", listing(notes, 20))
 
-    def _status(self, metrics: dict[str, float]) -> str:
-        parts = (f"{k} {v:.4f}" if k == "loss" else f"{k} {v:.1%}" for k, v in metrics.items())
-        return ", ".join((f"epoch {self._progress.epoch:.2f}", *parts))
+    def _explain_idleness(self) -> None:
+        remedy = "train.early_stopping" if self._steps_left() else "system.max_epochs or max_steps"
+        log.info(
+            "Training is already finished, at epoch %.4g and step %d. To go on, raise %s, or put "
+            "reset-num-epochs before train.",
+            *(self._progress.epoch, self._progress.step, remedy),
+        )
 
-    def _is_save_due(self, before: Progress) -> bool:
-        saving = self._system.checkpoint.save
-        if saving is None or saving.interval <= 0:
-            return False
-        period = saving.interval * self._epoch_size
-        return self._progress.examples // period > before.examples // period
+    def _debug(self) -> None:
+        if not (sys.stdin and sys.stdin.isatty()):
+            log.warning("attach_debugger needs a terminal, and this job has none.")
+            return
+        import pdb
 
-    def _save(self) -> Path | None:
-        """Saves the current state, unless that is done or saving is off."""
-        if self._system.checkpoint.save is None:
-            return None
-        progress = self._progress
-        if self._saved is None or self._saved[0] != progress:
-            epoch, past = divmod(progress.examples, self._epoch_size)
-            ends_epoch = past < self._system.batch_size
-            name = f"checkpoint-{epoch}" if ends_epoch else f"step-{progress.step}"
-            folder = self._experiment.run_folder
-            self._saved = (
-                progress,
-                folder.write(name, self._variables, self._sound(), self._record()),
-            )
-        return self._saved[1]
-
-    def _sound(self) -> Iterator[tuple[str, Array]]:
-        """Yields the variables. A step can ruin them while its own loss is still finite."""
-        for name, array in self._saver.fetch(self._session):
-            if array.dtype.kind == "f" and not np.isfinite(array).all():
-                raise self._diverged(f"{name} holds NaN or infinity")
-            yield name, array
+        pdb.Pdb(nosigint=True).set_trace()
 
     def _diverged(self, symptom: str) -> RunError:
         return RunError(

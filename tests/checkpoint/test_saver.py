@@ -88,3 +88,20 @@ def test_links_to_other_files_are_refused(session, kind):
             file.create_dataset("extra", (1,), "u1", external=[("other.hdf5", 0, 1)])
     with pytest.raises(UserError, match="link to data elsewhere"):
         Saver().restore(session, "model.hdf5")
+
+
+def test_bfloat16_is_kept_bit_for_bit():
+    bits = np.arange(2**16, dtype=np.uint16)
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.Variable(tf.zeros([2**16], tf.bfloat16), name="w")
+        saver = Saver()
+        saver.assign(session, {"w": bits.view(tf.bfloat16.as_numpy_dtype)})
+        saver.restore(session, saver.save(session, "model"))
+        assert_array_equal(dict(saver.fetch(session))["w"].view(np.uint16), bits)
+
+
+def test_assign_names_a_mistake(session):
+    with pytest.raises(UserError, match="Did you mean 'count'"):
+        Saver().assign(session, {"cuont": 1})
+    with pytest.raises(UserError, match=r"shape \[2, 3\], not \[6\]"):
+        Saver().assign(session, {"scope/w": np.zeros(6)})

@@ -22,7 +22,7 @@ def test_the_main_job(cli):
     ]
     assert float(top1) > 95
     assert "431,080" in result.out
-    assert re.search(r"epoch 4.\d+, loss .*, accuracy .*images/s.* left", result.err)
+    assert re.search(r"epoch 4.\d+, step \d+, loss .*, accuracy .*images/s.* left", result.err)
     assert "default train.optimizer={type: adamw" in result.err
     assert not re.search("[\r\x1b]", result.out + result.err)
     header, *rows = Path("eval_all.csv").read_text().splitlines()
@@ -86,10 +86,10 @@ def test_info_needs_no_data_and_counts_as_mayo_does(cli):
 
 def test_profiling_leaves_the_run_as_it_was(cli, tiny):
     cli("tiny.yaml train")
-    before = {path: path.read_bytes() for path in tiny.iterdir()}
+    before = {path: path.read_bytes() for path in tiny.glob("*.*")}
     first, second = cli("tiny.yaml eval profile-timeline eval").out.splitlines()
     assert first == second
-    assert {path: path.read_bytes() for path in tiny.iterdir()} == before
+    assert {path: path.read_bytes() for path in tiny.glob("*.*")} == before
 
 
 def test_reset_and_save_keep_the_weights(cli, tiny):

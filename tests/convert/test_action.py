@@ -52,7 +52,7 @@ def write_photos(classes):
 
 def test_convert_eval_and_a_later_line(cli, tiny, weights):
     result = cli(f"{LINE} convert eval")
-    assert "Saved 4 of 4 weights" in result.err
+    assert "Converted 4 of 4 weights" in result.err
     assert "top1: 100.00%" in result.out
     saved = arrays_of(tiny / "converted.hdf5")
     assert_same_arrays(saved, weights)
@@ -103,7 +103,7 @@ def test_a_weight_that_is_left_out_gets_its_reason(cli, weights, changes, messag
     change_source(**changes)
     result = cli(f"{LINE} convert")
     assert message in result.out
-    assert "Saved 3 of 4 weights" in result.err
+    assert "Converted 3 of 4 weights" in result.err
 
 
 def test_when_nothing_fits_both_sides_are_listed_and_nothing_is_saved(cli, tiny, weights):
@@ -121,7 +121,7 @@ def test_a_permute_rule_for_no_tensor_is_reported(cli, weights):
 def test_runners_own_checkpoint_moves_to_another_model_without_its_progress(cli, tiny):
     cli("tiny.yaml system.max_epochs=1 train")
     words = f"tiny.yaml model.name=other convert.from={tiny}/checkpoint-1 convert.rename.tiny=other"
-    assert "at epoch 0." in cli(f"{words} convert train").err
+    assert "at epoch 0," in cli(f"{words} convert train").err
     old, new = arrays_of(tiny / "checkpoint-1.hdf5"), "checkpoints/other/blobs/converted.hdf5"
     wanted = {k.replace("tiny", "other"): v for k, v in old.items() if "Momentum" not in k}
     assert_same_arrays(arrays_of(new), wanted)

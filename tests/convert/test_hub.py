@@ -76,4 +76,4 @@ def test_a_missing_client_is_reported_before_any_action(cli, tiny, monkeypatch):
 def test_convert_reads_what_was_fetched(cli, tiny, files):
     files["me/net", "model.safetensors", None] = DATA / "convert/state.safetensors"
     result = cli("tiny.yaml convert.from=hf:me/net convert.rename.slice=tiny/logits/biases convert")
-    assert "Saved 1 of 4 weights" in result.err
+    assert "Converted 1 of 4 weights" in result.err

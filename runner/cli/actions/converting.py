@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import replace
 
-from runner.checkpoint import formats
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.convert import sources
 from runner.convert.matching import match
@@ -34,7 +32,6 @@ def convert(run: Run) -> None:
             "these weights are left out, so eval and test fail until train starts them afresh: %s.",
             listing(row[0] for row in found.lacking.rows),
         )
-    record = replace(state.record, config=experiment.config.to_yaml())
-    path = experiment.run_folder.write("converted", state.entries, state.arrays(), record)
-    run.change(formats.read(path))
-    log.info("Saved %d of %d weights in %s.", len(state.entries), len(experiment.parameters), path)
+    log.info("Converted %d of %d weights.", len(state.entries), len(experiment.parameters))
+    run.change(state)
+    run.store("converted", state)

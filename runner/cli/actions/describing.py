@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import atomic
+from runner.checkpoint import listing
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.config import syntax
 from runner.sessions.info import tables
@@ -33,6 +34,18 @@ def info(run: Run) -> None:
     for table in found.values():
         if table.rows:
             table.show()
+
+
+@ACTIONS.register("checkpoints")
+def checkpoints(run: Run) -> None:
+    """List the run's checkpoints with epoch, step, size and metric, and check each one."""
+    folders = run.experiment.checkpoint_folders()
+    found = {folder.path: table for folder in folders if (table := listing.table(folder)).rows}
+    for path, table in found.items():
+        print(path)
+        table.show()
+    if not found:
+        log.info("There is no checkpoint in %s.", " or ".join(str(each.path) for each in folders))
 
 
 @ACTIONS.register("profile-timeline", needs=Asset.NETWORK | Asset.TRAINING_DATA)

@@ -6,7 +6,6 @@ import logging
 from pathlib import Path
 
 from runner import atomic
-from runner.checkpoint import formats
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.config import syntax
 from runner.report.tables import Table
@@ -28,8 +27,8 @@ def evaluate(run: Run) -> None:
 def evaluate_all(run: Run) -> None:
     """Score each epoch's checkpoint within eval.range, into eval_all.csv."""
     path, rows = Path("eval_all.csv"), []
-    first = next(iter(run.experiment.epoch_checkpoints().values()))
-    with Evaluate(run.experiment, formats.read(first)) as session:
+    _, first = next(run.experiment.epoch_checkpoints())
+    with Evaluate(run.experiment, first) as session:
         for epoch, scores in session.evaluate_all():
             print(f"epoch {epoch}, {scores}", flush=True)
             rows.append((epoch, *scores.metrics.values()))

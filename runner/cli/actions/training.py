@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import replace
 
-from runner.checkpoint.stored import Progress
 from runner.cli.run import ACTIONS, Asset, Run
+from runner.errors import Stopped
 from runner.sessions.base import Session
+from runner.sessions.experiment import Experiment
 from runner.sessions.train import Train
 
-log = logging.getLogger(__name__)
+
+def _to_validate(experiment: Experiment) -> Asset:
+    return Asset.VALIDATION_DATA if experiment.trainer.validation_interval else Asset.NOTHING
 
 
 @ACTIONS.register(
     "train",
     needs=Asset.NETWORK | Asset.TRAINING_DATA,
     makes=Asset.WEIGHTS | Asset.EPOCH_CHECKPOINTS,
+    also_needs=_to_validate,
+    resumes=True,
 )
 def train(run: Run) -> None:
     """Train up to system.max_epochs, going on from the latest checkpoint."""
-    with Train(run.experiment, run.state) as session:
-        session.train()
+    with Train(run.experiment, run.state, run.author) as session:
+        if not session.train():
+            raise Stopped(0)
         run.change(session.state())
 
 
@@ -29,14 +34,11 @@ def train(run: Run) -> None:
 def save(run: Run) -> None:
     """Write the current state to saved.hdf5 in the run folder, as the latest checkpoint."""
     with Session(run.experiment, run.state) as session:
-        state = session.state()
-    path = run.experiment.run_folder.write("saved", state.entries, state.arrays(), state.record)
-    run.state = state
-    log.info("Saved %s.", path)
+        run.store("saved", session.state())
 
 
 @ACTIONS.register("reset-num-epochs", needs=Asset.NETWORK)
 def reset_num_epochs(run: Run) -> None:
     """Count epochs and steps from 0 again, keeping the weights. It saves nothing."""
     if state := run.current():
-        run.state = replace(state, record=replace(state.record, progress=Progress()))
+        run.state = replace(state, record=state.record.restarted())

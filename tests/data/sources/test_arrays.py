@@ -41,7 +41,7 @@ def test_idx(images, labels):
     ("content", "message"),
     [
         (idx(IMAGES)[:-1], "header promises"),
-        (gzip.compress(idx(IMAGES))[:-12], "is damaged"),
+        (gzip.compress(idx(IMAGES), mtime=0)[:-12], "is damaged"),
         (idx(IMAGES[:4]), "4 images and 5 labels"),
         (b"<html>Not found</html>", "no format that runner reads"),
         (b"", "is empty"),

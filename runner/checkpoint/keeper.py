@@ -1,0 +1,178 @@
+"""The one writer of a run folder."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from runner.checkpoint import formats, hdf5, lock, retention
+from runner.checkpoint.folder import BEST, EPOCH, STEP, RunFolder
+from runner.checkpoint.stored import Checkpoint, Record
+from runner.config.system import Saving
+from runner.errors import RunError
+
+log = logging.getLogger(__name__)
+
+_START = "start"
+"""Holds a run's first state from when it moves another's checkpoints until it saves its own."""
+_UNFINISHED = re.compile(r".+\.hdf5\.\d+\.tmp")
+
+
+class Keeper:
+    """Holds a folder's lock, saves in the background and deletes what `saving` does not keep.
+
+    Use it in a `with` block, whose end waits for the last save.
+
+    Raises:
+        RunError: From the next method after a save has failed.
+    """
+
+    def __init__(self, folder: RunFolder, saving: Saving | None = None) -> None:
+        self._folder, self._saving = folder, saving or Saving()
+        self._pending: Future[None] | None = None
+        self._aside: Path | None = None
+
+    def __enter__(self) -> Keeper:
+        with ExitStack() as stack:
+            stack.enter_context(lock.held(self._folder.path))
+            self._records = self._folder.records()
+            for path in self._folder.path.iterdir():
+                if _UNFINISHED.fullmatch(path.name):  # Left by a process that was killed.
+                    _delete(path)
+            self._writer = stack.enter_context(ThreadPoolExecutor(1, "saver"))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        with self._stack:
+            try:
+                self.wait()
+            except RunError as failure:
+                if error is None:
+                    raise
+                log.error("%s", failure)
+
+    def check_room(self, size: int, saves: float) -> None:
+        """Refuses a folder that cannot take `size` bytes, and warns if all `saves` cannot fit."""
+        folder = self._folder.path
+        probe = folder / f"room{hdf5.SUFFIX}.{os.getpid()}.tmp"
+        try:
+            with probe.open("wb") as file:
+                if hasattr(os, "posix_fallocate"):  # Unlike the free space, this heeds quotas.
+                    os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            raise lock.unwritable(folder, error) from None
+        finally:
+            _delete(probe)
+        disk = os.statvfs(folder)
+        fitting = disk.f_bavail * disk.f_frsize // size
+        if self._saving.keep is None and fitting < saves < float("inf"):
+            log.warning(
+                "%s has room for %d checkpoints, and this run would save %d. Set "
+                "system.checkpoint.save.keep.",
+                *(folder, fitting, saves),
+            )
+
+    def make_way(self, start: Record, fetch: Callable[[], Checkpoint]) -> None:
+        """Moves aside the checkpoints of training that do not lead up to `start`.
+
+        That state is saved first, through `fetch`, so that the folder is never without one.
+        """
+        others = [
+            path
+            for path, record in self._records.items()
+            if _is_periodic(path) and not _leads_to(record, start)
+        ]
+        best = self._path_of(BEST)
+        if best in self._records and not _leads_to(self._records[best], start):
+            # Alone, a later `best` of this run is one that resuming is about to reach again.
+            others += [best] if others or self._records[best].run != start.run else []
+        if others:
+            self.save(_START, fetch)
+            self.wait()
+            self._set_aside(others)
+
+    def save(self, name: str, fetch: Callable[[], Checkpoint]) -> Path:
+        """Starts to write a checkpoint, which becomes the latest unless it is `best`.
+
+        `fetch` is called once the last save is done, so only one copy of the state is held.
+        """
+        self.wait()
+        state, path = fetch(), self._path_of(name)
+        sequence = 1 + max((each.sequence for each in self._records.values()), default=0)
+        record = replace(state.record, name=name, sequence=0 if name == BEST else sequence)
+        self._pending = self._writer.submit(self._write, path, replace(state, record=record))
+        return path
+
+    def has(self, name: str) -> bool:
+        """Tells whether the folder holds a checkpoint of runner's by this name."""
+        self.wait()
+        return self._path_of(name) in self._records
+
+    def check(self) -> None:
+        """Raises the failure of a save that has ended, without waiting for one that has not."""
+        if self._pending is not None and self._pending.done():
+            self.wait()
+
+    def wait(self) -> None:
+        """Returns once everything is on disk."""
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            pending.result()
+
+    def _write(self, path: Path, state: Checkpoint) -> None:
+        if os.path.lexists(path) and path not in self._records:
+            self._set_aside([path])
+        hdf5.write(path, state.entries, state.arrays(), state.record)
+        self._records[path] = state.record
+        log.debug("Wrote %s.", path)
+        if _is_periodic(path):
+            periodic = {each: self._records[each] for each in self._records if _is_periodic(each)}
+            for each in (self._path_of(_START), *retention.expired(periodic, self._saving)):
+                if self._records.pop(each, None):
+                    _delete(each)
+
+    def _set_aside(self, paths: Iterable[Path]) -> None:
+        folder = self._folder.path
+        places = (folder / f"earlier-{number}" for number in itertools.count(1))
+        self._aside = self._aside or next(each for each in places if not os.path.lexists(each))
+        try:
+            self._aside.mkdir(exist_ok=True)
+            for path in paths:
+                path.rename(self._aside / path.name)
+                self._records.pop(path, None)
+        except OSError as error:
+            raise RunError(
+                f"cannot move checkpoints to {self._aside}: {error.strerror}. Move them yourself."
+            ) from error
+        log.warning("checkpoints that this run could overwrite are moved to %s.", self._aside)
+
+    def _path_of(self, name: str) -> Path:
+        return self._folder.path / (name + hdf5.SUFFIX)
+
+
+def store(folder: RunFolder, name: str, state: Checkpoint) -> Checkpoint:
+    """Saves `state` as the folder's latest checkpoint, and returns it as it is on disk."""
+    with Keeper(folder) as keeper:
+        path = keeper.save(name, lambda: state)
+    return formats.read(path)
+
+
+def _is_periodic(path: Path) -> bool:
+    return bool(EPOCH.fullmatch(path.stem) or STEP.fullmatch(path.stem))
+
+
+def _leads_to(record: Record, start: Record) -> bool:
+    return record.run == start.run and record.progress.examples <= start.progress.examples
+
+
+def _delete(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

@@ -1,0 +1,59 @@
+"""The table of the `checkpoints` action. Making it needs no TensorFlow."""
+
+from __future__ import annotations
+
+import glob
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from runner.checkpoint import bundle, formats, tflex_files
+from runner.checkpoint.folder import RunFolder
+from runner.checkpoint.stored import Record, first_bytes
+from runner.errors import UserError
+from runner.report.tables import Table
+
+log = logging.getLogger(__name__)
+
+
+def table(folder: RunFolder) -> Table:
+    """Reads each checkpoint whole, and returns a row for it. runner's own are in saving order."""
+    files, records = folder.files(), folder.records()
+    names = sorted(files, key=lambda k: (records.get(files[k], Record()).sequence, len(k), k))
+    rows = []
+    for name in names:
+        with suppress(FileNotFoundError):  # A live trainer has just deleted it.
+            size = sum(each.stat().st_size for each in _files_of(files[name]))
+            record, verdict = _examine(files[name])
+            epoch, step, metric = _figures(record or records.get(files[name]))
+            rows.append((name, epoch, step, size, metric, verdict))
+    return Table(("checkpoint", "epoch", "step", "bytes", "metric", "state"), rows)
+
+
+def _files_of(path: Path) -> list[Path]:
+    if path.suffix == bundle.SUFFIX:
+        return list(path.parent.glob(f"{glob.escape(path.stem)}.*"))
+    if path.suffix == tflex_files.PICKLED:
+        return tflex_files.parts_of(path.with_name(tflex_files.name_of(path)))
+    return [path]
+
+
+def _examine(path: Path) -> tuple[Record | None, str]:
+    try:
+        if path.suffix == bundle.SUFFIX:
+            first_bytes(path)
+            return None, "TensorFlow's, not checked"
+        return formats.read(path).verify().record, "ok"
+    except UserError as error:
+        log.warning("%s", error)
+        return None, "unreadable"
+
+
+def _figures(record: Record | None) -> tuple[Any, ...]:
+    if record is None:
+        return None, None, None
+    progress, found = record.progress, record.validation
+    is_scored = found.score is not None and found.examples == progress.examples
+    metric = f"{found.metric} {found.score:.2%}" if is_scored else None
+    return round(progress.epoch, 2) if progress.examples else None, progress.step, metric

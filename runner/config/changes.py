@@ -1,0 +1,45 @@
+"""How two configurations differ."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from runner.config import syntax
+from runner.config.tree import Items, Table, Tagged, entries
+from runner.errors import DEFAULT
+
+
+def leaves(text: str) -> dict[str, Any]:
+    """Returns what a configuration's YAML sets, by dotted key. Nothing is evaluated."""
+    root = syntax.parse(text, DEFAULT)
+    return dict(_leaves(root, ())) if isinstance(root, Table) else {}
+
+
+def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:
+    """Returns the old and new value of each key that differs. A missing key counts as null."""
+    before, after = leaves(old), leaves(new)
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def spell(value: Any) -> str:
+    """Returns one of the `leaves` as an override would give it."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(spell, value))}]"
+    return "null" if value is None else str(value).lower() if type(value) is bool else str(value)
+
+
+def _leaves(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    is_nested = isinstance(value, Items) and any(isinstance(x, Table | Items) for x in value)
+    if is_nested or isinstance(value, Table):
+        for key, item in entries(value):
+            yield from _leaves(item, (*path, key))
+    else:
+        yield ".".join(map(str, path)), _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Items):
+        return list(map(_plain, value))
+    return f"{value.tag} {value.text}" if isinstance(value, Tagged) else value

@@ -1,0 +1,1 @@
+"""Steering a live job from outside: signals, command files and a heartbeat."""

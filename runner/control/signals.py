@@ -1,0 +1,96 @@
+"""Signals, turned into requests that wait for the end of a step."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from runner.errors import Stopped
+
+STOPS = (signal.SIGINT, signal.SIGTERM)
+_ECHO_SECONDS = 0.05
+"""Tools such as `timeout` signal a process and then its group. So soon, a second is an echo."""
+
+
+@dataclass
+class Requests:
+    """What signals have asked for.
+
+    Attributes:
+        stop: The number of the signal that asked to stop, or 0.
+    """
+
+    save: bool = False
+    stop: int = 0
+    _asked_at: float = 0
+
+    def note(self, number: int, frame: Any = None) -> None:
+        """Takes a signal. A second request to stop is obeyed without waiting."""
+        if number not in STOPS:
+            self.save = True
+        elif not self.stop:
+            self.stop, self._asked_at = number, time.monotonic()
+        elif time.monotonic() - self._asked_at > _ECHO_SECONDS:
+            stop_now(number)
+
+
+def stop_now(number: int, frame: Any = None) -> None:
+    """Raises Stopped with the exit status of a signal."""
+    raise Stopped(128 + number)
+
+
+@contextmanager
+def deferred() -> Iterator[Requests]:
+    """Collects SIGINT, SIGTERM and SIGUSR1 for the length of the block."""
+    requests = Requests()
+    with _handled(dict.fromkeys((*STOPS, signal.SIGUSR1), requests.note)):
+        yield requests
+
+
+@contextmanager
+def owned() -> Iterator[None]:
+    """Handles signals as the command line does outside training.
+
+    A stop signal raises Stopped, and SIGUSR1 does nothing. Python runs no handler while TensorFlow
+    works, so a thread is told of each signal too, and ends the process at the second stop.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    threading.Thread(target=_watch, args=[reader], name="signals", daemon=True).start()
+    previous = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    try:
+        with _handled({**dict.fromkeys(STOPS, stop_now), signal.SIGUSR1: lambda *_: None}):
+            yield
+    finally:
+        signal.set_wakeup_fd(previous)
+        os.close(writer)
+
+
+def _watch(descriptor: int) -> None:
+    requests = Requests()
+    with os.fdopen(descriptor, "rb", buffering=0) as pipe:
+        while number := pipe.read(1):
+            try:
+                requests.note(number[0])
+            except Stopped:
+                os._exit(128 + number[0])
+
+
+@contextmanager
+def _handled(handlers: Mapping[signal.Signals, Callable[..., None]]) -> Iterator[None]:
+    is_allowed = threading.current_thread() is threading.main_thread()
+    previous = {each: signal.signal(each, handlers[each]) for each in handlers if is_allowed}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

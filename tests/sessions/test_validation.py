@@ -1,0 +1,98 @@
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+from runner import Config, Evaluate, Train
+from runner.checkpoint import hdf5
+from runner.sessions.validator import Validator
+from runner.tasks import Scores
+from tests.tools import arrays_of, assert_same_arrays, latest, names_in
+
+WEIGHTS = "tiny/conv/weights"
+AVERAGE = f"{WEIGHTS}/ExponentialMovingAverage"
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Has the validation after epoch n score the n-th of these values."""
+    values = [0.3, 0.6, 0.5, 0.6, 0.55, 0.9]
+
+    def score(session, between_batches):
+        between_batches()
+        return Scores({"top1": values[round(session._record.progress.epoch) - 1]}, 1)
+
+    monkeypatch.setattr(Validator, "_score", score)
+
+
+def test_best_is_the_best_that_eval_all_finds(cli, tiny):
+    rows = cli(
+        "tiny.yaml train.eval_interval=1 system.max_epochs=4 train eval-all"
+    ).out.splitlines()
+    scores = [row.split(", ", 1)[1] for row in rows]
+    best = max(scores, key=lambda text: float(text[6 : text.index("%")]))
+    assert cli("tiny.yaml system.checkpoint.load=best eval").out.strip() == best
+    assert hdf5.read_record(tiny / "best.hdf5").progress.epoch == scores.index(best) + 1
+
+
+def test_patience_and_the_best_score_survive_a_stop(cli, tiny, scripted, at_step):
+    line = "tiny.yaml train.early_stopping=3 system.max_epochs=6 train"
+    at_step(15, lambda: signal.raise_signal(signal.SIGINT))  # Just as a validation is due.
+    cli(line, status=130)
+    assert "Stopping early" in cli(line).err
+    assert latest(tiny).record.progress.epoch == 5
+    assert_same_arrays(arrays_of(tiny / "best.hdf5"), arrays_of(tiny / "checkpoint-2.hdf5"))
+    assert "raise train.early_stopping" in cli(line).err
+    cli(f"{line} train.early_stopping=4 train")
+    assert hdf5.read_record(tiny / "best.hdf5").progress.epoch == 6
+
+
+def test_best_is_never_the_latest(cli, tiny, killed, scripted):
+    killed(
+        12,
+        "tiny.yaml train.eval_interval=1 system.max_epochs=3 "
+        "system.checkpoint.save.interval=0 train",
+    )
+    assert names_in(tiny) == ["best"]
+    assert latest(tiny) is None
+
+
+def test_validating_leaves_training_as_it_is(cli, tiny):
+    cli("tiny.yaml train")
+    plain = dict(latest(tiny).arrays())
+    shutil.rmtree(tiny)
+    cli("tiny.yaml train.eval_interval=0.4 train")
+    assert_same_arrays(dict(latest(tiny).arrays()), plain)
+
+
+def test_validation_data_is_looked_for_before_training(cli, tiny):
+    line = "tiny.yaml train.eval_interval=1 dataset.path.validate=none.npz train"
+    assert "none.npz" in cli(line, status=2).err
+    assert not tiny.exists()
+
+
+def test_the_average_follows_its_definition(cli, tiny):
+    cli("tiny.yaml train.ema=0.2 system.checkpoint.save.interval=0.2 system.max_steps=4 train")
+    expected = 0
+    for step in range(4):
+        state, decay = arrays_of(tiny / f"step-{step + 1}.hdf5"), min(0.2, step / (step + 9))
+        expected = decay * expected + (1 - decay) * state[WEIGHTS]
+        np.testing.assert_allclose(state[AVERAGE], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("words", "name"), [((), AVERAGE), (("eval.ema=false",), WEIGHTS)])
+def test_evaluation_uses_the_average_unless_told_not_to(cli, tiny, words, name):
+    cli("tiny.yaml train.ema=true train")
+    assert ("moving average" in cli("tiny.yaml", *words, "eval").err) == (not words)
+    stored = dict(latest(tiny).arrays())
+    assert (stored[AVERAGE] != stored[WEIGHTS]).any()
+    with Evaluate(Config("tiny.yaml", *words)) as session:
+        assert (session.state().read(WEIGHTS) == stored[name]).all()
+
+
+def test_training_without_the_average_leaves_no_stale_one(cli, tiny):
+    cli("tiny.yaml train.ema=true train")
+    with Train(Config("tiny.yaml", "system.max_epochs=3", "system.checkpoint.save=false")) as run:
+        run.train()
+        assert AVERAGE not in run.state().entries
