@@ -128,7 +128,7 @@ class Keeper:
             pending.result()
 
     def _write(self, path: Path, state: Checkpoint) -> None:
-        if os.path.lexists(path) and path not in self._records:
+        if os.path.lexists(path) and not self._may_replace(path, state.record):
             self._set_aside([path])
         hdf5.write(path, state.entries, state.arrays(), state.record)
         self._records[path] = state.record
@@ -138,6 +138,13 @@ class Keeper:
             for each in (self._path_of(_START), *retention.expired(periodic, self._saving)):
                 if self._records.pop(each, None):
                     _delete(each)
+
+    def _may_replace(self, path: Path, record: Record) -> bool:
+        old = self._records.get(path)
+        if old is None or old.run != record.run:
+            return False
+        # When the data grows, the run comes to an epoch's number a second time.
+        return not _is_periodic(path) or old.progress.step == record.progress.step
 
     def _set_aside(self, paths: Iterable[Path]) -> None:
         folder = self._folder.path

@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 _MARKER = ".finished"
 """Names the last save of the line that last ran to its end in a run folder."""
-_DECISIVE = ("system.checkpoint.load", "system.seed")
+_LOAD = "system.checkpoint.load"
+_DECISIVE = (_LOAD, "system.seed")
 
 
 def remaining(stages: Sequence[Stage]) -> list[Stage]:
@@ -27,7 +28,7 @@ def remaining(stages: Sequence[Stage]) -> list[Stage]:
 
     A checkpoint knows the line and the stage that wrote it, so the latest one tells.
     """
-    for index, stage in reversed(list(enumerate(stages))):
+    for stage in reversed(stages):
         folder = stage.experiment.run_folder
         if Asset.WEIGHTS not in stage.action.makes or not (record := _last_save(folder)):
             continue
@@ -39,7 +40,8 @@ def remaining(stages: Sequence[Stage]) -> list[Stage]:
                     *(folder.path, shlex.join(["runner", *record.author.line])),
                 )
             continue
-        if is_finished and not _has_nothing_to_redo(stages, index, record):
+        changed = changes(record.config, stage.experiment.config.to_yaml())
+        if _LOAD in changed or (is_finished and (changed or not _has_nothing_to_redo(stages))):
             break
         # With damage, the latest that is sound may be an earlier stage's, or another line's.
         start = folder.latest()
@@ -49,6 +51,12 @@ def remaining(stages: Sequence[Stage]) -> list[Stage]:
         rest = list(stages[first + (not stages[first].action.resumes) :])
         if skipped := [each.action.name for each in stages[: len(stages) - len(rest)]]:
             log.info("This line has run before, so these are done: %s.", " ".join(skipped))
+        elif not _loads_latest(stage):
+            log.info(
+                "This line did not finish, so it resumes whatever %s says. To start anew, move %s "
+                "away.",
+                *(_LOAD, folder.path),
+            )
         if rest and (rest[0].continues or rest[0] is stages[first]):
             rest[0] = replace(rest[0], continues=False, start=start)
         return rest
@@ -58,6 +66,12 @@ def remaining(stages: Sequence[Stage]) -> list[Stage]:
 def mark_finished(stages: Sequence[Stage]) -> None:
     """Notes in each run folder that the line which saved there has run to its end."""
     writers = [stage for stage in stages if Asset.WEIGHTS in stage.action.makes]
+    # A trial that saves nothing leaves the line as unfinished as it was.
+    writers = [
+        each
+        for each in writers
+        if each.experiment.system.checkpoint.save or not each.action.resumes
+    ]
     for path in {stage.experiment.run_folder.path for stage in writers}:
         record = _last_save(RunFolder(path))
         is_own = record and any(_is_by(stage, record) for stage in writers)
@@ -65,19 +79,19 @@ def mark_finished(stages: Sequence[Stage]) -> None:
             atomic.write_text(path / _MARKER, _mark_of(record))
 
 
-def _has_nothing_to_redo(stages: Sequence[Stage], index: int, record: Record) -> bool:
+def _has_nothing_to_redo(stages: Sequence[Stage]) -> bool:
     """Tells a finished line that is only repeated from one that asks for a new start."""
-    stage, writers = stages[index], [each for each in stages if Asset.WEIGHTS in each.action.makes]
+    writers = [each for each in stages if Asset.WEIGHTS in each.action.makes]
     before_first = stages[: writers[0].author.stage]
     return (
-        stage.action.resumes
-        and len(writers) > 1
-        and all(
-            (each.experiment.system.checkpoint.load or "").lower() == LATEST for each in writers
-        )
+        any(each.action.resumes for each in writers[1:])
+        and all(map(_loads_latest, writers))
         and not any(each.action.name == "reset-num-epochs" for each in before_first)
-        and not changes(record.config, stage.experiment.config.to_yaml())
     )
+
+
+def _loads_latest(stage: Stage) -> bool:
+    return (stage.experiment.system.checkpoint.load or "").lower() == LATEST
 
 
 def _is_by(stage: Stage, record: Record) -> bool:

@@ -151,3 +151,18 @@ def test_listing_needs_no_tensorflow(cli, tiny):
     row = next(line for line in text.splitlines() if "checkpoint-2" in line).split()
     size = (tiny / "checkpoint-2.hdf5").stat().st_size
     assert row[:5] + row[-1:] == ["checkpoint-2", "2", "10", f"{size:,}", "top1", "ok"]
+
+
+def test_another_runs_named_save_is_moved_aside(cli, tiny):
+    cli("tiny.yaml train save save")
+    assert not (tiny / "earlier-1").exists()
+    before = (tiny / "saved.hdf5").read_bytes()
+    cli("tiny.yaml system.checkpoint.load=null system.max_epochs=1 train save")
+    assert [path.read_bytes() for path in tiny.glob("earlier-*/saved.hdf5")] == [before]
+
+
+def test_an_epoch_that_more_data_brings_round_again_is_moved_aside(cli, tiny):
+    cli("tiny.yaml train")
+    before = (tiny / "checkpoint-2.hdf5").read_bytes()
+    cli("tiny.yaml dataset.num_examples_per_epoch.train=80 train")
+    assert (tiny / "earlier-1/checkpoint-2.hdf5").read_bytes() == before

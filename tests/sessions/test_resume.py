@@ -98,6 +98,33 @@ def test_a_line_resumes_whatever_load_says(cli, tiny, killed):
     assert "epoch 1, step 5" in cli(f"system.num_gpus=1 {line}").err
 
 
+def test_a_finished_line_that_ends_in_save_does_nothing(cli, tiny):
+    cli(f"{STAGES} save")
+    before = latest(tiny).record
+    assert "done: train reset-num-epochs train save" in cli(f"{STAGES} save").err
+    assert latest(tiny).record == before
+
+
+def test_a_load_that_is_changed_in_a_file_is_obeyed(cli, tiny, killed):
+    Path("mine.yaml").write_text("system.checkpoint.load: latest")
+    killed(7, "tiny.yaml mine.yaml train")
+    Path("mine.yaml").write_text("system.checkpoint.load: null")
+    assert "Going on" not in cli("tiny.yaml mine.yaml train").err
+
+
+def test_a_line_says_that_it_passes_over_load(cli, tiny, killed):
+    line = "tiny.yaml system.checkpoint.load=null train"
+    killed(7, line)
+    assert f"To start anew, move {tiny} away" in cli(line).err
+
+
+def test_a_trial_that_saves_nothing_does_not_finish_the_line(cli, tiny, killed):
+    line = "tiny.yaml system.checkpoint.load=null train"
+    killed(7, line)
+    cli(f"system.checkpoint.save=false {line}")
+    assert "epoch 1, step 5" in cli(line).err
+
+
 def test_convert_is_not_repeated(cli, tiny, killed):
     np.savez("weights.npz", **{"tiny/conv/biases": np.ones(4, np.float32)})
     line = "tiny.yaml convert.from=weights.npz convert train"
