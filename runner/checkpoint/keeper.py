@@ -111,11 +111,6 @@ class Keeper:
         self._pending = self._writer.submit(self._write, path, replace(state, record=record))
         return path
 
-    def has(self, name: str) -> bool:
-        """Tells whether the folder holds a checkpoint of runner's by this name."""
-        self.wait()
-        return self._path_of(name) in self._records
-
     def check(self) -> None:
         """Raises the failure of a save that has ended, without waiting for one that has not."""
         if self._pending is not None and self._pending.done():

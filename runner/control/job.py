@@ -25,7 +25,7 @@ class Job:
     """Answers signals and command files, and keeps the heartbeat.
 
     Args:
-        folder: The run folder, which is left as it is unless `writes`.
+        folder: The run folder, if this job holds it. Otherwise its commands are another's.
         status: Describes the run in a line.
         more: Further commands, which may stand in for the built-in ones.
 
@@ -35,24 +35,18 @@ class Job:
 
     def __init__(
         self,
-        folder: Path,
+        folder: Path | None,
         signals: Requests,
         status: Callable[[], str],
         more: Mapping[str, Command],
-        *,
-        writes: bool,
     ) -> None:
-        self._inbox, self._signals, self._status, self._more = (
-            folder / "commands",
-            signals,
-            status,
-            more,
-        )
-        self._heartbeat = heartbeat.path_in(folder if writes else None)
+        self._signals, self._status, self._more = signals, status, more
+        self._inbox = folder and folder / "commands"
+        self._heartbeat = heartbeat.path_in(folder)
         self._polled = self._beaten = -math.inf
         self._is_paused = self._quits = False
         self.saves_at_end = True
-        if writes:
+        if self._inbox:
             with suppress(OSError):
                 self._inbox.mkdir(exist_ok=True)
 
@@ -64,7 +58,7 @@ class Job:
     def attend(self, step: int, save: Callable[[], object]) -> None:
         """Does what has been asked since the last call. While paused, it does not return."""
         while True:
-            if time.monotonic() - self._polled >= _POLL_SECONDS:
+            if self._inbox and time.monotonic() - self._polled >= _POLL_SECONDS:
                 commands.run_waiting(self._inbox, self._commands())
                 self._polled = time.monotonic()
             if self._signals.save:
@@ -100,4 +94,4 @@ class Job:
     def _pause(self, is_paused: bool) -> None:
         self._is_paused, self._beaten = is_paused, -math.inf
         if is_paused:
-            log.info("Paused. To go on, create %s.", self._inbox / "resume")
+            log.info("Paused. To go on, create %s/resume.", self._inbox)

@@ -47,9 +47,9 @@ class Saves:
             self.last = record, self._keeper.save(name, self._fetch)
             self._saved_at = time.monotonic()
 
-    def save_best(self, *, is_best: bool) -> None:
-        """Saves the current state as `best` if it is that, or if the file is gone."""
-        if self._keeper is not None and (is_best or not self._keeper.has(BEST)):
+    def save_best(self) -> None:
+        """Starts to save the current state as `best`."""
+        if self._keeper is not None:
             self._keeper.save(BEST, self._fetch)
 
     def report(self) -> None:

@@ -77,8 +77,8 @@ class Train(Learning):
             return True
         self._announce()
         with signals.deferred() as requests, self._saving() as saves:
-            folder, writes = self._experiment.run_folder.path, bool(self._system.checkpoint.save)
-            job = Job(folder, requests, self._status, self._commands, writes=writes)
+            folder = self._experiment.run_folder.path if self._system.checkpoint.save else None
+            job = Job(folder, requests, self._status, self._commands)
             try:
                 with suppress(_Interrupted):
                     self._loop(job, saves)
@@ -153,7 +153,8 @@ class Train(Learning):
             self._validator = self._validator or Validator(self._experiment, self._snapshot())
             validation = self._validator.validate(self._snapshot(), between_batches)
             self._record = replace(self._record, validation=validation)
-            saves.save_best(is_best=not validation.stale)
+            if not validation.stale:
+                saves.save_best()
 
     @contextmanager
     def _saving(self) -> Iterator[Saves]:
@@ -213,7 +214,10 @@ class Train(Learning):
             return
         import pdb
 
-        pdb.Pdb(nosigint=True).set_trace()
+        debugger = pdb.Pdb(nosigint=True)
+        # Quitting the debugger must not end the run.
+        debugger.set_quit = debugger.set_continue  # type: ignore[method-assign]
+        debugger.set_trace()
 
     def _diverged(self, symptom: str) -> RunError:
         return RunError(
