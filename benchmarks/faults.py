@@ -81,12 +81,12 @@ def kill_repeatedly(folder: Path, words: Sequence[str], delays: Sequence[float])
 def main() -> None:
     arguments = docopt(__doc__)
     kills, dice = int(arguments["--kills"]), random.Random(int(arguments["--seed"]))
-    stages = [f"system.max_epochs={kills // 4 + 1}", "train", "reset-num-epochs"]
-    words = [*EXPERIMENT, *SETTINGS, *stages, f"system.max_epochs={kills + 5}", "train"]
+    stages = [f"system.max_epochs={kills // 12 + 1}", "train", "reset-num-epochs"]
+    words = [*EXPERIMENT, *SETTINGS, *stages, f"system.max_epochs={kills // 2 + 5}", "train"]
     with tempfile.TemporaryDirectory() as name:
         whole = finish(Path(name, "whole"), words)
         folder = Path(name, "broken")
-        torn = kill_repeatedly(folder, words, [dice.uniform(0, 0.6) for _ in range(kills)])
+        torn = kill_repeatedly(folder, words, [dice.uniform(0, 1) for _ in range(kills)])
         resumed = finish(folder, words)
         later = (folder / "log").read_text().count("these are done")
     print(f"{kills} kills, {torn} of them within a save; {later} restarts in the second stage")

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 __all__ = ["Array", "Tensor", "h5py", "np", "tf", "v1"]
 
@@ -46,7 +46,21 @@ def _stderr_held_back() -> Iterator[None]:
             os.dup2(real.fileno(), 2)
 
 
+@contextmanager
+def _keras_held_back() -> Iterator[None]:
+    """Keeps TensorFlow from importing Keras ahead of need, which takes a quarter of its time."""
+    name, modules = "keras.src.optimizers", cast(dict[str, Any], sys.modules)
+    modules.setdefault(name, None)  # Importing it now fails, which TensorFlow allows for.
+    try:
+        yield
+    finally:
+        if modules[name] is None:
+            del modules[name]
+
+
 def _tensorflow() -> ModuleType:
+    # Without this, every Session gets the number of threads that the process's first one had.
+    os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
     if "tensorflow" not in sys.modules:
         # Level 3, because finding no CUDA driver is logged as an error.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -55,7 +69,7 @@ def _tensorflow() -> ModuleType:
         if os.uname().machine == "x86_64":
             # TensorFlow turns oneDNN on for some of these CPUs only, and it helps the others too.
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-        with _stderr_held_back():  # The oneDNN banner ignores the log level.
+        with _keras_held_back(), _stderr_held_back():  # The oneDNN banner ignores the log level.
             importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
     return importlib.import_module("tensorflow")
 

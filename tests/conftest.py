@@ -80,8 +80,8 @@ def at_step(monkeypatch):
     """`at_step(n, function)` calls that once, after the n-th training step from now."""
     advance, due = Learning._advance, []
 
-    def counted(session, **options):
-        metrics = advance(session, **options)
+    def counted(session, *arguments, **options):
+        metrics = advance(session, *arguments, **options)
         for entry in due:
             entry[0] -= 1
             if not entry[0]:
@@ -90,6 +90,7 @@ def at_step(monkeypatch):
 
     monkeypatch.setattr(Learning, "_advance", counted)
     monkeypatch.setattr("runner.control.job._POLL_SECONDS", 0)
+    monkeypatch.setattr("runner.sessions.pace._RUN_SECONDS", 0)
     return lambda steps, function: due.append([steps, function])
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from runner import Config
+from runner import Config, Train
 from runner.checkpoint import hdf5
 from runner.checkpoint.folder import RunFolder
 from runner.lazy import tf, v1
@@ -51,6 +51,12 @@ def run_layer(definition, *inputs, training=False, position=0):
     assert output.shape[1:] == layer.shape_all([layer.padded_shape(x.shape[1:]) for x in inputs])
     updates = {name.removeprefix("net/layer/"): value for name, value in updates.items()}
     return output, weights, {"loss": sum(losses), **updates}
+
+
+def trained(*words):
+    with Train(Config("tiny.yaml", "system.checkpoint.save=false", *words)) as session:
+        session.train()
+        return dict(session.state().arrays())
 
 
 def arrays_of(path):

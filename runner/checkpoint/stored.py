@@ -111,6 +111,7 @@ class Record:
         config: The configuration, as YAML.
         run: Shared by the checkpoints that count their progress from one start.
         seconds: The time spent in training steps.
+        layout: The devices, threads and compiler, which the last bits of its results depend on.
         name: What it was saved as. Under any other name, it is a user's copy.
         sequence: Counts the saves into a run folder, so the latest is known without file times.
             With 0, it is never the latest.
@@ -123,6 +124,7 @@ class Record:
     validation: Validation = field(default_factory=Validation)
     run: str = ""
     seconds: float = 0.0
+    layout: str = ""
     name: str = ""
     sequence: int = 0
 

@@ -126,6 +126,7 @@ class Preprocessing(Settings):
     """`system.preprocess`."""
 
     num_threads: Count = setting(8, "The most threads that read and preprocess at once.")
+    cache: NonNegative = setting(150, "Image files that fit in these MiB are decoded only once.")
 
 
 class Logging(Settings):
@@ -165,6 +166,15 @@ class System(Settings):
         "auto", "GPU indices, counted within CUDA_VISIBLE_DEVICES; auto takes idle ones."
     )
     gpu_memory_bound: NonNegative = setting(500, "A GPU that uses at most these MiB is idle.")
+    threads: Count | None = setting(
+        None, "The CPU threads that compute. By default, one a core.", le=4096
+    )
+    precision: Annotated[Literal["float32", "bfloat16", "float16"], AnyCase] = setting(
+        "float32", "What layers compute in. Weights stay float32."
+    )
+    xla: Annotated[Literal["auto"] | bool, AnyCase] = setting(
+        "auto", "Compile the network with XLA. auto does so only on a TPU."
+    )
     log_device_placement: bool = setting(False, "Have TensorFlow print each op's device.")
     max_epochs: NonNegative | None = setting(900, "The run's total epochs. 0 or null is no limit.")
     max_steps: Index | None = setting(None, "Stop when the run has made this many steps in all.")

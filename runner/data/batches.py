@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import re
 from typing import Any, NamedTuple
 
+from runner.data.decoded import Decoded
 from runner.data.draws import Draws
 from runner.data.order import Order
 from runner.data.preprocess import Recipe
 from runner.data.preprocess.base import REFUSAL
-from runner.data.sources import Source
+from runner.data.sources import Examples, Source
 from runner.data.sources.base import MAX_BOXES, BadExample
 from runner.errors import UserError
 from runner.lazy import Array, Tensor, np, tf, v1
@@ -33,8 +35,28 @@ class Batch(NamedTuple):
     positions: Tensor
 
 
+class _Chunk(NamedTuple):
+    """Consecutive examples, as they are read.
+
+    Attributes:
+        pixels: Those of all the images, in one vector.
+        runs: For each stretch of images of one size: the range of its examples, its place in
+            `pixels`, its height and its width. A skipped example has a height of 0.
+    """
+
+    pixels: Tensor
+    runs: Tensor
+    labels: Tensor
+    boxes: Tensor
+    indices: Tensor
+    positions: Tensor
+
+
 class Batches:
     """A tf.data pipeline in the default graph, which can start at any position.
+
+    Args:
+        cache: The bytes that decoded images may take.
 
     Attributes:
         skipped: The bad examples met so far under `skip_bad`. Each keeps its position, masked.
@@ -50,6 +72,7 @@ class Batches:
         seed: int,
         threads: int,
         skip_bad: bool = False,
+        cache: float = 0,
     ) -> None:
         self._source, self._order, self._recipe = source, order, recipe
         self._size, self._seed, self._skip_bad = size, seed, skip_bad
@@ -57,11 +80,17 @@ class Batches:
         self._failures: dict[int, Exception] = {}
         self._start = v1.placeholder(tf.int64, [], "start")
 
-        # Images of one size are read and preprocessed a batch at a time, which is much faster.
-        self._chunk = 1 if None in source.image_shape else size
-        dataset = tf.data.Dataset.range(self._start, order.stop, self._chunk)
+        # Small images are read a batch at a time, and preprocessed together while of one size.
+        self._files = (
+            Decoded(source, recipe.steps[0], cache) if None in source.image_shape else None
+        )
+        self._length = size if self._files is None or self._files.are_small else 1
+        dataset = tf.data.Dataset.range(self._start, order.stop, self._length)
         dataset = dataset.map(_plainly(self._load), tf.data.AUTOTUNE, deterministic=True)
-        if self._chunk != size:
+        if self._files is not None and self._length > 1:
+            dataset = dataset.flat_map(_plainly(_each_run))
+        dataset = dataset.map(_plainly(self._prepare), tf.data.AUTOTUNE, deterministic=True)
+        if self._files is not None:
             dataset = dataset.unbatch().batch(size)
         options = tf.data.Options()
         options.threading.private_threadpool_size = threads
@@ -87,47 +116,69 @@ class Batches:
             return UserError(f"{match[1]} The image is {self._source.name_of(int(match[2]))}.")
         return self._failures[min(self._failures)] if self._failures else None
 
-    def _load(self, first: Tensor) -> Batch:
-        positions = tf.range(first, tf.minimum(first + self._chunk, self._order.stop))
-        dtypes = [tf.as_dtype(self._source.dtype), tf.int64, tf.float32, tf.int64, tf.bool]
-        pixels, labels, boxes, indices, is_sound = tf.numpy_function(
-            self._read, [positions], dtypes
-        )
-        pixels.set_shape([None, *self._source.image_shape])
-        labels.set_shape([None])
-        boxes = tf.ensure_shape(boxes, [None, MAX_BOXES, 4]) if self._source.has_boxes else None
+    def _load(self, first: Tensor) -> _Chunk:
+        positions = tf.range(first, tf.minimum(first + self._length, self._order.stop))
+        dtypes = [tf.as_dtype(self._source.dtype), tf.int64, tf.int64, tf.float32, tf.int64]
+        arrays = tf.numpy_function(self._read, [positions], dtypes)
+        shapes = [None], [None, 5], [None], [None, None, 4], [None]
+        return _Chunk(*map(tf.ensure_shape, arrays, shapes), positions)  # type: ignore[call-arg]
+
+    def _read(self, positions: Array) -> tuple[Array, ...]:
+        indices = self._order.indices(positions)
+        try:
+            files = self._files
+            parts = (
+                [self._read_one(files, i) for i in indices]
+                if files
+                else [self._source.read(indices)]
+            )
+        except Exception as error:
+            self._failures[positions[0]] = error  # TensorFlow would keep only its text.
+            raise
+        runs, start, place = [], 0, 0
+        for sides, group in itertools.groupby((part.images for part in parts), np.shape):
+            images = list(group)
+            count = len(images) * sides[0]
+            runs.append((start, start + count, place, *sides[1:3]))
+            start, place = start + count, place + len(images) * images[0].size
+        pixels = np.concatenate([part.images for part in parts], axis=None)
+        boxes = np.zeros((len(indices), MAX_BOXES if self._source.has_boxes else 0, 4), np.float32)
+        for row, part in enumerate(parts):
+            if part.boxes is not None:
+                boxes[row : row + len(part.boxes)] = part.boxes
+        labels = np.concatenate([part.labels for part in parts])
+        return pixels, np.array(runs, np.int64), labels, boxes, indices
+
+    def _read_one(self, files: Decoded, index: Array) -> Examples:
+        try:
+            return files.read(index)
+        except BadExample as error:
+            if not self._skip_bad:
+                raise
+            if index not in self.skipped:
+                log.warning("skipped %s", error.summary)
+            self.skipped.add(int(index))
+            return Examples(np.zeros((1, 0, 0, 0), self._source.dtype), np.array([-1]))
+
+    def _prepare(self, chunk: _Chunk) -> Batch:
+        """Preprocesses the first run of `chunk`."""
+        start, stop, place, height, width = tf.unstack(chunk.runs[0])
+        labels, boxes, indices, positions = (each[start:stop] for each in chunk[2:])
 
         def prepared() -> Tensor:
-            return self._recipe.apply(pixels, Draws(self._seed, positions), indices, boxes)
+            shape = tf.stack([stop - start, height, width, self._source.image_shape[2]])
+            pixels = tf.reshape(chunk.pixels[place : place + tf.reduce_prod(shape)], shape)
+            pixels.set_shape([None, *self._source.image_shape])
+            given = tf.ensure_shape(boxes, [None, MAX_BOXES, 4]) if self._source.has_boxes else None
+            return self._recipe.apply(pixels, Draws(self._seed, positions), indices, given)
 
         def blank() -> Tensor:
-            return tf.zeros([tf.size(positions), *self._recipe.shape])
+            return tf.zeros([stop - start, *self._recipe.shape])
 
-        is_sound.set_shape([])
-        images = tf.cond(is_sound, prepared, blank) if self._skip_bad else prepared()
+        images = tf.cond(height > 0, prepared, blank) if self._skip_bad else prepared()
         return Batch(
-            images, labels, tf.fill(tf.shape(positions), tf.cast(is_sound, tf.float32)), positions
+            images, labels, tf.fill([stop - start], tf.cast(height > 0, tf.float32)), positions
         )
-
-    def _read(self, positions: Array) -> tuple[Array, Array, Array, Array, bool]:
-        indices = self._order.indices(positions)
-        no_boxes = np.zeros(
-            (len(indices), MAX_BOXES if self._source.has_boxes else 0, 4), np.float32
-        )
-        try:
-            pixels, labels, boxes = self._source.read(indices)
-        except Exception as error:
-            if not (self._skip_bad and isinstance(error, BadExample) and len(indices) == 1):
-                self._failures[positions[0]] = error  # TensorFlow would keep only its text.
-                raise
-            if indices[0] not in self.skipped:
-                log.warning("skipped %s", error.summary)
-            self.skipped.add(int(indices[0]))
-            nothing = np.zeros(
-                [1, *(side or 1 for side in self._source.image_shape)], self._source.dtype
-            )
-            return nothing, np.array([-1]), no_boxes, indices, False
-        return pixels, labels, no_boxes if boxes is None else boxes, indices, True
 
     def _padded(self, batch: Batch) -> Batch:
         def pad(x: Tensor) -> Tensor:
@@ -135,6 +186,11 @@ class Batches:
             return tf.ensure_shape(x, [self._size, *x.shape[1:]])
 
         return Batch(*map(pad, batch))
+
+
+def _each_run(chunk: _Chunk) -> Any:
+    runs = tf.data.Dataset.from_tensor_slices(chunk.runs)
+    return runs.map(_plainly(lambda run: chunk._replace(runs=run[None])))
 
 
 def _plainly(function: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from runner.config.registry import Imported, Registry
 from runner.config.settings import Component, setting
@@ -11,6 +11,9 @@ from runner.lazy import Tensor, tf
 
 class Activation(Component):
     """A function applied to each value."""
+
+    is_rectifier: ClassVar[bool] = False
+    """Whether it never falls and keeps 0, so that a max pool may as well come before it."""
 
     def apply(self, x: Tensor) -> Tensor:
         """Returns a tensor of the shape of `x`."""
@@ -30,6 +33,8 @@ def activate(activation: Activation | None, x: Tensor) -> Tensor:
 class Relu(Activation):
     """max(x, 0)."""
 
+    is_rectifier: ClassVar[bool] = True
+
     def apply(self, x: Tensor) -> Tensor:
         return tf.nn.relu(x)
 
@@ -37,6 +42,8 @@ class Relu(Activation):
 @ACTIVATIONS.register("relu6")
 class Relu6(Activation):
     """x, clipped to 0..6."""
+
+    is_rectifier: ClassVar[bool] = True
 
     def apply(self, x: Tensor) -> Tensor:
         return tf.nn.relu6(x)

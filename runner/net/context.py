@@ -31,6 +31,7 @@ class Mode:
         seed: With `position`, it fixes every random number, so the pass can be replayed.
         position: The place of the batch's first example in the stream of all examples.
         frozen: The layers that run as in evaluation, even when the pass trains.
+        dtype: What layers compute in. Variables are float32 whatever it is.
     """
 
     read: Callable[[Parameter], Tensor]
@@ -38,6 +39,7 @@ class Mode:
     seed: int = 0
     position: Tensor = 0
     frozen: frozenset[str] = frozenset()
+    dtype: str = "float32"
 
 
 @dataclass
@@ -47,15 +49,25 @@ class Effects:
     losses: list[Tensor] = field(default_factory=list)
     updates: dict[str, Tensor] = field(default_factory=dict)
 
+    def absorb(self, other: Effects) -> None:
+        """Adds the effects of further layers."""
+        self.losses += other.losses
+        self.updates |= other.updates
+
 
 @dataclass(frozen=True)
 class Context:
-    """One layer's access to the pass that it is part of."""
+    """One layer's access to the pass that it is part of.
+
+    Attributes:
+        pooled: Applies the max pool that follows the layer, where that is left to the layer.
+    """
 
     layer: str
     scope: str
     mode: Mode
     effects: Effects
+    pooled: Callable[[Tensor], Tensor] = lambda x: x
 
     @property
     def training(self) -> bool:
@@ -78,15 +90,19 @@ class Context:
         *,
         trainable: bool = True,
         regularizer: Regularizer | None = None,
+        exact: bool = False,
     ) -> Tensor:
-        """Returns the value of the variable `name`, and adds its regularizer to the loss."""
+        """Returns the value of the variable `name`, and adds its regularizer to the loss.
+
+        The value has the dtype that the pass computes in, unless it is `exact`.
+        """
         parameter = Parameter(
             f"{self.scope}/{name}", tuple(shape), initializer, trainable, self.layer
         )
         value = self.mode.read(parameter)
         if regularizer is not None and self.training:
             self.effects.losses.append(regularizer.penalty(value))
-        return value
+        return value if exact else tf.cast(value, self.mode.dtype)
 
     def update(self, name: str, value: Tensor) -> None:
         """Has the untrained variable `name` take `value` once the step is done."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from runner.errors import UserError
 from runner.lazy import Tensor, tf, v1
@@ -19,16 +21,21 @@ def run_segment(
     """Builds consecutive layers on the `tensors` that they read. Returns those, and theirs."""
     tensors, effects = dict(tensors), Effects()
     for node in nodes:
-        with v1.name_scope(node.name):
-            inputs = [node.layer.pad(tensors[name]) for name in node.inputs]
-            context = Context(node.name, node.name, mode, effects)
-            tensors[node.name] = node.layer.apply_all(context, inputs)
+        context = Context(node.name, node.name, mode, effects)
+        if node.pool is not None:
+            context = replace(context, pooled=partial(_build, node.pool, context))
+        tensors[node.name] = _build(node, context, *(tensors[name] for name in node.inputs))
     return tensors, effects
+
+
+def _build(node: Node, context: Context, *inputs: Tensor) -> Tensor:
+    with v1.name_scope(node.name):
+        return node.layer.apply_all(context, list(map(node.layer.pad, inputs)))
 
 
 def forward(network: Network, images: Tensor, mode: Mode) -> tuple[dict[str, Tensor], Effects]:
     """Builds the whole network. Returns each layer's output by the layer's name."""
-    return run_segment(network.nodes, {INPUT: images}, mode)
+    return run_segment(network.nodes, {INPUT: tf.cast(images, mode.dtype)}, mode)
 
 
 def declare(network: Network) -> dict[str, Parameter]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
-from runner.errors import Origin, UserError, listing
+from runner.errors import Origin, UserError, listing, suggest
 from runner.net.layers import LAYERS, Cost, Layer
 from runner.net.modules import INPUT, Model, flatten
 from runner.net.shapes import MAX_SIZE, Shape, ShapeError, show
@@ -13,12 +14,17 @@ from runner.net.shapes import MAX_SIZE, Shape, ShapeError, show
 
 @dataclass(frozen=True)
 class Node:
-    """A layer in its place. Its output has its name, such as `resnet/block1/conv`."""
+    """A layer in its place. Its output has its name, such as `resnet/block1/conv`.
+
+    Attributes:
+        pool: The max pool that follows, if this layer is to apply it.
+    """
 
     name: str
     layer: Layer
     inputs: tuple[str, ...]
     origin: Origin
+    pool: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,29 @@ class Network:
     def output(self) -> Node:
         """The layer that gives the network's output."""
         return self.nodes[-1]
+
+    def matching(self, glob: str) -> list[str]:
+        """Returns the layers that `glob` names, with or without the model's name before it.
+
+        A module's name covers all its layers.
+        """
+        globs = (glob.rstrip("/"), f"{glob.rstrip('/')}/*")
+        return [
+            node.name
+            for node in self.nodes
+            if any(
+                fnmatchcase(name, each)
+                for name in (node.name, node.name.removeprefix(f"{self.name}/"))
+                for each in globs
+            )
+        ]
+
+    def require(self, glob: str, subject: str, origin: Origin) -> list[str]:
+        """Like `matching`, but a glob that matches nothing is a mistake in `subject`."""
+        if found := self.matching(glob):
+            return found
+        tops = {node.name.split("/")[1] for node in self.nodes}
+        raise UserError(f"{subject}: {glob!r} matches no layer. {suggest(glob, tops)}", origin)
 
     def cost(self, node: Node) -> Cost | None:
         """Returns what one example costs a layer, if it is of a kind that is counted."""

@@ -22,6 +22,8 @@ class Normalizer(Component):
     extras: ClassVar[Extras] = "refuse"
     scope: ClassVar[str]
     """Where its variables are, below a layer that names it as `normalizer_fn`."""
+    mixes_examples: ClassVar[bool] = False
+    """Whether, in training, one example's output depends on the others in its batch."""
 
     def normalize(self, context: Context, x: Tensor) -> Tensor:
         """Returns a tensor of the shape of `x`."""
@@ -46,9 +48,9 @@ class Affine(Normalizer):
         """Returns the scale and the shift, which are constants where they are turned off."""
         gamma, beta = tf.ones(shape), tf.zeros(shape)
         if self.scale:
-            gamma = context.variable("gamma", shape, Ones(), trainable=self.trainable)
+            gamma = context.variable("gamma", shape, Ones(), trainable=self.trainable, exact=True)
         if self.center:
-            beta = context.variable("beta", shape, Zeros(), trainable=self.trainable)
+            beta = context.variable("beta", shape, Zeros(), trainable=self.trainable, exact=True)
         return gamma, beta
 
 
@@ -57,6 +59,7 @@ class BatchNorm(Affine):
     """Batch normalisation, with the defaults of TF-Slim. Ioffe and Szegedy 2015."""
 
     scope: ClassVar[str] = "BatchNorm"
+    mixes_examples: ClassVar[bool] = True
 
     decay: Fraction = setting(0.999, "The share of the moving statistics that a step keeps.")
     epsilon: NonNegative = setting(0.001, "Added to the variance; at least 1.001e-5 is used.")
@@ -66,10 +69,7 @@ class BatchNorm(Affine):
     def normalize(self, context: Context, x: Tensor) -> Tensor:
         shape = (x.shape[-1],)
         gamma, beta = self.gamma_and_beta(context, shape)
-        moving = {
-            "moving_mean": context.variable("moving_mean", shape, Zeros(), trainable=False),
-            "moving_variance": context.variable("moving_variance", shape, Ones(), trainable=False),
-        }
+        moving = self._moving(context, shape)
         # The fused op takes rank 4 only. It returns the unbiased variance, as mayo stores it.
         y, *statistics = v1.nn.fused_batch_norm(
             x if x.shape.rank == 4 else tf.reshape(x, [-1, 1, 1, *shape]),
@@ -84,6 +84,19 @@ class BatchNorm(Affine):
                 context.update(name, old + (1 - self.decay) * (new - old))
         return y if x.shape.rank == 4 else tf.reshape(y, [-1, *x.shape[1:]])
 
+    def as_affine(self, context: Context, channels: int) -> tuple[Tensor, Tensor]:
+        """Returns the float32 scale and shift that each channel gets in evaluation."""
+        gamma, beta = self.gamma_and_beta(context, (channels,))
+        mean, variance = self._moving(context, (channels,)).values()
+        scale = gamma * tf.math.rsqrt(variance + max(self.epsilon, _LEAST_EPSILON))
+        return scale, beta - mean * scale
+
+    def _moving(self, context: Context, shape: Shape) -> dict[str, Tensor]:
+        return {
+            name: context.variable(name, shape, first, trainable=False, exact=True)
+            for name, first in (("moving_mean", Zeros()), ("moving_variance", Ones()))
+        }
+
 
 class PerExample(Affine):
     """A normalizer whose statistics are each example's own. Subclasses write `standardize`."""
@@ -96,7 +109,7 @@ class PerExample(Affine):
 
     def normalize(self, context: Context, x: Tensor) -> Tensor:
         gamma, beta = self.gamma_and_beta(context, (x.shape[-1],))
-        return self.standardize(x) * gamma + beta
+        return tf.cast(self.standardize(tf.cast(x, tf.float32)) * gamma + beta, x.dtype)
 
     def _along(self, x: Tensor, axes: list[int]) -> Tensor:
         mean, variance = tf.nn.moments(x, axes, keepdims=True)

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 from runner.checkpoint.stored import Checkpoint
 from runner.config.settings import Settings, setting
 from runner.config.types import Before
-from runner.lazy import tf, v1
+from runner.lazy import tf
+from runner.optimize.variables import filled
 
 _SUFFIX = "/ExponentialMovingAverage"
 _COUNT = "ema_steps"
@@ -26,12 +27,12 @@ class Ema(Settings):
 
         Step n, from 0, keeps at most n / (n + 9), so a short run is not held back by its start.
         """
-        count = _zeros(_COUNT, [], tf.int64)
+        count = filled(_COUNT, 0, tf.int64)
         steps = tf.cast(count.assign_add(1) - 1, tf.float32)
         share = 1 - tf.minimum(self.decay, steps / (steps + _WARMUP_STEPS))
         updates = []
         for variable in variables:
-            average = _zeros(variable.op.name + _SUFFIX, variable.shape, variable.dtype)
+            average = filled(variable.op.name + _SUFFIX, 0, variable.dtype, variable.shape)
             updates.append(average.assign_add(share * (variable - average), read_value=False))
         return tf.group(updates)
 
@@ -61,8 +62,3 @@ def averaged(checkpoint: Checkpoint) -> Checkpoint | None:
         return checkpoint.read(name + _SUFFIX if name + _SUFFIX in checkpoint.entries else name)
 
     return replace(checkpoint, read=read)
-
-
-def _zeros(name: str, shape: Any, dtype: Any) -> Any:
-    with tf.init_scope(), v1.name_scope(None):
-        return v1.Variable(tf.zeros(shape, dtype), trainable=False, name=name)

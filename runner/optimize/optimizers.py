@@ -9,6 +9,7 @@ from runner.config.registry import Imported, Registry
 from runner.config.settings import Component, setting
 from runner.config.types import Fraction, NonNegative, Positive
 from runner.lazy import Tensor, tf, v1
+from runner.optimize.variables import filled
 
 Gradients = Sequence[tuple[Tensor, Any]]
 """Pairs of a gradient and its variable."""
@@ -169,7 +170,7 @@ class AdagradDa(Proximal):
     )
 
     def apply(self, gradients: Gradients, rate: Tensor) -> Any:
-        steps = v1.Variable(0, trainable=False, name="adagrad_da_steps", dtype=tf.int64)
+        steps = filled("adagrad_da_steps", 0, tf.int64)
         optimizer = v1.train.AdagradDAOptimizer(rate, steps, **self.arguments())
         return optimizer.apply_gradients(gradients, steps)
 

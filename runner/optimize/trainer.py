@@ -11,8 +11,8 @@ from runner.config.audit import Extras
 from runner.config.reader import Section
 from runner.config.settings import Settings, setting
 from runner.config.tree import from_python
-from runner.config.types import Before, Many, NonNegative, Positive
-from runner.errors import UserError, suggest
+from runner.config.types import Before, Count, Many, NonNegative, Positive
+from runner.net import segments
 from runner.net.network import Network
 from runner.optimize.ema import OptionalEma
 from runner.optimize.optimizers import OPTIMIZERS, AdamW, Optimizer
@@ -21,6 +21,7 @@ from runner.optimize.stopping import OptionalStopping
 
 _WEIGHT_DECAY = 0.05
 _WARMUP_EPOCHS = 0.5
+_AUTO = "auto"
 
 
 def _schedule(value: Any) -> Any:
@@ -39,6 +40,19 @@ def _optimizer(value: Any) -> Any:
     return replace(value, table=default).overlaid(value)
 
 
+def _cuts(value: Any) -> Any:
+    if value is False:
+        return ()
+    return _AUTO if value is True or str(value).lower() == _AUTO else value
+
+
+def _owner(layer: str, glob: str) -> str:
+    """Returns the outermost module of `layer` that `glob` matches, or else the layer."""
+    parts = layer.split("/")
+    names = ("/".join(parts[start:end]) for end in range(2, len(parts)) for start in (0, 1))
+    return next((name for name in names if fnmatchcase(name, glob.rstrip("/"))), layer)
+
+
 class Trainer(Settings):
     """How the weights learn."""
 
@@ -55,6 +69,10 @@ class Trainer(Settings):
     label_smoothing: float = setting(0, "The share of a label spread over all classes.", ge=0, lt=1)
     mixup: NonNegative = setting(0, "Blend pairs of examples, by shares from Beta(mixup, mixup).")
     freeze: Many[str] = setting((), "Globs of layers that do not learn. A leading ! exempts.")
+    accumulate: Count = setting(1, "The batches whose gradients make one step.", le=2**16)
+    recompute: Annotated[Many[str], Before(_cuts)] = setting(
+        (), "Keep few activations and recompute the rest: auto, or globs of the layers to keep."
+    )
     ema: OptionalEma = setting(None, "Keep a moving average of the weights: true, or its decay.")
     eval_interval: Positive | None = setting(None, "Epochs between validations, which save `best`.")
     early_stopping: OptionalStopping = setting(
@@ -68,28 +86,24 @@ class Trainer(Settings):
 
     def frozen(self, network: Network) -> frozenset[str]:
         """Returns the layers that `freeze` picks. A module's name covers all its layers."""
-        names = {node.name: node.name.removeprefix(f"{network.name}/") for node in network.nodes}
         # A list that begins with an exemption means everything else.
-        frozen = set(names) if self.freeze and self.freeze[0].startswith("!") else set()
+        frozen = set(network.matching("*") if "".join(self.freeze).startswith("!") else ())
         for entry in self.freeze:
-            glob = entry.removeprefix("!").rstrip("/")
-            matches = {
-                full
-                for full, short in names.items()
-                if any(
-                    fnmatchcase(name, each)
-                    for name in (full, short)
-                    for each in (glob, f"{glob}/*")
-                )
-            }
-            if not matches:
-                tops = {name.split("/")[0] for name in names.values()}
-                raise UserError(
-                    f"train.freeze: {entry!r} matches no layer. {suggest(glob, tops)}",
-                    self.origin("freeze"),
-                )
-            frozen = frozen - matches if entry.startswith("!") else frozen | matches
+            found = network.require(entry.removeprefix("!"), "train.freeze", self.origin("freeze"))
+            frozen = frozen - set(found) if entry.startswith("!") else frozen | set(found)
         return frozenset(frozen)
+
+    def segments(self, network: Network) -> segments.Segments:
+        """Returns the network as `recompute` cuts it. A module's name stands for its output."""
+        if self.recompute == (_AUTO,):
+            return segments.cut_after(network, segments.evenly_spaced(network))
+        kept: set[str] = set()
+        for glob in self.recompute:
+            found = set(network.require(glob, "train.recompute", self.origin("recompute")))
+            # Of a module, or of each that a glob matches, only the last layer counts.
+            owners = {_owner(name, glob): name for name in network.shapes if name in found}
+            kept.update(owners.values())
+        return segments.cut_after(network, kept)
 
     @property
     def chosen_optimizer(self) -> Optimizer:

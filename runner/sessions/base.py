@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, TypeVar
 
-from runner import tflex
 from runner.checkpoint.fitting import Fit
 from runner.checkpoint.saver import Saver
 from runner.checkpoint.stored import Checkpoint, Record
@@ -20,11 +18,11 @@ from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
 from runner.errors import Origin, UserError, listing
 from runner.lazy import Tensor, tf, v1
-from runner.net.context import Parameter
 from runner.net.weights import create_variables
-from runner.optimize import ema
+from runner.optimize import ema, scaling
 from runner.sessions.experiment import SECTIONS, Experiment
 from runner.sessions.runtime import Runtime
+from runner.tflex.layout import Layout
 
 log = logging.getLogger(__name__)
 
@@ -52,14 +50,14 @@ class Session:
         self._system, self._task = experiment.system, experiment.task
         self._record = Record()
         self._batches: Batches | None = None
-        self._towers = _towers(experiment)
+        self._layout = Layout.of(self._system, is_separable=self._is_separable())
         with tf.Graph().as_default() as graph:
             self._weights = create_variables(experiment.parameters, self._system.seed)
             self._build()
             self._variables = {each.op.name: each for each in v1.global_variables()}
         graph.finalize()
         self._saver = Saver(self._variables)
-        self._session = Runtime(graph, self._towers, self._system, self._batches)
+        self._session = Runtime(graph, self._layout.towers, self._system, self._batches)
         try:
             self._load(self._start)
         except BaseException:
@@ -86,6 +84,10 @@ class Session:
             arrays |= {name: self._start.read(name) for name in self._start.entries.keys() - arrays}
         return Checkpoint.in_memory(arrays, self._current_record())
 
+    def _is_separable(self) -> bool:
+        """Tells whether this session's examples have no effect on others of their batch."""
+        return True
+
     def _build(self) -> None:
         """Adds this kind of session's ops to the default graph."""
 
@@ -99,13 +101,13 @@ class Session:
             seed=self._system.seed,
             threads=self._system.preprocess.num_threads,
             skip_bad=self._experiment.dataset.skip_bad,
+            cache=self._system.preprocess.cache * 2**20,
         )
         return self._batches
 
-    def _reader(self) -> Callable[[Parameter], Tensor]:
+    def _values(self) -> dict[str, Tensor]:
         """Reads each weight once, for all towers to share."""
-        values = {name: variable.read_value() for name, variable in self._weights.items()}
-        return lambda parameter: values[parameter.name]
+        return {name: variable.read_value() for name, variable in self._weights.items()}
 
     def _current_record(self) -> Record:
         return replace(self._record, classes=self._experiment.classes.names, config=self._yaml)
@@ -126,6 +128,9 @@ class Session:
 
     def _initialize(self, names: set[str]) -> None:
         self._session.run([self._variables[name].initializer for name in sorted(names)])
+
+    def _is_optimizers(self, name: str) -> bool:
+        return not (name in self._weights or ema.is_state(name) or scaling.is_state(name))
 
     def _judge(self, checkpoint: Checkpoint, problems: dict[str, str]) -> None:
         """Refuses a checkpoint that does not fit the model, or says what is made of it."""
@@ -150,7 +155,7 @@ class Session:
             )
         if weights:
             log.warning("%s: these weights start afresh: %s.", checkpoint, listing(weights, 50))
-        elif checkpoint.record.progress.examples and not all(map(ema.is_state, problems)):
+        elif checkpoint.record.progress.examples and any(map(self._is_optimizers, problems)):
             log.warning("%s lacks state for this optimizer, so that starts afresh.", checkpoint)
 
 
@@ -159,21 +164,3 @@ def _checked(config: Config) -> Experiment:
     experiment.check()
     audit(experiment.readers, SECTIONS)
     return experiment
-
-
-def _towers(experiment: Experiment) -> tflex.Towers:
-    system = experiment.system
-    towers = tflex.Towers.find(
-        system.num_gpus,
-        kind=system.device,
-        visible_gpus=system.visible_gpus,
-        gpu_memory_bound=system.gpu_memory_bound,
-    )
-    if towers.count > (1 if towers.kind == "CPU" else len(towers.cores)):
-        shared = "the CPU" if towers.kind == "CPU" else f"{len(towers.cores)} {towers.kind}s"
-        log.info(
-            "%d towers share %s; the batch is still %d.",
-            *(towers.count, shared, system.batch_size),
-            extra={"once": True},
-        )
-    return towers

@@ -60,7 +60,9 @@ class Experiment:
             # Where only the data can tell the classes, any number will do for a check.
             count = self.catalog.known_count
             if has_model:
-                self.trainer.frozen(self.network if count else self._wire(Classes(2)))
+                network = self.network if count else self._wire(Classes(2))
+                self.trainer.frozen(network)
+                self.trainer.segments(network)
             return
         # A model can be exported on its own, and is checked as far as that allows.
         if "dataset" in self._root:
@@ -170,6 +172,11 @@ class Experiment:
     def parameters(self) -> dict[str, Parameter]:
         """The network's variables by name. Finding them imports TensorFlow."""
         return declare(self.network)
+
+    @property
+    def step_size(self) -> int:
+        """The examples that one optimizer step learns from."""
+        return self.system.batch_size * self.trainer.accumulate
 
     @property
     def run_folder(self) -> folder.RunFolder:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 from operator import itemgetter
 from typing import Any, ClassVar
 
@@ -40,13 +41,13 @@ class Inference(Session):
         self._count = count
         self._input = self._open(source, Sequential(count), purpose)
         self._batch = self._input.next()
-        mode = Mode(self._reader())
+        tower = partial(self._layout.compiled(self._infer), self._values())
+        self._predictions = tflex.para_cat(tower, self._batch.images, towers=self._layout.towers)
 
-        def tower(images: Tensor) -> Any:
-            tensors, _ = forward(self._network, images, mode)
-            return self._task.predict(tensors[self._network.output.name])
-
-        self._predictions = tflex.para_cat(tower, self._batch.images, towers=self._towers)
+    def _infer(self, weights: dict[str, Tensor], images: Tensor) -> Any:
+        mode = Mode(lambda each: weights[each.name], dtype=self._system.precision)
+        tensors, _ = forward(self._network, images, mode)
+        return self._task.predict(tf.cast(tensors[self._network.output.name], tf.float32))
 
     def _predict(self, status: str) -> Iterator[tuple[Any, Array, Array]]:
         """Yields the predictions, labels and indices of each batch's real examples."""

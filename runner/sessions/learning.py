@@ -5,37 +5,52 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from runner.checkpoint.stored import Checkpoint, Progress
 from runner.data.order import Shuffled
-from runner.lazy import tf, v1
+from runner.errors import UserError
+from runner.lazy import Tensor, tf, v1
 from runner.optimize import ema
 from runner.optimize.schedules import Clock
 from runner.sessions.base import Session
 from runner.sessions.step import Step
+from runner.tflex.loops import repeat
+
+MOST_STEPS = 64
+"""How many steps one `Session.run` can make."""
 
 
 class Learning(Session):
     """The training graph, and the run's place in the stream of examples."""
 
+    def _is_separable(self) -> bool:
+        frozen = self._experiment.trainer.frozen(self._network)
+        learners = (node for node in self._network.nodes if node.name not in frozen)
+        return not any(node.layer.couples_examples for node in learners)
+
     def _build(self) -> None:
-        experiment, seed = self._experiment, self._system.seed
+        experiment = self._experiment
         source = experiment.source("train")
         self._epoch_size = experiment.dataset.declared_count("train") or len(source)
-        self._schedule = experiment.trainer.chosen_schedule
-        self._input = self._open(source, Shuffled(len(source), seed), "train")
-        self._rate = v1.placeholder(tf.float32, [], "learning_rate")
-        step = Step(
-            self._network,
-            self._task,
-            experiment.trainer,
-            experiment.parameters,
-            self._weights,
-            self._towers,
-            seed,
-        )
-        self._metrics, self._learn = step.build(self._input.next(), self._rate)
+        self._step_size, self._schedule = experiment.step_size, experiment.trainer.chosen_schedule
+        self._input = self._open(source, Shuffled(len(source), self._system.seed), "train")
+        self._rates = v1.placeholder(tf.float32, [MOST_STEPS], "learning_rates")
+        self._count = v1.placeholder(tf.int32, [], "steps")
+        self._made = v1.Variable(0, False, name="made", collections=[v1.GraphKeys.LOCAL_VARIABLES])
+        step = Step(experiment, self._weights, self._layout)
+
+        def one_step(index: Tensor) -> tuple[Tensor, Any]:
+            metrics, learn = step.build(self._input.next, self._rates[index])
+            self._names = sorted(metrics, key=lambda name: name != "loss")
+            with tf.control_dependencies([learn]):
+                counted = self._made.assign(index + 1, read_value=False)
+            return tf.stack([metrics[name] for name in self._names]), counted
+
+        with tf.control_dependencies([self._made.initializer]):
+            count = tf.identity(self._count)
+        self._metrics = repeat(one_step, count, MOST_STEPS)
 
     @property
     def _progress(self) -> Progress:
@@ -49,22 +64,32 @@ class Learning(Session):
     def _initialize(self, names: set[str]) -> None:
         # Each of these shares a count of steps, so all of it starts afresh or none does.
         averages = set(filter(ema.is_state, self._variables))
-        optimizer = self._variables.keys() - self._weights.keys() - averages
+        optimizer = set(filter(self._is_optimizers, self._variables))
         super()._initialize(names.union(*(each for each in (averages, optimizer) if each & names)))
 
-    def _advance(self, **options: Any) -> dict[str, float]:
-        """Makes one step, and returns its metrics."""
-        after, start = self._after(1), time.perf_counter()
-        clock = Clock(self._progress.epoch, after.epoch, self._system.max_epochs or math.inf)
-        feeds = {self._rate: self._schedule.rate(clock)}
-        metrics, _ = self._session.run([self._metrics, self._learn], feeds, **options)
+    def _advance(self, steps: int = 1, **options: Any) -> list[dict[str, float]]:
+        """Makes up to MOST_STEPS steps, and returns the metrics of each."""
+        epochs = [self._after(index).epoch for index in range(steps + 1)]
+        clocks = (Clock(*pair, self._system.max_epochs or math.inf) for pair in pairwise(epochs))
+        rates = [*map(self._schedule.rate, clocks), *[0] * (MOST_STEPS - steps)]
+        start = time.perf_counter()
+        try:
+            rows = self._session.run(
+                self._metrics, {self._rates: rates, self._count: steps}, **options
+            )
+        except UserError:  # A bad example spoils its own step, and none before it.
+            self._note(int(self._session.run(self._made)), start)
+            raise
+        self._note(steps, start)
+        return [dict(zip(self._names, row, strict=True)) for row in rows[:steps].tolist()]
+
+    def _note(self, steps: int, start: float) -> None:
         seconds = self._record.seconds + time.perf_counter() - start
-        self._record = replace(self._record, progress=after, seconds=seconds)
-        return {name: float(value) for name, value in metrics.items()}
+        self._record = replace(self._record, progress=self._after(steps), seconds=seconds)
 
     def _after(self, steps: int) -> Progress:
         """Returns the progress once `steps` more are made."""
-        examples = self._progress.examples + steps * self._system.batch_size
+        examples = self._progress.examples + steps * self._step_size
         return Progress(self._progress.step + steps, examples, examples / self._epoch_size)
 
     def _steps_left(self) -> float:
@@ -74,12 +99,13 @@ class Learning(Session):
             limits.append(system.max_steps - self._progress.step)
         if system.max_epochs:
             examples = round(system.max_epochs * self._epoch_size, 6) - self._progress.examples
-            limits.append(math.ceil(examples / system.batch_size))
+            limits.append(math.ceil(examples / self._step_size))
         return max(0, min(limits))
 
-    def _has_crossed(self, epochs: float | None, since: int) -> bool:
-        """Tells whether a multiple of `epochs` lies past the position `since`, and not ahead."""
+    def _steps_to_cross(self, epochs: float | None, since: int) -> float:
+        """Returns the steps until a multiple of `epochs` past the position `since` is reached."""
         if epochs is None or epochs <= 0:
-            return False
+            return math.inf
         period = round(epochs * self._epoch_size, 6) or 1
-        return self._progress.examples // period > since // period
+        examples = round((since // period + 1) * period, 6) - self._progress.examples
+        return max(0, math.ceil(examples / self._step_size))

@@ -69,7 +69,8 @@ class Plot(Session):
             skip_bad=self._experiment.dataset.skip_bad,
         )
         self._batch = self._input.next()
-        tensors, _ = forward(self._network, self._batch.images, Mode(self._reader()))
+        weights = self._values()
+        tensors, _ = forward(self._network, self._batch.images, Mode(lambda p: weights[p.name]))
         self._maps = {
             name: tensors[name][..., : system.plot.channels]
             for name in _chosen(self._experiment)

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-import importlib
+import resource
+import time
+from collections.abc import Iterator
+from typing import Any
 
+from runner.checkpoint.saver import bytes_of
 from runner.lazy import v1
 from runner.sessions.learning import Learning
+from runner.sessions.traces import INPUT_WAIT, OTHER, Trace
+from runner.tflex import precision
 
 _WARMUP_STEPS = 3
+_MOST_STEPS, _SECONDS = 16, 2.0
+"""How many steps are traced, unless they would take longer than this."""
 
 
 class Profile(Learning):
@@ -15,12 +23,61 @@ class Profile(Learning):
 
     def timeline(self) -> str:
         """Returns one warmed-up training step as a Chrome trace, in JSON."""
-        for _ in range(_WARMUP_STEPS):
-            self._advance()
-        trace = v1.RunMetadata()
-        self._advance(
-            options=v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE), run_metadata=trace
-        )
-        # TensorFlow has no public name for this module.
-        timeline = importlib.import_module("tensorflow.python.client.timeline")
-        return timeline.Timeline(trace.step_stats).generate_chrome_trace_format()
+        self._advance(_WARMUP_STEPS)
+        return self._trace(1).as_chrome_trace()
+
+    def profile(self) -> dict[str, Any]:
+        """Returns what one training step costs, in all and for each layer, as plain data."""
+        self._advance(_WARMUP_STEPS)
+        steps = max(2, min(_MOST_STEPS, int(_SECONDS / self._time(1))))
+        seconds = self._time(steps) / steps  # This also drains what was read ahead.
+        start, trace = time.perf_counter(), self._trace(steps)
+        waiting = trace.seconds()[INPUT_WAIT, False] / (time.perf_counter() - start)
+        found = {
+            "layout": str(self._layout),
+            "step_ms": 1000 * seconds,
+            "images_per_second": self._step_size / seconds,
+            "input_wait": waiting,
+            "peak_bytes": trace.peak(),
+            "variable_bytes": sum(map(bytes_of, self._variables.values())),
+            "process_peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+            "layers": list(self._layers(trace, steps)),
+        }
+        return {**found, "advice": list(self._advice(found))}
+
+    def _time(self, steps: int) -> float:
+        start = time.perf_counter()
+        self._advance(steps)
+        return time.perf_counter() - start
+
+    def _trace(self, steps: int) -> Trace:
+        metadata, options = v1.RunMetadata(), v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE)
+        self._advance(steps, options=options, run_metadata=metadata)
+        return Trace(metadata.step_stats, self._network)
+
+    def _layers(self, trace: Trace, steps: int) -> Iterator[dict[str, Any]]:
+        seconds, allocated = trace.seconds(), trace.allocated()
+        costs = {node.name: self._network.cost(node) for node in self._network.nodes}
+        for name, cost in {**costs, OTHER: None}.items():
+            yield {
+                "layer": name,
+                "macs": cost.macs if cost else 0,
+                "forward_ms": 1000 * seconds[name, False] / steps,
+                "backward_ms": 1000 * seconds[name, True] / steps,
+                "forward_bytes": allocated[name, False] // steps,
+                "backward_bytes": allocated[name, True] // steps,
+            }
+
+    def _advice(self, found: dict[str, Any]) -> Iterator[str]:
+        if self._layout.xla:
+            yield "XLA runs all the layers as one op. To tell them apart, set system.xla=false."
+        if found["input_wait"] > 0.1:
+            yield (
+                "The step waits for input. Raise system.preprocess.cache or num_threads, or store "
+                "smaller images."
+            )
+        if found["peak_bytes"] > 2**30 and not self._experiment.trainer.recompute:
+            yield "If memory is short, train.recompute=auto saves most of that peak."
+        is_full = self._system.precision == "float32"
+        if is_full and precision.is_native("bfloat16", self._layout.towers.kind):
+            yield "This device has bfloat16 arithmetic: try system.precision=bfloat16."

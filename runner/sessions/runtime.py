@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -13,10 +14,14 @@ from typing import Any
 from runner import tflex
 from runner.config.system import System
 from runner.data.batches import Batches
-from runner.errors import RunError
+from runner.errors import RunError, UserError
 from runner.lazy import tf
 
 log = logging.getLogger(__name__)
+
+_UNCOMPILED = re.compile(
+    r"unsupported operations.*? on XLA_\w+: (\w+).*?\{\{node (.*?)\}\}", re.DOTALL
+)
 
 
 class Runtime:
@@ -83,7 +88,13 @@ class Runtime:
         if isinstance(error, tf.errors.ResourceExhaustedError):
             return RunError(
                 f"out of memory at a batch of {self._system.batch_size}. Lower "
-                "system.batch_size_per_gpu."
+                "system.batch_size_per_gpu, and raise train.accumulate to keep the step's size; "
+                "or set train.recompute=auto."
+            )
+        if match := _UNCOMPILED.search(error.message):
+            return UserError(
+                f"XLA cannot compile the op {match[1]}, at {match[2]}. Set system.xla=false.",
+                self._system.origin("xla"),
             )
         return None
 

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from runner import tflex
 from runner.data.batches import Batch
 from runner.errors import UserError
-from runner.lazy import Tensor, tf
-from runner.net.context import Mode, Parameter
-from runner.net.forward import forward
-from runner.net.network import Network
+from runner.lazy import Tensor, tf, v1
+from runner.net.backward import Tape
+from runner.net.context import Mode
+from runner.net.rewrites import pooling_early
 from runner.optimize.mixup import mix
-from runner.optimize.optimizers import Gradients
-from runner.optimize.trainer import Trainer
-from runner.tasks import Task
+from runner.optimize.scaling import LossScale
+from runner.sessions.experiment import Experiment
+from runner.tflex.layout import Layout
+from runner.tflex.loops import mean_in_turn
+
+Tensors = dict[str, Tensor]
 
 
 class Outcome(NamedTuple):
@@ -24,85 +28,86 @@ class Outcome(NamedTuple):
 
     Attributes:
         metrics: `loss`, with the regularizers, and the task's own.
-        updates: The new values of untrained variables, by name.
+        gradients: By the names of the variables, and times any loss scale.
+        updates: The new values of untrained variables.
     """
 
-    metrics: dict[str, Tensor]
-    gradients: Gradients
-    updates: dict[str, Tensor]
+    metrics: Tensors
+    gradients: Tensors
+    updates: Tensors
 
 
 @dataclass(frozen=True)
 class Step:
     """Builds the ops of a step on these `variables`."""
 
-    network: Network
-    task: Task
-    trainer: Trainer
-    parameters: Mapping[str, Parameter]
+    experiment: Experiment
     variables: Mapping[str, Any]
-    towers: tflex.Towers
-    seed: int
+    layout: Layout
 
-    def build(self, batch: Batch, rate: Tensor) -> tuple[dict[str, Tensor], Any]:
-        """Returns the batch's metrics, and the op that learns from it at the learning `rate`."""
-        outcome = self.outcome(batch)
-        return outcome.metrics, self._apply(outcome, rate)
-
-    def outcome(self, batch: Batch) -> Outcome:
-        """Returns what the batch teaches, over all towers, and changes nothing."""
-        weights = {name: variable.read_value() for name, variable in self.variables.items()}
-        gradients = []
-
-        def tower(*shares: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-            outcome = self._differentiate(weights, shares)
-            gradients.append(outcome.gradients)
-            return outcome.metrics, outcome.updates
-
-        sides = mix(batch, self.trainer.mixup, self.seed) if self.trainer.mixup else (batch,)
-        metrics, updates = tflex.para_mean(tower, *sides, towers=self.towers)
-        return Outcome(metrics, tflex.average_gradients(gradients), updates)
-
-    def _differentiate(self, weights: Mapping[str, Tensor], sides: Sequence[Batch]) -> Outcome:
-        """`sides` hold the same images, under the labels of each example that is mixed in."""
-        frozen, smoothing = self.trainer.frozen(self.network), self.trainer.label_smoothing
-        mode = Mode(lambda each: weights[each.name], True, self.seed, sides[0].positions[0], frozen)
-        tensors, effects = forward(self.network, sides[0].images, mode)
-        outputs = tensors[self.network.output.name]
-        loss = tf.add_n(
-            [self.task.loss(outputs, side, label_smoothing=smoothing) for side in sides]
-        )
-        if self.task.reduction == "sum":
-            loss *= self.towers.count
-        loss = tf.add_n([loss, *effects.losses])
-        scored = [self.task.metrics(outputs, side) for side in sides]
-        metrics = {"loss": loss} | {
-            name: tf.add_n([each[name] for each in scored]) for name in scored[0]
-        }
-
-        names = [p.name for p in self.parameters.values() if p.trainable and p.layer not in frozen]
-        gradients = tf.gradients(loss, [weights[name] for name in names])
-        pairs = [
-            (gradient, self.variables[name])
-            for gradient, name in zip(gradients, names, strict=True)
-        ]
-        return Outcome(metrics, pairs, effects.updates)
-
-    def _apply(self, outcome: Outcome, rate: Tensor) -> Any:
-        pairs = [pair for pair in outcome.gradients if pair[0] is not None]
-        if not pairs:
+    def build(self, next_batch: Callable[[], Batch], rate: Tensor) -> tuple[Tensors, Any]:
+        """Returns a step's metrics, and the op that learns from it at the learning `rate`."""
+        outcome = self._accumulated(next_batch)
+        if not outcome.gradients:
             raise UserError("every weight is frozen or untrainable, so there is nothing to train.")
-        if self.trainer.clip_norm:
-            gradients, variables = zip(*pairs, strict=True)
-            clipped, _ = tf.clip_by_global_norm(gradients, self.trainer.clip_norm)
-            pairs = list(zip(clipped, variables, strict=True))
-        updates = [
-            self.variables[name].assign(value, read_value=False)
-            for name, value in outcome.updates.items()
+        learn = partial(self._learn, updates=outcome.updates, rate=rate)
+        scale, gradients = self._loss_scale, outcome.gradients
+        with v1.name_scope(None):  # Optimizers name their variables after the scope.
+            return outcome.metrics, scale.apply(gradients, learn) if scale else learn(gradients)
+
+    @cached_property
+    def _loss_scale(self) -> LossScale | None:
+        return LossScale() if self.experiment.system.precision == "float16" else None
+
+    def _accumulated(self, next_batch: Callable[[], Batch]) -> Outcome:
+        """Returns the mean outcome of `train.accumulate` batches, which run one after another."""
+        weights = {name: variable.read_value() for name, variable in self.variables.items()}
+        scale = self._loss_scale.factor.read_value() if self._loss_scale else tf.ones([])
+        over_towers = partial(self._over_towers, weights, scale)
+        count = self.experiment.trainer.accumulate
+        return mean_in_turn(over_towers, next_batch, count)
+
+    def _over_towers(self, weights: Tensors, scale: Tensor, batch: Batch) -> Outcome:
+        mixup = self.experiment.trainer.mixup
+        sides = mix(batch, mixup, self.experiment.system.seed) if mixup else (batch,)
+        tower = partial(self.layout.compiled(self._differentiate), weights, scale)
+        return tflex.para_mean(tower, *sides, towers=self.layout.towers)
+
+    def _differentiate(self, weights: Tensors, scale: Tensor, *sides: Batch) -> Outcome:
+        """`sides` hold the same images, under the labels of each example that is mixed in."""
+        experiment = self.experiment
+        trainer, task, system = experiment.trainer, experiment.task, experiment.system
+        frozen = trainer.frozen(experiment.network)
+        position = sides[0].positions[0]
+        mode = Mode(
+            lambda p: weights[p.name], True, system.seed, position, frozen, system.precision
+        )
+        tape = Tape(trainer.segments(pooling_early(experiment.network)), sides[0].images, mode)
+
+        smoothing = trainer.label_smoothing
+        loss = tf.add_n([task.loss(tape.output, side, label_smoothing=smoothing) for side in sides])
+        if task.reduction == "sum":
+            loss *= experiment.step_size / sides[0].weights.shape[0]
+        scored = [task.metrics(tape.output, side) for side in sides]
+        metrics = {name: tf.add_n([each[name] for each in scored]) for name in scored[0]}
+        metrics["loss"] = tf.add_n([loss, *tape.effects.losses])
+
+        parameters = experiment.parameters.values()
+        learners = dict.fromkeys(
+            p.name for p in parameters if p.trainable and p.layer not in frozen
+        )
+        return Outcome(metrics, tape.gradients(loss, learners, scale), tape.effects.updates)
+
+    def _learn(self, gradients: Tensors, updates: Tensors, rate: Tensor) -> Any:
+        trainer, values = self.experiment.trainer, list(gradients.values())
+        if trainer.clip_norm:
+            values, _ = tf.clip_by_global_norm(values, trainer.clip_norm)
+        pairs = [(each, self.variables[name]) for each, name in zip(values, gradients, strict=True)]
+        assignments = [
+            self.variables[name].assign(value, read_value=False) for name, value in updates.items()
         ]
-        learn = tf.group(self.trainer.chosen_optimizer.apply(pairs, rate), *updates)
-        if self.trainer.ema is None:
+        learn = tf.group(trainer.chosen_optimizer.apply(pairs, rate), *assignments)
+        if trainer.ema is None:
             return learn
-        changed = [*(each for _, each in pairs), *map(self.variables.get, outcome.updates)]
         with tf.control_dependencies([learn]):
-            return self.trainer.ema.update(changed)
+            return trainer.ema.update(self.variables[name] for name in gradients | updates)

@@ -6,7 +6,7 @@ import logging
 import math
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -24,6 +24,7 @@ from runner.lazy import np
 from runner.report.progress import meter
 from runner.sessions.experiment import Experiment
 from runner.sessions.learning import Learning
+from runner.sessions.pace import Pace
 from runner.sessions.saves import Saves
 from runner.sessions.validator import Validator
 
@@ -52,7 +53,8 @@ class Train(Learning):
     ) -> None:
         super().__init__(config, start)
         run = self._record.run or uuid.uuid4().hex
-        self._record = replace(self._record, run=run, author=author or Author(action="train"))
+        author = author or Author(action="train")
+        self._record = replace(self._record, run=run, author=author, layout=str(self._layout))
         self._commands: dict[str, commands.Command] = {"attach_debugger": self._debug}
         self._shown: dict[str, float] = {}
         self._saves: Saves | None = None
@@ -82,7 +84,7 @@ class Train(Learning):
             try:
                 with suppress(_Interrupted):
                     self._loop(job, saves)
-            except UserError:  # A bad example spoils its own step, and none before it.
+            except UserError:  # The steps before a bad example are sound.
                 self._save(saves)
                 raise
             if job.saves_at_end:
@@ -114,12 +116,16 @@ class Train(Learning):
         total = None if math.isinf(steps) else self._after(int(steps)).examples
         with meter("train", total, done=self._progress.examples, keep=True) as bar:
             self._validate_if_due(job, saves)
+            pace = Pace(self._system.run_timeout())
             while self._has_work() and not job.must_stop:
                 before = self._progress.examples
-                self._watch(self._advance())
+                to_save = self._steps_to_cross(saves.interval, before)
+                steps = int(min(pace.steps, self._steps_left(), to_save, self._steps_to_validate()))
+                with pace.timing(steps):
+                    self._watch(self._advance(steps))
                 bar.advance(self._progress.examples - before, self._status())
                 self._validate_if_due(job, saves)
-                if self._has_crossed(saves.interval, before) | saves.is_overdue():
+                if saves.is_overdue() or steps == to_save:
                     self._save(saves)
                 job.attend(self._progress.step, lambda: self._save(saves, report=True))
 
@@ -128,10 +134,12 @@ class Train(Learning):
         has_given_up = stopping and self._record.validation.stale >= stopping.patience
         return bool(self._steps_left()) and not has_given_up
 
-    def _watch(self, metrics: dict[str, float]) -> None:
-        if not math.isfinite(metrics["loss"]):
-            raise self._diverged(f"the loss is {metrics['loss']}")
-        self._shown = {k: v + _SMOOTHING * (self._shown.get(k, v) - v) for k, v in metrics.items()}
+    def _watch(self, steps: Sequence[dict[str, float]]) -> None:
+        for step, metrics in enumerate(steps, self._progress.step - len(steps) + 1):
+            if not math.isfinite(metrics["loss"]):
+                raise _diverged(step, f"the loss is {metrics['loss']}")
+            shown = self._shown
+            self._shown = {k: v + _SMOOTHING * (shown.get(k, v) - v) for k, v in metrics.items()}
 
     def _status(self) -> str:
         parts = (f"{k} {v:.4f}" if k == "loss" else f"{k} {v:.1%}" for k, v in self._shown.items())
@@ -139,9 +147,12 @@ class Train(Learning):
             (f"epoch {self._progress.epoch:.2f}", f"step {self._progress.step}", *parts)
         )
 
-    def _is_validation_due(self) -> bool:
+    def _steps_to_validate(self) -> float:
         interval = self._experiment.trainer.validation_interval
-        return self._has_crossed(interval, self._record.validation.examples)
+        return self._steps_to_cross(interval, self._record.validation.examples)
+
+    def _is_validation_due(self) -> bool:
+        return not self._steps_to_validate()
 
     def _validate_if_due(self, job: Job, saves: Saves) -> None:
         def between_batches() -> None:
@@ -163,7 +174,7 @@ class Train(Learning):
         with ExitStack() as stack:
             if saving is not None:
                 keeper = stack.enter_context(Keeper(self._experiment.run_folder, saving))
-                epochs = self._steps_left() * self._system.batch_size / self._epoch_size
+                epochs = self._steps_left() * self._step_size / self._epoch_size
                 size = sum(map(bytes_of, self._variables.values())) + len(self._yaml)
                 keeper.check_room(size, epochs / saving.interval if saving.interval > 0 else 1)
                 keeper.make_way(self._record, self._snapshot)
@@ -172,7 +183,7 @@ class Train(Learning):
 
     def _save(self, saves: Saves, *, report: bool = False) -> None:
         epoch, past = divmod(self._progress.examples, self._epoch_size)
-        ends_epoch = epoch and past < self._system.batch_size
+        ends_epoch = epoch and past < self._step_size
         saves.save(
             f"checkpoint-{epoch}" if ends_epoch else f"step-{self._progress.step}", self._record
         )
@@ -184,7 +195,7 @@ class Train(Learning):
         arrays = dict(self._saver.fetch(self._session))
         for name, array in arrays.items():
             if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
-                raise self._diverged(f"{name} holds NaN or infinity")
+                raise _diverged(self._progress.step, f"{name} holds NaN or infinity")
         return Checkpoint.in_memory(arrays, self._current_record())
 
     def _announce(self) -> None:
@@ -199,6 +210,11 @@ class Train(Learning):
         if stored.run and (changed := changes(stored.config, self._yaml)):
             notes = [f"{key} from {spell(a)} to {spell(b)}" for key, (a, b) in changed.items()]
             log.info("Changed since then: %s.", listing(notes, 20))
+        if stored.layout not in ("", self._record.layout):
+            log.info(
+                "It ran on %s, and now on %s, which rounds differently.",
+                *(stored.layout, self._record.layout),
+            )
 
     def _explain_idleness(self) -> None:
         remedy = "train.early_stopping" if self._steps_left() else "system.max_epochs or max_steps"
@@ -219,9 +235,10 @@ class Train(Learning):
         debugger.set_quit = debugger.set_continue  # type: ignore[method-assign]
         debugger.set_trace()
 
-    def _diverged(self, symptom: str) -> RunError:
-        return RunError(
-            f"training diverged at step {self._progress.step}: {symptom}. Earlier checkpoints are "
-            "untouched. Lower train.learning_rate, give it warmup_epochs, or set train.clip_norm. "
-            "The latest may be too far gone: system.checkpoint.load takes an epoch, or null."
-        )
+
+def _diverged(step: int, symptom: str) -> RunError:
+    return RunError(
+        f"training diverged at step {step}: {symptom}. Earlier checkpoints are untouched. Lower "
+        "train.learning_rate, give it warmup_epochs, or set train.clip_norm. The latest may be too "
+        "far gone: system.checkpoint.load takes an epoch, or null."
+    )

@@ -18,11 +18,16 @@ _NAME = re.compile(r"/?(?:device:)?(cpu|gpu|tpu):(\d+)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Towers:
-    """A number of towers, and the cores that they take turns on. Make one with `find`."""
+    """A number of towers, and the cores that they take turns on. Make one with `find`.
+
+    Attributes:
+        threads: The threads of one op on each CPU tower. With 0, TensorFlow chooses.
+    """
 
     count: int
     kind: str
     cores: tuple[int, ...]
+    threads: int = 0
 
     @classmethod
     def find(
@@ -61,6 +66,10 @@ class Towers:
         config = v1.ConfigProto(log_device_placement=log_device_placement)
         config.device_count["CPU"] = len(self.cores) if self.kind == "CPU" else 1
         config.device_count["GPU"] = len(self.cores) if self.kind == "GPU" else 0
+        if self.threads:
+            config.intra_op_parallelism_threads = self.threads
+            config.inter_op_parallelism_threads = self.count
+            config.use_per_session_threads = True
         if self.kind == "GPU":
             config.gpu_options.visible_device_list = ",".join(map(str, self.cores))
             config.gpu_options.allow_growth = True

@@ -3,11 +3,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 from runner import Config
 from runner.data.batches import Batches
+from runner.data.decoded import Decoded
 from runner.data.draws import Draws
 from runner.data.order import Shuffled
+from runner.data.preprocess.geometry import ResizeShort
 from runner.lazy import tf, v1
 from runner.sessions.experiment import Experiment
 
@@ -70,3 +73,41 @@ def test_the_working_directory_comes_before_the_search_path():
     config["dataset.path.train"] = ["part*", "one", "own[1]"]
     found = Experiment(config).dataset.locate("train", ["a", "b"])
     assert list(map(str, found)) == ["a/part1", "b/part2", "a/one", "own[1]"]
+
+
+def photographs(sides):
+    Path("photos/a").mkdir(parents=True)
+    random = np.random.default_rng(0)
+    for index, side in enumerate(sides):
+        pixels = random.integers(0, 256, (side, side + 3, 1), np.uint8).repeat(3, 2)
+        Image.fromarray(pixels).save(f"photos/a/{index}.png")
+    steps = "dataset.task.preprocess.train=[{type: resize_short, size: 7}, random_flip]"
+    experiment = Experiment(Config("tiny.yaml", "dataset.path.train=photos", steps))
+    return experiment.source("train"), experiment.task.recipe("train")
+
+
+def two_passes(source, recipe, **options):
+    with tf.Graph().as_default(), v1.Session() as session:
+        order = Shuffled(len(source), 0)
+        batches = Batches(source, order, recipe, size=len(source), seed=0, threads=1, **options)
+        images = batches.next().images
+        batches.seek(session, 0)
+        found = np.concatenate([session.run(images) for _ in range(2)])
+        batches.stop(session)
+        return found
+
+
+def test_the_quick_ways_give_the_plain_ways_pixels(tiny, monkeypatch):
+    source, recipe = photographs([9, 9, 9, 12, 9, 12, 30])
+    quick = two_passes(source, recipe, cache=1e6)
+    monkeypatch.setattr("runner.data.decoded._SMALL_BYTES", 0)
+    assert_array_equal(two_passes(source, recipe), quick)
+    monkeypatch.delattr(ResizeShort, "anticipate")
+    np.testing.assert_allclose(two_passes(source, recipe), quick, atol=1.01 / 255)
+
+
+@pytest.mark.parametrize(("budget", "is_kept"), [(1e6, True), (200, False)])
+def test_only_a_set_that_fits_is_kept(tiny, budget, is_kept):
+    source, recipe = photographs([9] * 7)
+    decoded = Decoded(source, recipe.steps[0], budget)
+    assert (decoded.read(np.int64(0)) is decoded.read(np.int64(0))) == is_kept

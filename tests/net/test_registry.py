@@ -17,7 +17,7 @@ from runner.net.regularizers import REGULARIZERS
 from runner.optimize.optimizers import OPTIMIZERS
 from runner.optimize.schedules import SCHEDULES
 from runner.sessions.experiment import Experiment
-from tests.tools import arrays_of, assert_same_arrays
+from tests.tools import arrays_of, assert_same_arrays, trained
 
 EVERY_LAYER = """
 model:
@@ -76,13 +76,27 @@ def test_every_layer_builds_trains_saves_loads_and_evaluates(tiny):
     with Train(config) as session:
         first = dict(session.state().arrays())
         session.train()
-        trained = session.state()
+        last = session.state()
     saved = arrays_of("checkpoints/every/blobs/checkpoint-1.hdf5")
     assert [name for name in first if (saved[name] == first[name]).all()] == []
-    with Evaluate(config) as loaded, Evaluate(config, trained) as handed_over:
-        assert_same_arrays(dict(loaded.state().arrays()), dict(trained.arrays()))
+    with Evaluate(config) as loaded, Evaluate(config, last) as handed_over:
+        assert_same_arrays(dict(loaded.state().arrays()), dict(last.arrays()))
         scores = loaded.evaluate()
         assert (scores.count, scores.metrics) == (23, handed_over.evaluate().metrics)
+
+
+@pytest.mark.parametrize("word", ["xla=true", "precision=bfloat16", "precision=float16"])
+def test_every_layer_trains_under_each_option(tiny, word, monkeypatch):
+    monkeypatch.setattr("runner.optimize.scaling._FIRST", 128.0)
+    Path("every.yaml").write_text(EVERY_LAYER)
+    steady = [f"model.layers.{name}.keep_prob=1" for name in ("attention", "depth", "drop")]
+    words = ["model=", "every.yaml", *steady, "system.max_steps=1"]
+    plain, found = trained(*words), trained(*words, f"system.{word}")
+    gradient = "every/logits/weights/Momentum"
+    assert np.abs(plain[gradient]).max() > 0.1
+    np.testing.assert_allclose(
+        found[gradient], plain[gradient], atol=1e-4 if "xla" in word else 0.05
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,18 +7,12 @@ import pytest
 
 from runner import Config, Evaluate, Train, UserError
 from runner.checkpoint import hdf5
-from tests.tools import arrays_of, assert_same_arrays
+from tests.tools import arrays_of, assert_same_arrays, trained
 
 RUINOUS_LAST_STEP = (
     "train.learning_rate=3e38 system.max_steps=6 "
     "model.layers.conv.weights_regularizer.type=l2 model.layers.conv.weights_regularizer.scale=1e3"
 )
-
-
-def trained(*words):
-    with Train(Config("tiny.yaml", "system.checkpoint.save=false", *words)) as session:
-        session.train()
-        return dict(session.state().arrays())
 
 
 @pytest.mark.parametrize("towers", [2, 4])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from runner import atomic
 from runner.checkpoint import listing
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.config import syntax
+from runner.report import profiles
 from runner.sessions.info import tables
 from runner.sessions.profile import Profile
 
@@ -46,6 +48,15 @@ def checkpoints(run: Run) -> None:
         table.show()
     if not found:
         log.info("There is no checkpoint in %s.", " or ".join(str(each.path) for each in folders))
+
+
+@ACTIONS.register("profile", needs=Asset.NETWORK | Asset.TRAINING_DATA)
+def profile(run: Run) -> None:
+    """Print each layer's time and memory in a training step, and write them to profile.json."""
+    with Profile(run.experiment, run.state) as session:
+        found = session.profile()
+    profiles.show(found)
+    _write("profile.json", json.dumps(found, indent=2) + "\n")
 
 
 @ACTIONS.register("profile-timeline", needs=Asset.NETWORK | Asset.TRAINING_DATA)

@@ -11,7 +11,7 @@ from runner.config.settings import Component, Settings, setting
 from runner.config.types import Count, Many, Positive
 from runner.data.draws import Draws
 from runner.errors import Origin, UserError
-from runner.lazy import Tensor, tf
+from runner.lazy import Array, Tensor, tf
 
 REFUSAL = "example refused"
 """Starts the text of a failed `Stage.require`, so that the example can be named afterwards."""
@@ -65,10 +65,17 @@ class Step(Component):
 
     extras: ClassVar[Extras] = "refuse"
 
+    def anticipate(self, pixels: Array) -> Array:
+        """May do a first step's work on one decoded uint8 image, where that is much quicker.
+
+        `apply` still follows, and must find nothing left to do.
+        """
+        return pixels
+
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         """Maps float32 [N, height, width, channels] to the like.
 
-        The channels are static. Where images differ in size, N is 1 and the sides are dynamic.
+        The channels are static. Where the source's images differ in size, the sides are dynamic.
         Randomness must come from `stage.draws`, so that it follows from each example's position.
         """
         raise NotImplementedError

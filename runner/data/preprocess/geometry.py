@@ -8,7 +8,7 @@ from runner.config.settings import setting
 from runner.config.types import AnyCase, Count
 from runner.data.preprocess.base import STEPS, Stage, Step, sides
 from runner.data.sources.images import MAX_PIXELS
-from runner.lazy import Tensor, tf, v1
+from runner.lazy import Array, Tensor, np, tf, v1
 
 
 class Sized(Step):
@@ -51,16 +51,37 @@ class ResizeShort(Step):
     size: Count = setting(..., "The short side, in pixels.")
     method: Annotated[Literal["bilinear", "bicubic"], AnyCase] = setting("bilinear", "The filter.")
 
+    def anticipate(self, pixels: Array) -> Array:
+        from PIL import Image
+
+        height, width, channels = pixels.shape
+        if channels not in (1, 3) or not self._is_within_limit(height, width):
+            return pixels
+        size = [side * self.size // min(height, width) for side in (width, height)]
+        image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
+        image = image.resize((size[0], size[1]), Image.Resampling[self.method.upper()])
+        return np.atleast_3d(np.asarray(image))
+
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         height, width = sides(images)
-        longest = MAX_PIXELS // self.size**2
         images = stage.require(
-            (height // width < longest) & (width // height < longest),
+            self._is_within_limit(height, width),
             images,
             f"with a short side of {self.size}, an image would pass the limit of {MAX_PIXELS:,} "
             "pixels. Lower 'size', or crop or remove the image.",
             self.origin(),
         )
+        if images.shape[1:].is_fully_defined():
+            return self._scale(images)
+        is_done = tf.equal(tf.minimum(height, width), self.size)
+        return tf.cond(is_done, lambda: images, lambda: self._scale(images))
+
+    def _is_within_limit(self, height: Tensor, width: Tensor) -> Tensor:
+        longest = MAX_PIXELS // self.size**2
+        return (height // width < longest) & (width // height < longest)
+
+    def _scale(self, images: Tensor) -> Tensor:
+        height, width = sides(images)
         old = tf.cast([height, width], tf.int64)
         new = tf.cast(old * self.size // tf.reduce_min(old), tf.int32)  # Down, as in torchvision.
         if self.method == "bicubic":  # It overshoots, and Pillow clips between its two passes.

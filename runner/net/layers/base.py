@@ -65,22 +65,37 @@ class Layer(Component):
         return self.shape(inputs[0])
 
     @property
+    def couples_examples(self) -> bool:
+        """Whether training on two halves of a batch differs from training on the whole."""
+        return False
+
+    @property
+    def can_pool(self) -> bool:
+        """Whether `apply` passes its values through `context.pooled`, before its last steps."""
+        return False
+
+    @property
+    def margins(self) -> Padding:
+        """The `padding` that is applied, which has the same effect."""
+        return self.padding
+
+    @property
     def border(self) -> str:
         """The padding that is left for TensorFlow's op: SAME or VALID."""
-        return "SAME" if self.padding == "same" else "VALID"
+        return "SAME" if self.margins == "same" else "VALID"
 
     def padded_shape(self, x: Shape) -> Shape:
         """Returns an input's shape after numeric padding."""
-        if isinstance(self.padding, str):
+        if isinstance(margins := self.margins, str):
             return x
         height, width, channels = image(x)
-        return height + sum(self.padding[0]), width + sum(self.padding[1]), channels
+        return height + sum(margins[0]), width + sum(margins[1]), channels
 
     def pad(self, x: Tensor) -> Tensor:
         """Returns an input after numeric padding."""
-        if isinstance(self.padding, str) or not any(map(any, self.padding)):
+        if isinstance(margins := self.margins, str) or not any(map(any, margins)):
             return x
-        return tf.pad(x, [(0, 0), *self.padding, (0, 0)])
+        return tf.pad(x, [(0, 0), *margins, (0, 0)])
 
     @classmethod
     def subject(cls, section: Section) -> str:

@@ -13,6 +13,7 @@ from runner.lazy import Tensor, tf
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Cost
 from runner.net.layers.weighted import Weighted
+from runner.net.normalizers import BatchNorm
 from runner.net.shapes import Padding, Pair, Shape, ShapeError, image, slide
 
 log = logging.getLogger(__name__)
@@ -35,10 +36,19 @@ class Sliding(Weighted):
         if max(self.stride) > 1 and max(self.dilation) > 1:
             raise ValueError("'stride' and 'rate' cannot both be above 1.")
 
+    @property
+    def margins(self) -> Padding:
+        # The op pads without making a copy.
+        like_same = tuple(((side - 1) // 2, side // 2) for side in self._extent)
+        return "same" if self.stride == (1, 1) and self.padding == like_same else self.padding
+
     def places(self, x: Shape) -> tuple[int, int]:
         """Returns the height and width of the output."""
-        extent = [(k - 1) * r + 1 for k, r in zip(self.kernel_size, self.dilation, strict=True)]
-        return slide(x, extent, self.stride, self.border)
+        return slide(x, self._extent, self.stride, self.border)
+
+    @property
+    def _extent(self) -> list[int]:
+        return [(k - 1) * r + 1 for k, r in zip(self.kernel_size, self.dilation, strict=True)]
 
 
 @LAYERS.register("convolution")
@@ -83,9 +93,19 @@ class Convolution(Sliding):
             )
         return *self.places(x), self.num_groups * self.num_outputs
 
+    def respond(self, context: Context, x: Tensor) -> Tensor:
+        normalizer = self.normalizer_fn
+        is_plain = not (context.training or self.has_bias or self.num_groups > 1)
+        if not (is_plain and isinstance(normalizer, BatchNorm)):
+            return super().respond(context, x)
+        # Folded into the filters, batch norm leaves a bias, which fuses with the ops around it.
+        filters = self.weights(context, "weights", self._filter_shape(x), exact=True)
+        scale, shift = normalizer.as_affine(context.child(normalizer.scope), self.num_outputs)
+        y = self._convolve(x, tf.cast(filters * scale, x.dtype))
+        return tf.nn.bias_add(context.pooled(y), tf.cast(shift, x.dtype))
+
     def linear(self, context: Context, x: Tensor) -> Tensor:
-        groups = self.num_groups
-        shape = [*self.kernel_size, x.shape[3] // groups, groups * self.num_outputs]
+        groups, shape = self.num_groups, self._filter_shape(x)
         if groups == 1:
             return self._convolve(x, self.weights(context, "weights", shape))
         # TensorFlow's own grouped op has no gradient on a CPU without oneDNN.
@@ -95,6 +115,10 @@ class Convolution(Sliding):
     def cost(self, x: Shape, y: Shape) -> Cost:
         window = math.prod(self.kernel_size) * x[2] // self.num_groups
         return Cost(window * math.prod(y), (window + 1) * y[2], math.prod(x) + math.prod(y))
+
+    def _filter_shape(self, x: Tensor) -> list[int]:
+        groups = self.num_groups
+        return [*self.kernel_size, x.shape[3] // groups, groups * self.num_outputs]
 
     def _convolve(self, x: Tensor, filters: Tensor) -> Tensor:
         return tf.nn.convolution(x, filters, self.stride, self.border, dilations=self.dilation)

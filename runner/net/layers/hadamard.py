@@ -49,14 +49,14 @@ class Hadamard(Mixing):
 
     variable_scales: bool = setting(False, "First multiply each channel by a learnt scale.")
 
-    def apply(self, context: Context, x: Tensor) -> Tensor:
+    def respond(self, context: Context, x: Tensor) -> Tensor:
         if self.variable_scales:
             channels = x.shape[-1]
             first = TruncatedNormal(mean=channels**-0.5, stddev=0.001)
             # mayo's checkpoints have it under the module, which therefore has room for only one.
             scales = context.parent().variable("channel_scale", [1, 1, 1, channels], first)
             x *= tf.reshape(scales, [channels])
-        return self.finish(context, _transform(x))
+        return self.normalized(context, _transform(x))
 
 
 @LAYERS.register("hadamard_convolution")
@@ -80,7 +80,7 @@ class HadamardConvolution(Channelwise, Mixing):
             raise ShapeError("cannot both widen and dilate. Drop 'rate' or 'num_outputs'.")
         return super().shape((*self.places(x), outputs))
 
-    def apply(self, context: Context, x: Tensor) -> Tensor:
+    def respond(self, context: Context, x: Tensor) -> Tensor:
         channels = x.shape[3]
         outputs = self.num_outputs or channels
         shape = [*self.kernel_size, channels, outputs // channels]
@@ -92,4 +92,4 @@ class HadamardConvolution(Channelwise, Mixing):
         x = self.convolve(x, filters)
         if outputs > channels or self.has_bias:
             x = self.biased(context, x)
-        return self.finish(context, _transform(x))
+        return self.normalized(context, _transform(x))

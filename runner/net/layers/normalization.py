@@ -22,6 +22,10 @@ class Normalization(Layer, Normalizer):
     activation_params: Any = setting(None, "The arguments of `activation_fn`.")
     normalizer_params: Any = setting(None, "The normalizer's arguments again. These win.")
 
+    @property
+    def couples_examples(self) -> bool:
+        return self.mixes_examples
+
     def shape(self, x: Shape) -> Shape:
         self.check_input(x)
         return x
@@ -63,4 +67,6 @@ class LocalResponseNormalization(Layer):
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
         radius = min(self.depth_radius, x.shape[3])
-        return tf.nn.local_response_normalization(x, radius, self.bias, self.alpha, self.beta)
+        exact = tf.cast(x, tf.float32)  # The op has no kernel for less.
+        y = tf.nn.local_response_normalization(exact, radius, self.bias, self.alpha, self.beta)
+        return tf.cast(y, x.dtype)

@@ -58,7 +58,15 @@ class Dropout(Layer):
     def apply(self, context: Context, x: Tensor) -> Tensor:
         if not context.training or self.keep_prob == 1:
             return x
-        return tf.nn.experimental.stateless_dropout(x, 1 - self.keep_prob, context.seed())
+        # Drawing is the slow part, so each 32 random bits decide on two values.
+        count = tf.size(x)
+        words = tf.random.stateless_uniform(
+            [(count + 1) // 2], context.seed(), None, None, tf.int32
+        )
+        draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.int16), [-1])[:count], tf.shape(x))
+        kept = max(1, round(self.keep_prob * 2**16))
+        is_kept = draws <= kept - 2**15 - 1
+        return x * (tf.cast(is_kept, x.dtype) * (1 / self.keep_prob))
 
 
 @LAYERS.register("stochastic_depth")
@@ -84,5 +92,5 @@ class Zipf(Layer):
         return *x[:-1], channels_of(x)
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
-        shares = 1 / tf.range(1, x.shape[-1] + 1, dtype=x.dtype)
-        return x * (shares / tf.reduce_sum(shares))
+        shares = 1 / tf.range(1, x.shape[-1] + 1, dtype=tf.float32)
+        return x * tf.cast(shares / tf.reduce_sum(shares), x.dtype)

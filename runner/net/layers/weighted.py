@@ -43,11 +43,21 @@ class Activated(Layer):
             self.normalizer_fn.check_input(y)
         return y
 
-    def finish(self, context: Context, x: Tensor) -> Tensor:
-        """Applies the normalizer and the activation."""
-        if self.normalizer_fn is not None:
-            x = self.normalizer_fn.normalize(context.child(self.normalizer_fn.scope), x)
-        return activate(self.activation_fn, x)
+    @property
+    def couples_examples(self) -> bool:
+        return self.normalizer_fn is not None and self.normalizer_fn.mixes_examples
+
+    def respond(self, context: Context, x: Tensor) -> Tensor:
+        """Returns all that comes before the activation. Subclasses write this."""
+        raise NotImplementedError
+
+    def normalized(self, context: Context, x: Tensor) -> Tensor:
+        """Applies the normalizer, if there is one."""
+        normalizer = self.normalizer_fn
+        return x if normalizer is None else normalizer.normalize(context.child(normalizer.scope), x)
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        return activate(self.activation_fn, self.respond(context, x))
 
 
 class Learnt(Layer):
@@ -63,7 +73,9 @@ class Learnt(Layer):
     biases_regularizer: OptionalRegularizer = setting(None, "A penalty on the biases.")
     trainable: bool = setting(True, "Whether weights and biases learn. A normalizer has its own.")
 
-    def weights(self, context: Context, name: str, shape: Sequence[int]) -> Tensor:
+    def weights(
+        self, context: Context, name: str, shape: Sequence[int], *, exact: bool = False
+    ) -> Tensor:
         """Returns a variable that the `weights_*` settings govern."""
         return context.variable(
             name,
@@ -71,6 +83,7 @@ class Learnt(Layer):
             self.weights_initializer,
             trainable=self.trainable,
             regularizer=self.weights_regularizer,
+            exact=exact,
         )
 
     def biased(self, context: Context, x: Tensor) -> Tensor:
@@ -99,9 +112,17 @@ class Weighted(Activated, Learnt):
         """Whether a bias is added, provided that it has an initializer."""
         return self.normalizer_fn is None
 
-    def apply(self, context: Context, x: Tensor) -> Tensor:
+    @property
+    def can_pool(self) -> bool:
+        return self.activation_fn is not None and self.activation_fn.is_rectifier
+
+    def respond(self, context: Context, x: Tensor) -> Tensor:
         x = self.linear(context, x)
-        return self.finish(context, self.biased(context, x) if self.has_bias else x)
+        if self.normalizer_fn is None:
+            x = context.pooled(x)
+            return self.biased(context, x) if self.has_bias else x
+        x = self.biased(context, x) if self.has_bias else x
+        return context.pooled(self.normalized(context, x))
 
 
 @LAYERS.register("fully_connected")

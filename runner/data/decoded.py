@@ -1,0 +1,55 @@
+"""A source of image files, made as quick as arrays where its size allows."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+
+from runner.data.preprocess.base import Step
+from runner.data.sources import Examples, Source
+from runner.data.sources.base import BadExample
+from runner.lazy import Array, np
+
+_PROBES = 8
+_SMALL_BYTES = 1 << 15
+"""Below about 100 x 100 pixels, handling an image costs more than computing with it."""
+
+
+class Decoded:
+    """Reads the examples of a source whose images may differ in size, one at a time.
+
+    If all of them seem to fit in `budget` bytes, each is decoded only once. The `first`
+    step of preprocessing may shrink them before that.
+
+    Attributes:
+        are_small: Whether a whole batch of the images is little to hold.
+    """
+
+    def __init__(self, source: Source, first: Step, budget: float) -> None:
+        self._source, self._first = source, first
+        self._kept: dict[int, Examples] = {}
+        sizes = []
+        for index in np.linspace(0, len(source) - 1, _PROBES, dtype=np.int64):
+            with suppress(BadExample):  # It is reported when its turn comes.
+                sizes.append(_bytes(self._decode(index)))
+        self.are_small = max(sizes, default=math.inf) <= _SMALL_BYTES
+        self._room = budget if sum(sizes) * len(source) <= budget * len(sizes) else 0
+
+    def read(self, index: Array) -> Examples:
+        """Returns the one example at `index`, or raises BadExample."""
+        if (example := self._kept.get(int(index))) is None:
+            example = self._decode(index)
+            if self._room >= _bytes(example):
+                self._room -= _bytes(example)
+                self._kept[int(index)] = example
+        return example
+
+    def _decode(self, index: Array) -> Examples:
+        example = self._source.read(index[None])
+        if example.images.dtype != np.uint8:
+            return example
+        return example._replace(images=self._first.anticipate(example.images[0])[None])
+
+
+def _bytes(example: Examples) -> int:
+    return sum(array.nbytes for array in example if array is not None)

@@ -1,0 +1,106 @@
+"""The backward pass, over a network in one segment or several.
+
+Of all segments but the last, only the inputs are kept. Their layers are built a second time, to run
+when their gradient is due. `tf.recompute_grad` cannot do that: in a graph, nothing delays its copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from runner.lazy import Tensor, tf, v1
+from runner.net.context import Effects, Mode, Parameter
+from runner.net.forward import run_segment
+from runner.net.modules import INPUT
+from runner.net.network import Node
+from runner.net.segments import Segments
+
+REPLAY = "replay"
+"""The name scope of the layers that are built a second time."""
+
+
+class _Pass(NamedTuple):
+    """One segment as built, with its own copies of what it reads, by name."""
+
+    sources: dict[str, Tensor]
+    tensors: dict[str, Tensor]
+    effects: Effects
+
+
+class Tape:
+    """A forward pass that can be differentiated.
+
+    Attributes:
+        output: The network's output, as float32.
+        effects: Those of all layers, each once.
+    """
+
+    def __init__(self, segments: Segments, images: Tensor, mode: Mode) -> None:
+        self._segments, self._mode, self.effects = segments, mode, Effects()
+        self._tensors = {INPUT: tf.cast(images, mode.dtype)}
+        for nodes in segments:
+            self._last = self._build(nodes, tf.identity)
+            self._tensors |= {node.name: self._last.tensors[node.name] for node in nodes}
+            self.effects.absorb(self._last.effects)
+        self.output = tf.cast(self._tensors[segments[-1][-1].name], tf.float32)
+
+    def gradients(self, loss: Tensor, weights: Collection[str], scale: Tensor) -> dict[str, Tensor]:
+        """Differentiates `scale` times the sum of `loss` and the layers' own losses.
+
+        Returns the gradient of each of the `weights` that has one.
+        """
+        found: dict[str, Tensor] = {}
+        built, heads = self._last, [(loss, scale)]
+        for index, nodes in reversed(list(enumerate(self._segments))):
+            if index < len(self._segments) - 1:
+                built, heads = self._replay(nodes, found, built)
+            heads += [(each, scale) for each in built.effects.losses]
+            sources = {
+                name: tensor
+                for name, tensor in built.sources.items()
+                if name in weights or (name in self._tensors and name != INPUT)
+            }
+            if heads and sources:
+                ys, seeds = map(list, zip(*heads, strict=True))
+                xs = list(sources.values())
+                gradients = tf.gradients(ys, xs, seeds, stop_gradients=xs)
+                for name, gradient in zip(sources, gradients, strict=True):
+                    if gradient is not None:
+                        found[name] = found[name] + gradient if name in found else gradient
+        return {name: tf.convert_to_tensor(found[name]) for name in weights if name in found}
+
+    def _replay(
+        self, nodes: Sequence[Node], found: Mapping[str, Tensor], later: _Pass
+    ) -> tuple[_Pass, list[tuple[Tensor, Tensor]]]:
+        """Builds `nodes` again, to run once the segment after them has all its gradients."""
+        due = {node.name: found[node.name] for node in nodes if node.name in found}
+        done = [found[name] for name in later.sources if name in found]
+        zero = _zero_after(next(iter(due.values()), self.output), done)
+        with v1.name_scope(REPLAY):
+            built = self._build(nodes, lambda x: x + tf.cast(zero, x.dtype))
+        return built, [(built.tensors[name], gradient) for name, gradient in due.items()]
+
+    def _build(self, nodes: Sequence[Node], enter: Callable[[Tensor], Tensor]) -> _Pass:
+        own = {node.name for node in nodes}
+        reads = dict.fromkeys(name for node in nodes for name in node.inputs if name not in own)
+        sources = {name: enter(self._tensors[name]) for name in reads}
+
+        def read(parameter: Parameter) -> Tensor:
+            # With a copy of its own, differentiating a segment walks no other part of the graph.
+            if parameter.name not in sources:
+                sources[parameter.name] = tf.identity(self._mode.read(parameter))
+            return sources[parameter.name]
+
+        return _Pass(sources, *run_segment(nodes, dict(sources), replace(self._mode, read=read)))
+
+
+def _zero_after(gradient: Tensor, others: Sequence[Tensor]) -> Tensor:
+    """Returns a 0 that cannot be known before its arguments are.
+
+    XLA ignores control dependencies, so this has to depend on a value, in a way no optimiser sees.
+    """
+    with tf.control_dependencies(others):
+        bit = tf.cast(tf.reshape(gradient, [-1])[0], tf.bool)
+    return tf.where(tf.equal(bit, bit), 0.0, float("nan"))
