@@ -61,7 +61,13 @@ def batches(file: str, split: str, size: int) -> tf.data.Dataset:
         x, y = tf.constant(x), tf.constant(data[f"y_{split}"])
     order = tf.data.Dataset.range(len(y))
     order = order.shuffle(len(y)).repeat() if split == "train" else order
-    return order.batch(size).map(lambda at: (tf.gather(x, at), tf.gather(y, at))).prefetch(2)
+    return prefetched(order.batch(size).map(lambda at: (tf.gather(x, at), tf.gather(y, at))))
+
+
+def prefetched(data: tf.data.Dataset) -> tf.data.Dataset:
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Or each `fit` would end by waiting for its thread.
+    return data.prefetch(2).with_options(options)
 
 
 def compiled(model: keras.Model, optimizer: keras.Optimizer, steps: int) -> keras.Model:
@@ -117,8 +123,8 @@ def prepare(path: tf.Tensor) -> tf.Tensor:
 
 def resnet(work: str, precision: str) -> float:
     model, paths = resnet18(), list(map(str, Path("photos").glob("*/*")))
-    data = tf.data.Dataset.from_tensor_slices(paths).map(prepare, tf.data.AUTOTUNE)
-    data = data.batch(protocol.BATCH[work]).prefetch(2)
+    data = tf.data.Dataset.from_tensor_slices(paths).map(prepare, 2)
+    data = prefetched(data.batch(protocol.BATCH[work]))
     model.predict(data, verbose=0)
     return protocol.per_second(len(paths), lambda: model.predict(data, verbose=0))
 

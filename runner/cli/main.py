@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from docopt import DocoptExit, docopt
 
 from runner import shipped
-from runner.cli import resuming
-from runner.cli.plan import plan, prepare
-from runner.cli.run import Run, Stage
+from runner.cli import workers
+from runner.cli.perform import perform
+from runner.cli.plan import plan
 from runner.cli.usage import USAGE, help_text
 from runner.control import signals
 from runner.errors import RunError, Stopped, UserError, listing
 from runner.report import messages
+from runner.tflex.cluster import Cluster
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,14 +52,9 @@ def _command(argv: Sequence[str]) -> None:
     elif arguments["--help"] or not arguments["<word>"]:
         print(help_text())
     else:
-        _perform(plan(arguments["<word>"], allow_code=arguments["--allow-code"]))
-
-
-def _perform(stages: Sequence[Stage]) -> None:
-    run = Run(stages[0].experiment)
-    for stage in prepare(stages):
-        run = run if stage.continues else Run(stage.experiment, stage.start)
-        run.experiment, run.author = stage.experiment, stage.author
-        messages.set_level(stage.experiment.system.log.level)
-        stage.action.function(run)
-    resuming.mark_finished(stages)
+        stages = plan(arguments["<word>"], allow_code=arguments["--allow-code"])
+        systems = [each.experiment.system for each in stages if each.action.workers == "together"]
+        if systems and systems[0].num_workers > 1 and len(Cluster.find(systems[0])) == 1:
+            raise Stopped(workers.supervise(argv, systems[0].num_workers))
+        workers.follow_parent()
+        perform(stages)

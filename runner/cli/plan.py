@@ -22,6 +22,7 @@ from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
 from runner.errors import UserError, brief, suggest
 from runner.sessions.experiment import SECTIONS, Experiment
+from runner.tflex.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
             each.require("model")
     for each in experiments:
         each.check()
+        Cluster.find(each.system)
     audit([reader for each in experiments for reader in each.readers], SECTIONS)
     if not steps:
         raise UserError(f"there is no action to run. End the line with one. {suggest('', ACTIONS)}")
@@ -66,9 +68,9 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
     ]
 
 
-def prepare(stages: Sequence[Stage]) -> list[Stage]:
+def prepare(stages: Sequence[Stage], *, is_chief: bool) -> list[Stage]:
     """Returns the stages that no earlier try completed, once all that they need is found."""
-    for stage in stages:
+    for stage in stages if is_chief else ():
         if Asset.WEIGHTS in stage.action.makes and stage.experiment.system.checkpoint.save:
             lock.check_free(stage.experiment.run_folder.path)
     left = resuming.remaining(stages)

@@ -6,6 +6,7 @@ import enum
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from runner.checkpoint import keeper
 from runner.checkpoint.stored import Author, Checkpoint
@@ -37,12 +38,14 @@ class Run:
         state: What later actions go on from, in place of `system.checkpoint.load`.
         scores: The last evaluation of that state.
         author: The line, and the action's place in it.
+        is_chief: Whether this is the worker that writes files.
     """
 
     experiment: Experiment
     state: Checkpoint | None = None
     scores: Scores | None = None
     author: Author = field(default_factory=Author)
+    is_chief: bool = True
 
     def current(self) -> Checkpoint | None:
         """Returns the state that an earlier action left, or else the configured checkpoint."""
@@ -59,6 +62,7 @@ class Run:
         log.info("Saved %s.", self.state)
 
 
+Workers = Literal["chief", "each", "together"]
 Function = Callable[[Run], None]
 
 
@@ -69,6 +73,7 @@ class Action:
     Attributes:
         also_needs: What it needs besides, where that depends on the settings.
         resumes: Whether it saves before it is done, and goes on from there when run again.
+        workers: Who runs it in a cluster: the chief alone, each for itself, or all together.
     """
 
     name: str
@@ -77,6 +82,7 @@ class Action:
     makes: Asset
     also_needs: Callable[[Experiment], Asset] | None
     resumes: bool
+    workers: Workers
 
 
 @dataclass(frozen=True)
@@ -106,13 +112,14 @@ class Actions(dict[str, Action]):
         *,
         also_needs: Callable[[Experiment], Asset] | None = None,
         resumes: bool = False,
+        workers: Workers = "chief",
     ) -> Callable[[Function], Function]:
         """Returns a decorator that registers a function under a name not yet taken."""
 
         def add(function: Function) -> Function:
             if name in self:
                 raise ValueError(f"the action {name!r} is registered twice")
-            self[name] = Action(name, function, needs, makes, also_needs, resumes)
+            self[name] = Action(name, function, needs, makes, also_needs, resumes, workers)
             return function
 
         return add

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from runner.config.machines import ClusterSettings, TpuSettings
 from runner.config.settings import Settings, group, setting
 from runner.config.types import AnyCase, Before, Count, Index, Limits, Many, NonNegative, Positive
 from runner.errors import UserError, brief
@@ -41,6 +42,12 @@ class Saving(Settings):
 
 def _switch(value: Any) -> Any:
     return {} if value is True else None if value is False else value
+
+
+def _workers(value: Any) -> Any:
+    if isinstance(value, str | list):
+        raise ValueError("it should be a mapping of 'workers' and 'index'")
+    return _switch(value)
 
 
 def _name(value: Any) -> Any:
@@ -159,7 +166,7 @@ class System(Settings):
     seed: int = setting(0, "The same seed and machine give the same weights.", ge=0, lt=2**31)
     batch_size_per_gpu: Count = setting(256, "The examples in one tower's batch.", le=2**20)
     num_gpus: Count = setting(1, "Towers. With too few devices, they share those.", le=1024)
-    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = setting(
+    device: Annotated[Literal["auto", "cpu", "gpu", "tpu"], AnyCase] = setting(
         "auto", "The kind of device that towers run on."
     )
     visible_gpus: Annotated[Literal["auto"] | tuple[Index, ...], Before(_indices)] = setting(
@@ -181,6 +188,11 @@ class System(Settings):
     timeout: Positive | None = setting(
         None, "The seconds that one Session.run may take. By default, the variable TIMEOUT_IN_MS."
     )
+    num_workers: Count = setting(1, "Start a cluster of so many local processes.", le=256)
+    cluster: Annotated[ClusterSettings | None, Before(_workers)] = group(
+        "The processes that train together. With false, TF_CONFIG and Slurm are not heeded."
+    )
+    tpu: TpuSettings = group("Where the TPU is, and which cores to use.")
     checkpoint: Checkpointing = group("What to load, and when to save.")
     search_path: SearchPath = group("Where files are.")
     info: Info = group("The `info` action.")
@@ -189,6 +201,10 @@ class System(Settings):
     log: Logging = group("Messages on standard error.")
     pdb: Debugger = group(_UNUSED)
     profile: Profiling = group(_UNUSED)
+
+    def check_together(self) -> None:
+        if self.num_workers > 1 and (self.cluster is None or self.cluster.workers):
+            raise ValueError("'num_workers' makes a cluster of its own. Leave 'cluster' unset.")
 
     @property
     def batch_size(self) -> int:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from runner.control import commands, heartbeat
 from runner.control.commands import Command
@@ -28,9 +29,11 @@ class Job:
         folder: The run folder, if this job holds it. Otherwise its commands are another's.
         status: Describes the run in a line.
         more: Further commands, which may stand in for the built-in ones.
+        gather: Returns every worker's copy of a message, the chief's first.
 
     Attributes:
         saves_at_end: False once `quit` has asked to stop without saving.
+        stop_signal: The number of a signal that has asked any worker to stop, or 0.
     """
 
     def __init__(
@@ -39,13 +42,14 @@ class Job:
         signals: Requests,
         status: Callable[[], str],
         more: Mapping[str, Command],
+        gather: Callable[[Any], list[Any]],
     ) -> None:
         self._signals, self._status, self._more = signals, status, more
         self._inbox = folder and folder / "commands"
-        self._heartbeat = heartbeat.path_in(folder)
+        self._heartbeat, self._gather = heartbeat.path_in(folder), gather
         self._polled = self._beaten = -math.inf
         self._is_paused = self._quits = False
-        self.saves_at_end = True
+        self.saves_at_end, self.stop_signal = True, 0
         if self._inbox:
             with suppress(OSError):
                 self._inbox.mkdir(exist_ok=True)
@@ -53,7 +57,7 @@ class Job:
     @property
     def must_stop(self) -> bool:
         """Whether a signal or a command has asked to stop."""
-        return bool(self._quits or self._signals.stop)
+        return bool(self._quits or self.stop_signal)
 
     def attend(self, step: int, save: Callable[[], object]) -> None:
         """Does what has been asked since the last call. While paused, it does not return."""
@@ -61,8 +65,7 @@ class Job:
             if self._inbox and time.monotonic() - self._polled >= _POLL_SECONDS:
                 commands.run_waiting(self._inbox, self._commands())
                 self._polled = time.monotonic()
-            if self._signals.save:
-                self._signals.save = False
+            if self._agree():
                 save()
             self.beat(step, "paused" if self._is_paused else "training")
             if self.must_stop or not self._is_paused:
@@ -74,6 +77,15 @@ class Job:
         if self._heartbeat and (now or time.monotonic() - self._beaten >= _BEAT_SECONDS):
             heartbeat.beat(self._heartbeat, step, state)
             self._beaten = time.monotonic()
+
+    def _agree(self) -> bool:
+        """Has all workers act on the same requests at the same step. Returns whether to save."""
+        saves, self._signals.save = self._signals.save, False
+        own = [saves, self._signals.stop, self._quits, self._is_paused]
+        requests = self._gather(own)
+        saves, self.stop_signal = (max(each[index] for each in requests) for index in (0, 1))
+        self._quits, self._is_paused = requests[0][2:]
+        return saves
 
     def _commands(self) -> dict[str, Command]:
         return {

@@ -57,6 +57,7 @@ class Batches:
 
     Args:
         cache: The bytes that decoded images may take.
+        share: With (i, n), it reads only the i-th of every n batches.
 
     Attributes:
         skipped: The bad examples met so far under `skip_bad`. Each keeps its position, masked.
@@ -73,6 +74,7 @@ class Batches:
         threads: int,
         skip_bad: bool = False,
         cache: float = 0,
+        share: tuple[int, int] = (0, 1),
     ) -> None:
         self._source, self._order, self._recipe = source, order, recipe
         self._size, self._seed, self._skip_bad = size, seed, skip_bad
@@ -85,14 +87,18 @@ class Batches:
             Decoded(source, recipe.steps[0], cache) if None in source.image_shape else None
         )
         self._length = size if self._files is None or self._files.are_small else 1
-        dataset = tf.data.Dataset.range(self._start, order.stop, self._length)
-        dataset = dataset.map(_plainly(self._load), tf.data.AUTOTUNE, deterministic=True)
+        dataset = tf.data.Dataset.range(self._start + share[0] * size, order.stop, share[1] * size)
+        if self._length < size:
+            dataset = dataset.flat_map(_plainly(self._each_position))
+        calls = threads if self._length == 1 else min(threads, 2)
+        dataset = dataset.map(_plainly(self._load), calls, deterministic=True)
         if self._files is not None and self._length > 1:
             dataset = dataset.flat_map(_plainly(_each_run))
-        dataset = dataset.map(_plainly(self._prepare), tf.data.AUTOTUNE, deterministic=True)
+        dataset = dataset.map(_plainly(self._prepare), calls, deterministic=True)
         if self._files is not None:
             dataset = dataset.unbatch().batch(size)
         options = tf.data.Options()
+        options.autotune.enabled = False  # Ending its thread can take many seconds.
         options.threading.private_threadpool_size = threads
         dataset = dataset.map(_plainly(self._padded)).prefetch(2).with_options(options)
         self._iterator = v1.data.make_initializable_iterator(dataset)
@@ -100,6 +106,10 @@ class Batches:
     def next(self) -> Batch:
         """Returns tensors that hold the next batch each time they are run."""
         return self._iterator.get_next()
+
+    def feeds(self, count: int) -> dict[Any, Any]:
+        """Returns what a run that takes `count` batches must be fed: nothing."""
+        return {}
 
     def seek(self, session: Any, position: int) -> None:
         """Has the next batch start at `position`. Nothing before it is read."""
@@ -115,6 +125,9 @@ class Batches:
         if match := re.search(rf"\[{REFUSAL}: (.*)\] \[(\d+)\]", error.message):
             return UserError(f"{match[1]} The image is {self._source.name_of(int(match[2]))}.")
         return self._failures[min(self._failures)] if self._failures else None
+
+    def _each_position(self, first: Tensor) -> Any:
+        return tf.data.Dataset.range(first, tf.minimum(first + self._size, self._order.stop))
 
     def _load(self, first: Tensor) -> _Chunk:
         positions = tf.range(first, tf.minimum(first + self._length, self._order.stop))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import zlib
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar, TypeVar
 
 from runner.checkpoint.fitting import Fit
@@ -20,9 +21,12 @@ from runner.errors import Origin, UserError, listing
 from runner.lazy import Tensor, tf, v1
 from runner.net.weights import create_variables
 from runner.optimize import ema, scaling
+from runner.sessions import agreement
 from runner.sessions.experiment import SECTIONS, Experiment
+from runner.sessions.relay import Relay
 from runner.sessions.runtime import Runtime
-from runner.tflex.layout import Layout
+from runner.tflex.choice import layout_for
+from runner.tflex.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,10 @@ class Session:
 
     _needs_checkpoint: ClassVar[bool] = False
     """Whether it is a mistake to find no checkpoint, or one that lacks some weights."""
+    _is_shared: ClassVar[bool] = False
+    """Whether the workers of a cluster each take a share of the data."""
+    _learns_together: ClassVar[bool] = False
+    """Whether their graphs exchange tensors, too."""
 
     def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
         experiment = _checked(config) if isinstance(config, Config) else config
@@ -49,17 +57,24 @@ class Session:
         self._experiment, self._network = experiment, experiment.network
         self._system, self._task = experiment.system, experiment.task
         self._record = Record()
-        self._batches: Batches | None = None
-        self._layout = Layout.of(self._system, is_separable=self._is_separable())
+        self._batches: Batches | Relay | None = None
+        self._team = Team.of(self._system) if self._is_shared else Team()
+        partners = self._team if self._learns_together else Team()
+        self._layout = layout_for(self._system, partners, is_separable=self._is_separable())
         with tf.Graph().as_default() as graph:
             self._weights = create_variables(experiment.parameters, self._system.seed)
             self._build()
             self._variables = {each.op.name: each for each in v1.global_variables()}
         graph.finalize()
         self._saver = Saver(self._variables)
-        self._session = Runtime(graph, self._layout.towers, self._system, self._batches)
+        session = self._layout.session(
+            graph, log_device_placement=self._system.log_device_placement
+        )
+        self._session = Runtime(session, partners, self._system, self._batches)
         try:
             self._load(self._start)
+            if self._team.count > 1:
+                agreement.check(self._team, self._yaml, self._facts())
         except BaseException:
             self.close()
             raise
@@ -73,6 +88,8 @@ class Session:
     def close(self) -> None:
         """Frees the devices, and the threads that read data."""
         self._session.close()
+        if self._batches is not None and self._batches.skipped:
+            log.warning("bad examples that were skipped: %d.", len(self._batches.skipped))
 
     def state(self) -> Checkpoint:
         """Returns a copy of every variable, which another session can start from.
@@ -91,19 +108,34 @@ class Session:
     def _build(self) -> None:
         """Adds this kind of session's ops to the default graph."""
 
-    def _open(self, source: Source, order: Order, purpose: Purpose) -> Batches:
-        """Adds the input pipeline to the default graph."""
-        self._batches = Batches(
+    def _open(self, source: Source, order: Order, purpose: Purpose) -> Batches | Relay:
+        """Adds the input to the default graph."""
+        make = partial(
+            Batches,
             source,
             order,
             self._task.recipe(purpose),
-            size=self._system.batch_size,
+            size=self._layout.batch_size,
             seed=self._system.seed,
             threads=self._system.preprocess.num_threads,
             skip_bad=self._experiment.dataset.skip_bad,
             cache=self._system.preprocess.cache * 2**20,
+            share=(self._team.index, self._team.count),
         )
+        self._examples = len(source)
+        self._batches = Relay(make, self._system) if self._layout.is_remote else make()
         return self._batches
+
+    def _facts(self) -> dict[str, object]:
+        """Returns what the workers of a cluster must have in common, besides their settings."""
+        checksum = 0
+        for _, array in self._saver.fetch(self._session):
+            checksum = zlib.crc32(array.tobytes(), checksum)
+        return {
+            "the number of examples": self._examples,
+            "the step": self._record.progress.step,
+            "the variables' checksum": checksum,
+        }
 
     def _values(self) -> dict[str, Tensor]:
         """Reads each weight once, for all towers to share."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections.abc import Callable, Iterator
+from operator import itemgetter
+from typing import ClassVar
 
 from runner.errors import UserError
 from runner.sessions.inference import Inference
@@ -19,6 +22,8 @@ class Evaluate(Inference):
         session.evaluate().metrics["top1"]
     """
 
+    _is_shared: ClassVar[bool] = True
+
     def evaluate(self) -> Scores:
         """Scores the loaded weights. Each example counts once, whatever the batch size."""
         return self._score(between_batches=lambda: None)
@@ -33,13 +38,15 @@ class Evaluate(Inference):
             yield epoch, self.evaluate()
 
     def _score(self, between_batches: Callable[[], None]) -> Scores:
-        scorer = self._task.scorer()
-        for predictions, labels, _ in self._predict("eval"):
-            scorer.add(predictions, labels)
-            between_batches()
-        if len(self._input.skipped) == self._count:
+        own = [
+            pair
+            for predictions, labels, indices in self._predict("eval", between_batches)
+            for pair in zip(indices.tolist(), self._task.judge(predictions, labels), strict=True)
+        ]
+        pairs = itertools.chain(*self._team.gather(own, patient=True))
+        if not (verdicts := dict(sorted(pairs, key=itemgetter(0)))):
             raise UserError("none of the validation examples can be read.")
-        return scorer.scores()
+        return Scores(self._task.score(list(verdicts.values())), len(verdicts), verdicts)
 
     def _build(self) -> None:
         source = self._experiment.source("validate")

@@ -174,11 +174,6 @@ class Experiment:
         return declare(self.network)
 
     @property
-    def step_size(self) -> int:
-        """The examples that one optimizer step learns from."""
-        return self.system.batch_size * self.trainer.accumulate
-
-    @property
     def run_folder(self) -> folder.RunFolder:
         """Where checkpoints are saved."""
         return folder.RunFolder(self.system.search_path.checkpoint.save[0])

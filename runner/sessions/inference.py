@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 from typing import Any, ClassVar
 
-from runner import tflex
 from runner.checkpoint.stored import Checkpoint
 from runner.data.order import Sequential
 from runner.data.preprocess.recipe import Purpose
@@ -41,30 +39,27 @@ class Inference(Session):
         self._count = count
         self._input = self._open(source, Sequential(count), purpose)
         self._batch = self._input.next()
-        tower = partial(self._layout.compiled(self._infer), self._values())
-        self._predictions = tflex.para_cat(tower, self._batch.images, towers=self._layout.towers)
+        self._predictions = self._layout.cat(self._infer, self._values(), self._batch.images)
 
     def _infer(self, weights: dict[str, Tensor], images: Tensor) -> Any:
         mode = Mode(lambda each: weights[each.name], dtype=self._system.precision)
         tensors, _ = forward(self._network, images, mode)
         return self._task.predict(tf.cast(tensors[self._network.output.name], tf.float32))
 
-    def _predict(self, status: str) -> Iterator[tuple[Any, Array, Array]]:
-        """Yields the predictions, labels and indices of each batch's real examples."""
+    def _predict(
+        self, status: str, between_batches: Callable[[], None] = lambda: None
+    ) -> Iterator[tuple[Any, Array, Array]]:
+        """Yields the predictions, labels and indices of this worker's real examples, by batch."""
         self._input.seek(self._session, 0)
-        size = self._system.batch_size
+        size, batch = self._layout.batch_size, self._batch
+        fetches = (self._predictions, batch.labels, batch.positions), batch.weights
         with meter(status, self._count) as shown:
-            for position in range(0, self._count, size):
-                results, weights = self._session.run(
-                    [
-                        (self._predictions, self._batch.labels, self._batch.positions),
-                        self._batch.weights,
-                    ]
-                )
-                predictions, labels, indices = tf.nest.map_structure(
-                    itemgetter(weights > 0), results
-                )
-                if not all(np.isfinite(each).all() for each in tf.nest.flatten(predictions)):
-                    log.warning("%s gives NaN or infinite outputs. Did it diverge?", self._start)
-                yield predictions, labels, indices
-                shown.advance(min(size, self._count - position))
+            for position in range(0, self._count, size * self._team.count):
+                if position + size * self._team.index < self._count:
+                    results, weights = self._session.run(fetches, self._input.feeds(1))
+                    results = tf.nest.map_structure(itemgetter(weights > 0), results)
+                    if not all(np.isfinite(each).all() for each in tf.nest.flatten(results[0])):
+                        log.warning("the network gives NaN or infinite outputs. Did it diverge?")
+                    yield results
+                shown.advance(min(size * self._team.count, self._count - position))
+                between_batches()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from runner.checkpoint.stored import Checkpoint, Progress
+from runner.data.batches import Batch
 from runner.data.order import Shuffled
 from runner.errors import UserError
 from runner.lazy import Tensor, tf, v1
@@ -16,7 +18,6 @@ from runner.optimize import ema
 from runner.optimize.schedules import Clock
 from runner.sessions.base import Session
 from runner.sessions.step import Step
-from runner.tflex.loops import repeat
 
 MOST_STEPS = 64
 """How many steps one `Session.run` can make."""
@@ -34,23 +35,24 @@ class Learning(Session):
         experiment = self._experiment
         source = experiment.source("train")
         self._epoch_size = experiment.dataset.declared_count("train") or len(source)
-        self._step_size, self._schedule = experiment.step_size, experiment.trainer.chosen_schedule
+        self._step_size = self._layout.batch_size * self._team.count * experiment.trainer.accumulate
+        self._schedule = experiment.trainer.chosen_schedule
         self._input = self._open(source, Shuffled(len(source), self._system.seed), "train")
         self._rates = v1.placeholder(tf.float32, [MOST_STEPS], "learning_rates")
         self._count = v1.placeholder(tf.int32, [], "steps")
         self._made = v1.Variable(0, False, name="made", collections=[v1.GraphKeys.LOCAL_VARIABLES])
-        step = Step(experiment, self._weights, self._layout)
+        step = Step(experiment, self._weights, self._layout, self._step_size)
 
-        def one_step(index: Tensor) -> tuple[Tensor, Any]:
-            metrics, learn = step.build(self._input.next, self._rates[index])
+        def one_step(next_batch: Callable[[], Batch], rate: Tensor) -> tuple[Tensor, Any]:
+            metrics, learn = step.build(next_batch, rate)
             self._names = sorted(metrics, key=lambda name: name != "loss")
             with tf.control_dependencies([learn]):
-                counted = self._made.assign(index + 1, read_value=False)
+                counted = self._made.assign_add(1, read_value=False)
             return tf.stack([metrics[name] for name in self._names]), counted
 
         with tf.control_dependencies([self._made.initializer]):
             count = tf.identity(self._count)
-        self._metrics = repeat(one_step, count, MOST_STEPS)
+        self._metrics = self._layout.loop(one_step, self._input, self._rates, count)
 
     @property
     def _progress(self) -> Progress:
@@ -73,10 +75,10 @@ class Learning(Session):
         clocks = (Clock(*pair, self._system.max_epochs or math.inf) for pair in pairwise(epochs))
         rates = [*map(self._schedule.rate, clocks), *[0] * (MOST_STEPS - steps)]
         start = time.perf_counter()
+        feeds = self._input.feeds(steps * self._experiment.trainer.accumulate)
+        feeds |= {self._rates: rates, self._count: steps}
         try:
-            rows = self._session.run(
-                self._metrics, {self._rates: rates, self._count: steps}, **options
-            )
+            rows = self._session.run(self._metrics, feeds, **options)
         except UserError:  # A bad example spoils its own step, and none before it.
             self._note(int(self._session.run(self._made)), start)
             raise

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import logging
 import re
-import threading
 import time
 from collections.abc import Callable
-from concurrent import futures
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-from runner import tflex
 from runner.config.system import System
-from runner.data.batches import Batches
 from runner.errors import RunError, UserError
 from runner.lazy import tf
+from runner.tflex import waiting
+from runner.tflex.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +22,20 @@ _UNCOMPILED = re.compile(
 )
 
 
-class Runtime:
-    """Runs a finished `graph`, whose input comes from `batches`."""
+class Input(Protocol):
+    """What a Runtime needs of its batches. `Batches` says what each method does."""
 
-    def __init__(
-        self, graph: Any, towers: tflex.Towers, system: System, batches: Batches | None
-    ) -> None:
-        self._system, self._batches, self._timeout = system, batches, system.run_timeout()
-        self._is_stalled = False
-        self._session = towers.session(graph, log_device_placement=system.log_device_placement)
+    def stop(self, session: Any) -> None: ...
+
+    def explain(self, error: Any) -> Exception | None: ...
+
+
+class Runtime:
+    """Owns a `session`, whose input comes from `batches` and whose runs may wait for a `team`."""
+
+    def __init__(self, session: Any, team: Team, system: System, batches: Input | None) -> None:
+        self._session, self._team, self._system, self._batches = session, team, system, batches
+        self._timeout, self._is_stalled = system.run_timeout(), False
 
     def run(self, fetches: Any, feeds: Any = None, **options: Any) -> Any:
         """Is `Session.run`, but raises UserError or RunError where it can tell the cause."""
@@ -49,7 +52,7 @@ class Runtime:
     def close(self) -> None:
         """Frees the devices, and the threads that read data."""
         if self._is_stalled:  # Whatever held up the run may hold this up for ever.
-            threading.Thread(target=self._close, daemon=True).start()
+            waiting.started(self._close)
         else:
             self._close()
 
@@ -57,24 +60,18 @@ class Runtime:
         batches, self._batches = self._batches, None
         if batches is not None:
             batches.stop(self._session)
-            if batches.skipped:
-                log.warning("bad examples that were skipped: %d.", len(batches.skipped))
         self._session.close()
 
     def _bounded(self, work: Callable[[], Any]) -> Any:
-        """TensorFlow's own timeout waits for the op that is stuck, so a thread is waited for."""
+        if self._team.count > 1:
+            try:
+                return self._team.wait_for(work)
+            except RunError:
+                self._is_stalled = True
+                raise
         if self._timeout is None:
             return work()
-        outcome: futures.Future[Any] = futures.Future()
-
-        def settle() -> None:
-            try:
-                outcome.set_result(work())
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=settle, daemon=True).start()
-        if futures.wait([outcome], min(self._timeout, threading.TIMEOUT_MAX)).done:
+        if waiting.ends_within(self._timeout, outcome := waiting.started(work)):
             return outcome.result()
         self._is_stalled = True
         raise RunError(

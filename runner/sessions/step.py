@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from runner import tflex
 from runner.data.batches import Batch
 from runner.errors import UserError
 from runner.lazy import Tensor, tf, v1
@@ -39,15 +38,16 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """Builds the ops of a step on these `variables`."""
+    """Builds the ops of a step on these `variables`, which learns from `size` examples in all."""
 
     experiment: Experiment
     variables: Mapping[str, Any]
     layout: Layout
+    size: int
 
     def build(self, next_batch: Callable[[], Batch], rate: Tensor) -> tuple[Tensors, Any]:
         """Returns a step's metrics, and the op that learns from it at the learning `rate`."""
-        outcome = self._accumulated(next_batch)
+        outcome = self.layout.combine(self._accumulated(next_batch))
         if not outcome.gradients:
             raise UserError("every weight is frozen or untrainable, so there is nothing to train.")
         learn = partial(self._learn, updates=outcome.updates, rate=rate)
@@ -70,12 +70,11 @@ class Step:
     def _over_towers(self, weights: Tensors, scale: Tensor, batch: Batch) -> Outcome:
         mixup = self.experiment.trainer.mixup
         sides = mix(batch, mixup, self.experiment.system.seed) if mixup else (batch,)
-        tower = partial(self.layout.compiled(self._differentiate), weights, scale)
-        return tflex.para_mean(tower, *sides, towers=self.layout.towers)
+        return self.layout.mean(self._differentiate, (weights, scale), sides)
 
-    def _differentiate(self, weights: Tensors, scale: Tensor, *sides: Batch) -> Outcome:
+    def _differentiate(self, shared: tuple[Tensors, Tensor], sides: Sequence[Batch]) -> Outcome:
         """`sides` hold the same images, under the labels of each example that is mixed in."""
-        experiment = self.experiment
+        experiment, (weights, scale) = self.experiment, shared
         trainer, task, system = experiment.trainer, experiment.task, experiment.system
         frozen = trainer.frozen(experiment.network)
         position = sides[0].positions[0]
@@ -87,7 +86,7 @@ class Step:
         smoothing = trainer.label_smoothing
         loss = tf.add_n([task.loss(tape.output, side, label_smoothing=smoothing) for side in sides])
         if task.reduction == "sum":
-            loss *= experiment.step_size / sides[0].weights.shape[0]
+            loss *= self.size / sides[0].weights.shape[0]
         scored = [task.metrics(tape.output, side) for side in sides]
         metrics = {name: tf.add_n([each[name] for each in scored]) for name in scored[0]}
         metrics["loss"] = tf.add_n([loss, *tape.effects.losses])

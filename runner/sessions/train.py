@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import ClassVar
 
 from runner.checkpoint import hdf5
 from runner.checkpoint.keeper import Keeper
@@ -45,6 +46,9 @@ class Train(Learning):
         session.train()
     """
 
+    _is_shared: ClassVar[bool] = True
+    _learns_together: ClassVar[bool] = True
+
     def __init__(
         self,
         config: Config | Experiment,
@@ -79,8 +83,8 @@ class Train(Learning):
             return True
         self._announce()
         with signals.deferred() as requests, self._saving() as saves:
-            folder = self._experiment.run_folder.path if self._system.checkpoint.save else None
-            job = Job(folder, requests, self._status, self._commands)
+            folder = self._experiment.run_folder.path if self._writes else None
+            job = Job(folder, requests, self._status, self._commands, self._team.gather)
             try:
                 with suppress(_Interrupted):
                     self._loop(job, saves)
@@ -95,8 +99,8 @@ class Train(Learning):
             log.info("Stopped at step %d. Repeat the command to go on.", self._progress.step)
         elif self._steps_left():
             log.info("Stopping early, since validation no longer improves.")
-        if requests.stop:
-            signals.stop_now(requests.stop)
+        if number := job.stop_signal or requests.stop:
+            signals.stop_now(number)
         return not job.must_stop
 
     def state(self) -> Checkpoint:
@@ -120,7 +124,8 @@ class Train(Learning):
             while self._has_work() and not job.must_stop:
                 before = self._progress.examples
                 to_save = self._steps_to_cross(saves.interval, before)
-                steps = int(min(pace.steps, self._steps_left(), to_save, self._steps_to_validate()))
+                limits = (self._steps_left(), to_save, self._steps_to_validate())
+                steps = int(min(*self._team.gather(pace.steps), *limits))
                 with pace.timing(steps):
                     self._watch(self._advance(steps))
                 bar.advance(self._progress.examples - before, self._status())
@@ -128,6 +133,10 @@ class Train(Learning):
                 if saves.is_overdue() or steps == to_save:
                     self._save(saves)
                 job.attend(self._progress.step, lambda: self._save(saves, report=True))
+
+    @property
+    def _writes(self) -> bool:
+        return self._team.is_chief and self._system.checkpoint.save is not None
 
     def _has_work(self) -> bool:
         stopping = self._experiment.trainer.early_stopping
@@ -172,7 +181,7 @@ class Train(Learning):
         """Takes the run folder, once it is seen to have room and to lose nothing."""
         saving, keeper = self._system.checkpoint.save, None
         with ExitStack() as stack:
-            if saving is not None:
+            if saving is not None and self._writes:
                 keeper = stack.enter_context(Keeper(self._experiment.run_folder, saving))
                 epochs = self._steps_left() * self._step_size / self._epoch_size
                 size = sum(map(bytes_of, self._variables.values())) + len(self._yaml)

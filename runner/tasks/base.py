@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 from runner.config.registry import Registry
 from runner.config.settings import Component, Settings, group, setting
@@ -24,24 +24,16 @@ class Scores:
     Attributes:
         metrics: Fractions by name, such as `top1`. The first is the one to judge by.
         count: The examples scored.
+        verdicts: What the task made of each, by its index. Their form may change.
     """
 
     metrics: Mapping[str, float]
     count: int
+    verdicts: Mapping[int, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def __str__(self) -> str:
         metrics = ", ".join(f"{name}: {value:.2%}" for name, value in self.metrics.items())
         return f"{metrics} [{self.count} images]"
-
-
-class Scorer(Protocol):
-    """Gathers an evaluation, batch by batch."""
-
-    def add(self, predictions: Any, labels: Array) -> None:
-        """Counts some examples. Padding is already taken out."""
-
-    def scores(self) -> Scores:
-        """Returns the result so far."""
 
 
 class Background(Settings):
@@ -94,8 +86,12 @@ class Task(Component):
         """Returns a tensor, or a nest of them, with a row for each example."""
         return outputs
 
-    def scorer(self) -> Scorer:
-        """Returns an empty scorer of what `predict` gives."""
+    def judge(self, predictions: Any, labels: Array) -> Sequence[Any]:
+        """Returns all that `score` needs to know of each example, as data that JSON can hold."""
+        raise NotImplementedError
+
+    def score(self, verdicts: Sequence[Any]) -> dict[str, float]:
+        """Turns what `judge` gave into metrics. The first is the one to go by: higher is better."""
         raise NotImplementedError
 
     def describe(self, predictions: Any, classes: Classes) -> Sequence[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 from runner.data.batches import Batch
 from runner.data.classes import Classes
@@ -11,7 +12,7 @@ from runner.errors import UserError
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.network import Network
 from runner.net.shapes import show
-from runner.tasks.base import TASKS, Scorer, Scores, Task
+from runner.tasks.base import TASKS, Task
 
 log = logging.getLogger(__name__)
 
@@ -43,32 +44,23 @@ class Classify(Task):
         hits = tf.equal(tf.argmax(outputs, 1), batch.labels + self.background_class.offset)
         return {"accuracy": tf.reduce_mean(tf.cast(hits, tf.float32) * batch.weights)}
 
-    def scorer(self) -> Scorer:
-        return _TopK(self.background_class.offset)
+    def judge(self, predictions: Array, labels: Array) -> Sequence[Any]:
+        labels = labels + self.background_class.offset
+        credits = (_credits(predictions, labels, k).tolist() for k in (1, 5))
+        return list(zip(*credits, strict=True))
+
+    def score(self, verdicts: Sequence[Any]) -> dict[str, float]:
+        top1, top5 = np.mean(verdicts, axis=0).tolist()
+        return {"top1": top1, "top5": top5}
 
     def describe(self, predictions: Array, classes: Classes) -> Sequence[str | int]:
         names = ("background",) * self.background_class.use + classes.names if classes.names else ()
         return [names[i] if i < len(names) else i for i in predictions.argmax(axis=1).tolist()]
 
 
-class _TopK:
+def _credits(predictions: Array, labels: Array, k: int) -> Array:
     """Credits 1 above the k-th best score, and 1/t for being one of t classes level with it."""
-
-    def __init__(self, offset: int) -> None:
-        self._offset = offset
-        self._credits: dict[int, list[Array]] = {1: [], 5: []}
-
-    def add(self, predictions: Array, labels: Array) -> None:
-        labels = labels + self._offset
-        own = np.take_along_axis(predictions, labels.clip(0)[:, None], axis=1)
-        ranked = np.sort(predictions, axis=1)
-        for k, credits in self._credits.items():
-            bar = ranked[:, [-k]] if k < ranked.shape[1] else np.full_like(own, -np.inf)
-            level = np.maximum((predictions == bar).sum(axis=1, keepdims=True), 1)
-            credits.append(((own > bar) + (own == bar) / level)[:, 0] * (labels >= 0))
-
-    def scores(self) -> Scores:
-        credits = {f"top{k}": np.concatenate(each) for k, each in self._credits.items()}
-        return Scores(
-            {name: float(each.mean()) for name, each in credits.items()}, len(credits["top1"])
-        )
+    own = np.take_along_axis(predictions, labels.clip(0)[:, None], axis=1)
+    bar = np.sort(predictions)[:, [-k]] if k < predictions.shape[1] else np.full_like(own, -np.inf)
+    level = np.maximum((predictions == bar).sum(axis=1, keepdims=True), 1)
+    return ((own > bar) + (own == bar) / level)[:, 0] * (labels >= 0)

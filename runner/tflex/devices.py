@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from runner.config.system import System
 from runner.errors import UserError
 from runner.lazy import tf, v1
 from runner.tflex import gpus
@@ -57,25 +59,46 @@ class Towers:
             )
         return cls(count or 1, "CPU", tuple(range(count or 1)))
 
+    @classmethod
+    def configured(cls, system: System) -> Towers:
+        """Returns the CPU or GPU towers that `system` asks for."""
+        return cls.find(
+            system.num_gpus,
+            kind=system.device,
+            visible_gpus=system.visible_gpus,
+            gpu_memory_bound=system.gpu_memory_bound,
+        )
+
     def device_of(self, tower: int) -> str:
         """Returns the TensorFlow device of a tower."""
         return f"/device:{self.kind}:{tower % len(self.cores)}"
 
     def session(self, graph: Any = None, *, log_device_placement: bool = False) -> Any:
         """Returns a `tf.compat.v1.Session` that has these devices. GPU memory grows as needed."""
-        config = v1.ConfigProto(log_device_placement=log_device_placement)
+        config = self.config()
+        config.log_device_placement = log_device_placement
+        return v1.Session(graph=graph, config=config)
+
+    def config(self) -> Any:
+        """Returns the `ConfigProto` that provides these devices."""
+        config = v1.ConfigProto()
         config.device_count["CPU"] = len(self.cores) if self.kind == "CPU" else 1
         config.device_count["GPU"] = len(self.cores) if self.kind == "GPU" else 0
         if self.threads:
             config.intra_op_parallelism_threads = self.threads
-            config.inter_op_parallelism_threads = self.count
+            config.inter_op_parallelism_threads = max(self.count, min(self.threads, 2))
             config.use_per_session_threads = True
         if self.kind == "GPU":
             config.gpu_options.visible_device_list = ",".join(map(str, self.cores))
             config.gpu_options.allow_growth = True
         # Some ops have CPU kernels only. This hides no missing device, since `find` saw them all.
         config.allow_soft_placement = self.kind != "CPU"
-        return v1.Session(graph=graph, config=config)
+        return config
+
+
+def usable_cores() -> int:
+    """Returns the CPU cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def resolve(towers: Towers | int | None) -> Towers:

@@ -6,65 +6,102 @@ This changes the last bits of every result, so it follows from rules and never f
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 from runner.config.system import System
-from runner.lazy import tf
-from runner.tflex import precision
-from runner.tflex.devices import Towers
+from runner.lazy import Tensor, tf
+from runner.tflex import loops, precision
+from runner.tflex.devices import Towers, usable_cores
+from runner.tflex.parallel import para_cat, para_mean
+from runner.tflex.team import Team
 
 log = logging.getLogger(__name__)
 
 _LEAST_LANE = 16
 """With fewer examples than this, a part of a batch costs more than its thread saves."""
 
+Step = Callable[[Callable[[], Any], Tensor], tuple[Tensor, Any]]
+"""From what gives the next batch, and a learning rate, to a vector of metrics and an op."""
+
+
+class Feed(Protocol):
+    """Where batches come from."""
+
+    def next(self) -> Any:
+        """Returns tensors that hold the next batch each time they are run."""
+
 
 @dataclass(frozen=True)
 class Layout:
-    """The towers that a batch is really split over, and whether XLA compiles their work."""
+    """The towers that this process splits its batches over, and the team that it learns with.
+
+    Attributes:
+        batch_size: The examples that it takes at once.
+    """
+
+    is_remote: ClassVar[bool] = False
+    """Whether its Session may be in another process, where the input pipeline cannot run."""
 
     towers: Towers
+    batch_size: int
     xla: bool
+    team: Team
 
     @classmethod
-    def of(cls, system: System, *, is_separable: bool) -> Layout:
+    def of(cls, system: System, team: Team, *, is_separable: bool) -> Layout:
         """Applies the rules. `is_separable` says that the examples of a batch do not interact.
 
         On the CPU, several ops of one thread each beat one op of several threads. So a separable
         batch is split into as many lanes as there are threads.
         """
-        towers = Towers.find(
-            system.num_gpus,
-            kind=system.device,
-            visible_gpus=system.visible_gpus,
-            gpu_memory_bound=system.gpu_memory_bound,
-        )
+        towers = Towers.configured(system)
         _note_sharing(towers, system)
         precision.check(system, towers.kind)
-        if towers.kind == "CPU":
+        if towers.kind == "CPU" and team.count > 1:  # The server's devices and threads are fixed.
+            towers = replace(towers, cores=(0,))
+        elif towers.kind == "CPU":
             threads, size = system.threads or usable_cores(), system.batch_size_per_gpu
             most = min(threads // towers.count, size // _LEAST_LANE) if is_separable else 1
             lanes = next((each for each in range(most, 1, -1) if size % each == 0), 1)
             count = towers.count * lanes
             towers = replace(Towers.find(count, kind="cpu"), threads=max(1, threads // count))
-        return cls(towers, system.xla is True)
+        return cls(towers, system.batch_size, system.xla is True, team)
 
-    def compiled(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        """Returns `fn`, a pure function of tensors, as XLA compiles it if it is to."""
+    def session(self, graph: Any, *, log_device_placement: bool) -> Any:
+        """Returns a Session that can run what the other methods build."""
+        return self.team.session(graph, self.towers, log_device_placement=log_device_placement)
+
+    def cat(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:
+        """Joins the results of the pure function `fn(shared, part)` over the parts of `batch`."""
+        fn = self._compiled(fn)
+        return para_cat(lambda part: fn(shared, part), batch, towers=self.towers)
+
+    def mean(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:
+        """Like `cat`, but averages, within a step of `loop`."""
+        fn = self._compiled(fn)
+        return para_mean(lambda part: fn(shared, part), batch, towers=self.towers)
+
+    def combine(self, tensors: Any) -> Any:
+        """Averages a nest of results over all who make the same step of `loop`."""
+        return self.team.mean(tensors)
+
+    def loop(self, step: Step, feed: Feed, rates: Tensor, count: Tensor) -> Tensor:
+        """Makes `count` steps, at the first of the `rates`. Returns a row of metrics for each."""
+        return loops.repeat(lambda index: step(feed.next, rates[index]), count, rates.shape[0])
+
+    def placements(self) -> list[tuple[str, str]]:
+        """Says where each part of a batch runs."""
+        return [(f"tower {n}", self.towers.device_of(n)) for n in range(self.towers.count)]
+
+    def _compiled(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return tf.function(fn, jit_compile=True, autograph=False) if self.xla else fn
 
     def __str__(self) -> str:
-        towers = self.towers
+        towers, workers = self.towers, f"{self.team.count} workers of " * (self.team.count > 1)
         threads = f" of {towers.threads} thread{'s' * (towers.threads > 1)}" * bool(towers.threads)
-        return f"{towers.count} x {towers.kind}{threads}{', XLA' * self.xla}"
-
-
-def usable_cores() -> int:
-    """Returns the cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return f"{workers}{towers.count} x {towers.kind}{threads}{', XLA' * self.xla}"
 
 
 def _note_sharing(towers: Towers, system: System) -> None:

@@ -13,9 +13,13 @@ def mean_in_turn(fn: Callable[[Any], Any], next_input: Callable[[], Any], count:
     if count == 1:
         return fn(next_input())
     # The loop must know the shapes of its sums before its body is built, so `fn` is traced first.
-    with tf.name_scope("unused"):
-        spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, next_input())
-    traced = tf.function(fn, autograph=False).get_concrete_function(spec)
+    specs = []
+
+    def note_spec() -> None:
+        specs.append(tf.nest.map_structure(tf.TensorSpec.from_tensor, next_input()))
+
+    tf.function(note_spec, autograph=False).get_concrete_function()  # Never run, it takes no input.
+    traced = tf.function(fn, autograph=False).get_concrete_function(specs[0])
 
     def add(index: Tensor, total: Any) -> tuple[Tensor, Any]:
         return index + 1, tf.nest.map_structure(tf.add, total, traced(next_input()))

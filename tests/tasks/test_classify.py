@@ -13,17 +13,17 @@ def task(**background):
     )
 
 
+def score(predictions, labels):
+    return task().score(task().judge(np.array(predictions), np.array(labels)))
+
+
 def test_top_k_shares_credit_among_ties():
-    scorer = task().scorer()
-    scorer.add(np.array([[9, 1, 1, 1, 1, 1, 0], [4, 4, 4, 0, 0, 0, 0]]), np.array([1, 2]))
-    scorer.add(np.zeros((1, 7)), np.array([-1]))
-    assert scorer.scores().metrics == pytest.approx({"top1": (1 / 3) / 3, "top5": (1 / 5 + 1) / 3})
+    found = score([[9, 1, 1, 1, 1, 1, 0], [4, 4, 4, 0, 0, 0, 0], [0] * 7], [1, 2, -1])
+    assert found == pytest.approx({"top1": (1 / 3) / 3, "top5": (1 / 5 + 1) / 3})
 
 
 def test_top_5_of_fewer_classes_is_everything():
-    scorer = task().scorer()
-    scorer.add(np.array([[3.0, 2, 1], [1, 2, 3]]), np.array([2, 2]))
-    assert str(scorer.scores()) == "top1: 50.00%, top5: 100.00% [2 images]"
+    assert score([[3.0, 2, 1], [1, 2, 3]], [2, 2]) == {"top1": 0.5, "top5": 1}
 
 
 def test_the_loss_is_smoothed_cross_entropy_of_the_examples_that_count():

@@ -12,6 +12,7 @@ from runner.checkpoint import listing
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.config import syntax
 from runner.report import profiles
+from runner.sessions import hardware
 from runner.sessions.info import tables
 from runner.sessions.profile import Profile
 
@@ -48,6 +49,14 @@ def checkpoints(run: Run) -> None:
         table.show()
     if not found:
         log.info("There is no checkpoint in %s.", " or ".join(str(each.path) for each in folders))
+
+
+@ACTIONS.register("devices")
+def devices(run: Run) -> None:
+    """Print the devices, and where each tower would run. system.tpu.topology plans for a TPU."""
+    for table in hardware.tables(run.experiment.system):
+        if table.rows:
+            table.show()
 
 
 @ACTIONS.register("profile", needs=Asset.NETWORK | Asset.TRAINING_DATA)

@@ -15,7 +15,9 @@ from runner.sessions.test import Test
 log = logging.getLogger(__name__)
 
 
-@ACTIONS.register("eval", needs=Asset.NETWORK | Asset.VALIDATION_DATA | Asset.WEIGHTS)
+@ACTIONS.register(
+    "eval", needs=Asset.NETWORK | Asset.VALIDATION_DATA | Asset.WEIGHTS, workers="together"
+)
 def evaluate(run: Run) -> None:
     """Score the checkpoint on the validation data."""
     with Evaluate(run.experiment, run.state) as session:
@@ -23,7 +25,11 @@ def evaluate(run: Run) -> None:
     print(run.scores, flush=True)
 
 
-@ACTIONS.register("eval-all", needs=Asset.NETWORK | Asset.VALIDATION_DATA | Asset.EPOCH_CHECKPOINTS)
+@ACTIONS.register(
+    "eval-all",
+    needs=Asset.NETWORK | Asset.VALIDATION_DATA | Asset.EPOCH_CHECKPOINTS,
+    workers="together",
+)
 def evaluate_all(run: Run) -> None:
     """Score each epoch's checkpoint within eval.range, into eval_all.csv."""
     path, rows = Path("eval_all.csv"), []
@@ -32,7 +38,8 @@ def evaluate_all(run: Run) -> None:
         for epoch, scores in session.evaluate_all():
             print(f"epoch {epoch}, {scores}", flush=True)
             rows.append((epoch, *scores.metrics.values()))
-            atomic.write_text(path, Table(("epoch", *scores.metrics), rows).as_csv())
+            if run.is_chief:
+                atomic.write_text(path, Table(("epoch", *scores.metrics), rows).as_csv())
     log.info("Wrote %s.", path)
 
 

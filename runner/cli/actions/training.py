@@ -21,6 +21,7 @@ def _to_validate(experiment: Experiment) -> Asset:
     makes=Asset.WEIGHTS | Asset.EPOCH_CHECKPOINTS,
     also_needs=_to_validate,
     resumes=True,
+    workers="together",
 )
 def train(run: Run) -> None:
     """Train up to system.max_epochs, going on from the latest checkpoint."""
@@ -37,7 +38,7 @@ def save(run: Run) -> None:
         run.store("saved", session.state())
 
 
-@ACTIONS.register("reset-num-epochs", needs=Asset.NETWORK)
+@ACTIONS.register("reset-num-epochs", needs=Asset.NETWORK, workers="each")
 def reset_num_epochs(run: Run) -> None:
     """Count epochs and steps from 0 again, keeping the weights. It saves nothing."""
     if state := run.current():

@@ -1,0 +1,87 @@
+"""`system.num_workers`: the same command line in several local processes, as one cluster."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+from runner.control import signals
+
+_PARENT = "RUNNER_PARENT"
+_GRACE_SECONDS = 5
+"""How long the others get to end by themselves once a worker has failed."""
+
+
+def supervise(argv: Sequence[str], count: int) -> int:
+    """Runs the workers to their end, passing signals on, and returns the line's exit status."""
+    addresses = [f"127.0.0.1:{port}" for port in _free_ports(count)]
+    with signals.deferred() as requests, ExitStack() as stack:
+        workers = []
+        for index in range(count):
+            workers.append(stack.enter_context(_start(argv, addresses, index)))
+            stack.callback(workers[-1].kill)
+        deadline, is_stopping = math.inf, False
+        while None in (statuses := [each.poll() for each in workers]):
+            if any(statuses) and deadline == math.inf:
+                failed = next(index for index, status in enumerate(statuses) if status)
+                # After an orderly stop, the chief may still have much to write.
+                is_orderly = statuses[failed] in [128 + each for each in signals.STOPS]
+                deadline = time.monotonic() + (3600 if is_orderly else _GRACE_SECONDS)
+            if time.monotonic() > deadline:
+                print(f"error: worker {failed} has failed, so the rest are ended.", file=sys.stderr)
+                return 1
+            if requests.save:
+                requests.save = False
+                workers[0].send_signal(signal.SIGUSR1)
+            if requests.stop and not is_stopping:
+                is_stopping = True
+                for worker in workers:
+                    worker.send_signal(requests.stop)
+            time.sleep(0.05)
+    if requests.stop:
+        return 128 + requests.stop
+    codes = [status if status > 0 else 1 for status in statuses if status]
+    return 2 if 2 in codes else next(iter(codes), 0)
+
+
+def follow_parent() -> None:
+    """Has a worker end when its supervisor does, however that happens."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    if (parent := os.environ.pop(_PARENT, "")).isdecimal():
+        threading.Thread(target=watch, args=[int(parent)], daemon=True).start()
+
+
+def _start(argv: Sequence[str], addresses: Sequence[str], index: int) -> subprocess.Popen[bytes]:
+    cluster = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
+    worker = subprocess.Popen(
+        [sys.executable, "-m", "runner", *argv],
+        env=os.environ | {"TF_CONFIG": json.dumps(cluster), _PARENT: str(os.getpid())},
+        stdin=subprocess.DEVNULL if index else None,
+        start_new_session=True,  # Or Ctrl-C would reach it twice.
+    )
+    with suppress(AttributeError, OSError):  # Each gets its own cores, where that can be said.
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(worker.pid, cores[index % len(cores) :: len(addresses)])
+    return worker
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for each in sockets:
+            each.bind(("127.0.0.1", 0))
+        return [each.getsockname()[1] for each in sockets]

@@ -1,0 +1,36 @@
+"""The tables of the `devices` action."""
+
+from __future__ import annotations
+
+from runner.config.system import System
+from runner.lazy import tf
+from runner.report.tables import Table
+from runner.tflex.choice import layout_for
+from runner.tflex.cluster import Cluster
+from runner.tflex.layout import Layout
+from runner.tflex.team import Team
+from runner.tflex.tpu import topology
+from runner.tflex.tpu.replicas import Replicas
+
+
+def tables(system: System) -> list[Table]:
+    """Returns this machine's devices, any cluster's workers, and where each tower would run."""
+    found = [
+        (each.name, tf.config.experimental.get_device_details(each).get("device_name"))
+        for each in tf.config.list_physical_devices()
+    ]
+    cluster = Cluster.find(system)
+    workers = [
+        (index, address, "this process" if index == cluster.index else None)
+        for index, address in enumerate(cluster.addresses if len(cluster) > 1 else ())
+    ]
+    if system.tpu.topology:
+        layout: Layout = Replicas.on(system, (), topology.planned(system.tpu))
+    else:
+        layout = layout_for(system, Team(), is_separable=False)
+    rows = [(*place, system.batch_size_per_gpu) for place in layout.placements()]
+    return [
+        Table(("device found", "model"), found),
+        Table(("worker", "address", ""), workers),
+        Table(("planned" if system.tpu.topology else "part", "runs on", "examples"), rows),
+    ]

@@ -1,0 +1,211 @@
+"""The workers of a cluster in step with each other, through TensorFlow's collective ops."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+import logging
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from runner.config.system import System
+from runner.errors import RunError, UserError
+from runner.lazy import Tensor, np, tf, v1
+from runner.tflex import waiting
+from runner.tflex.cluster import Cluster, split
+from runner.tflex.devices import Towers, usable_cores
+
+log = logging.getLogger(__name__)
+
+DEFAULT_TIMEOUT = 300.0
+_BUCKET_NUMBERS = 8 << 20
+"""How many numbers go into one all-reduce, unless one tensor has more."""
+_BLOCKS = (256, 1 << 16)
+"""The bytes of a message's first part, and of each further one. A collective has one shape."""
+_WATCH_SECONDS = 2.0
+
+
+class Team:
+    """A process on its own. It starts no server, and all that it shares is its own."""
+
+    index, count = 0, 1
+
+    @staticmethod
+    def of(system: System) -> Team:
+        """Joins the cluster that is configured, if there is one."""
+        cluster = Cluster.find(system)
+        if len(cluster) > 1:
+            return _member_of(cluster).joined(system)
+        if system.num_workers > 1:
+            raise UserError(
+                "only the command line can start workers. From Python, start them yourself and "
+                "set system.cluster.",
+                system.origin("num_workers"),
+            )
+        return Team()
+
+    @property
+    def is_chief(self) -> bool:
+        """Whether this worker is the one that saves, logs and takes commands."""
+        return self.index == 0
+
+    def gather(self, message: Any, *, patient: bool = False) -> list[Any]:
+        """Returns every worker's JSON `message`, once all have come this far.
+
+        If `patient`, it waits for as long as the peers are alive.
+        """
+        return [message]
+
+    def mean(self, tensors: Any) -> Any:
+        """Returns the mean over the workers of a nest of float32 tensors."""
+        return tensors
+
+    def session(self, graph: Any, towers: Towers, **options: Any) -> Any:
+        """Returns a Session that can run `mean`."""
+        return towers.session(graph, **options)
+
+    def wait_for(self, work: Callable[[], Any], *, patient: bool = False) -> Any:
+        """Returns the result of `work`, or raises a RunError that names the peer that fails it."""
+        return work()
+
+    def leave(self) -> None:
+        """Lets the peers finish with this worker."""
+
+
+@functools.cache  # TensorFlow cannot stop a server, so a process keeps the one that it starts.
+def _member_of(cluster: Cluster) -> Member:
+    return Member(cluster)
+
+
+class Member(Team):
+    """One of several workers. All must call its methods in the same order."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self.index, self.count = cluster, cluster.index, len(cluster)
+        self._keys = itertools.count(1)
+        self._server: Any = None
+
+    def joined(self, system: System) -> Member:
+        """Starts the server unless that is done, and waits for the peers to start theirs."""
+        limit = system.run_timeout() or DEFAULT_TIMEOUT
+        self._limit, self._timeout = limit, max(limit - 2, limit / 2)  # Naming a peer takes time.
+        if self._server is None:
+            self._start(system)
+            deadline = time.monotonic() + limit
+            while absent := self._cluster.silent_peers():
+                if time.monotonic() > deadline:
+                    raise RunError(
+                        f"{self._cluster.name_of(*absent)} did not join within {limit:g} s. Start "
+                        "the same command there, check the address, or raise system.timeout."
+                    )
+                log.info("Waiting for the other workers to join.", extra={"once": True})
+                time.sleep(0.1)
+        return self
+
+    def gather(self, message: Any, *, patient: bool = False) -> list[Any]:
+        text = json.dumps(message).encode() + b"\n"
+        received, start = [b""] * self.count, 0
+        while not all(b"\n" in each for each in received):
+            size = _BLOCKS[start > 0]
+            block = np.frombuffer(text[start : start + size].ljust(size), np.int32)
+            given, gathered = self._gathers[size]
+            work = functools.partial(self._messages.run, gathered, {given: block[None]})
+            rows = self.wait_for(work, patient=patient)
+            received = [each + row.tobytes() for each, row in zip(received, rows, strict=True)]
+            start += size
+        return list(map(json.loads, received))
+
+    def mean(self, tensors: Any) -> Any:
+        means: list[Tensor] = []
+        for bucket in _buckets(tf.nest.flatten(tensors)):
+            packed = tf.raw_ops.CollectiveReduceV2(
+                input=tf.concat([tf.reshape(each, [-1]) for each in bucket], 0),
+                merge_op="Add",
+                final_op="Div",
+                **self._collective(group=2),
+            )
+            parts = tf.split(packed, [each.shape.num_elements() for each in bucket])
+            means += map(tf.reshape, parts, (each.shape for each in bucket))
+        return tf.nest.pack_sequence_as(tensors, means)
+
+    def session(self, graph: Any, towers: Towers, **options: Any) -> Any:
+        config = v1.ConfigProto(isolate_session_state=True, **options)
+        config.MergeFrom(self._config)
+        return v1.Session(self._server.target, graph, config)
+
+    def wait_for(self, work: Callable[[], Any], *, patient: bool = False) -> Any:
+        outcome = waiting.started(work)
+        deadline = math.inf if patient else time.monotonic() + self._timeout
+        silent_since = math.inf
+        while not waiting.ends_within(min(_WATCH_SECONDS, deadline - time.monotonic()), outcome):
+            now = time.monotonic()
+            if now >= min(deadline, silent_since + self._timeout):
+                raise self._failure()
+            if patient:
+                silent_since = min(silent_since, now) if self._cluster.silent_peers() else math.inf
+        errors = tf.errors
+        try:
+            return outcome.result()
+        except (errors.UnavailableError, errors.AbortedError, errors.CancelledError) as error:
+            raise self._failure() from error
+
+    def leave(self) -> None:
+        with suppress(RunError):  # A peer that has this answer may be gone before it is ours.
+            self.gather(None)
+        time.sleep(0.2)
+
+    def _start(self, system: System) -> None:
+        cluster = self._cluster
+        cluster.check_port()
+        log.warning(
+            "TensorFlow's server listens on port %d of every interface, with no authentication: "
+            "whoever reaches it can run code here. Keep the cluster on a trusted network.",
+            split(cluster.addresses[self.index])[1],
+        )
+        os.environ.setdefault("no_grpc_proxy", ",".join(split(a)[0] for a in cluster.addresses))
+        towers = Towers.configured(system)
+        self._config = config = towers.config()
+        config.intra_op_parallelism_threads = system.threads or usable_cores()
+        config.experimental.collective_group_leader = "/job:worker/replica:0/task:0"
+        config.device_filters.append(f"/job:worker/task:{self.index}")
+        jobs = {"worker": list(cluster.addresses)}
+        self._server = tf.distribute.Server(jobs, "worker", self.index, config=config)
+        with tf.Graph().as_default() as graph, tf.device("/device:CPU:0"):
+            inputs = {size: v1.placeholder(tf.int32, [1, size // 4]) for size in _BLOCKS}
+            self._gathers = {
+                size: (each, tf.raw_ops.CollectiveGatherV2(input=each, **self._collective(group=1)))
+                for size, each in inputs.items()
+            }
+        self._messages = self.session(graph, towers)
+
+    def _collective(self, group: int) -> dict[str, Any]:
+        return {
+            "group_size": self.count,
+            "group_key": group,
+            "instance_key": next(self._keys),
+            "ordering_token": [],
+            "communication_hint": "ring",
+        }
+
+    def _failure(self) -> RunError:
+        cluster = self._cluster
+        if silent := cluster.silent_peers():
+            cause = f"{cluster.name_of(*silent)} has died or is frozen"
+        else:
+            suspects = cluster.name_of(*cluster.peers)
+            cause = f"this worker or {suspects} has stalled past system.timeout, {self._limit:g} s"
+        if len(silent) < len(cluster.peers):
+            time.sleep(1)  # Or the others, looking for the cause too, would find this one gone.
+        return RunError(f"{cause}. Repeat the command on all workers to resume.")
+
+
+def _buckets(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    totals = itertools.accumulate(each.shape.num_elements() for each in tensors)
+    pairs = zip(totals, tensors, strict=True)
+    for _, bucket in itertools.groupby(pairs, lambda pair: pair[0] // _BUCKET_NUMBERS):
+        yield [tensor for _, tensor in bucket]

@@ -1,0 +1,59 @@
+"""Where a TPU is. No name is looked up, since TensorFlow's resolver asks a cloud service."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+
+from runner.config.system import System
+from runner.errors import Origin, UserError, brief
+from runner.tflex.cluster import split
+
+LOCAL = "local"
+SCHEME = "grpc://"
+_WORKER = re.compile(r"(grpc://)?10\.(\d{1,3})\.(\d{1,3})\.(\d{1,3}):8470")
+
+
+def find(system: System, variables: Mapping[str, str] = os.environ) -> tuple[str, ...]:
+    """Returns `local`, or each host's host:port; or nothing, if no TPU is to be used."""
+    if system.device not in ("auto", "tpu"):
+        return ()
+    names, origin = system.tpu.name, system.tpu.origin("name")
+    for key in ("TPU_NAME", "COLAB_TPU_ADDR"):
+        if not names and (text := variables.get(key, "").strip()):
+            names, origin = tuple(map(str.strip, text.split(","))), Origin(key)
+    if not names and system.device == "tpu":
+        raise UserError(
+            "system.device is tpu, and no TPU is named. Set system.tpu.name, TPU_NAME or "
+            "COLAB_TPU_ADDR: to local on a TPU VM, or else to grpc://host:8470.",
+            system.origin("device"),
+        )
+    if [name.lower() for name in names] == [LOCAL]:
+        return (LOCAL,)
+    host = system.tpu.host or variables.get("TPU_HOST", "").strip()
+    found = tuple(tunnelled(name, host).removeprefix(SCHEME) for name in names)
+    for address in found:
+        try:
+            split(address)
+        except ValueError:
+            raise UserError(
+                f"{brief(address)} is no TPU's address, and runner looks up no names. Give local "
+                "on a TPU VM, or else grpc://host:8470; or set system.device=cpu.",
+                origin,
+            ) from None
+    return found
+
+
+def tunnelled(address: str, host: str | None) -> str:
+    """Returns where a worker's address is forwarded on the tunnel's `host`, if it is."""
+    if not host or not (match := _WORKER.fullmatch(address)):
+        return address
+    b, c, d = map(int, match.groups()[1:])
+    if b in (48, 49) and d == 2:
+        port = 1000 * b + c
+    elif 2 <= b <= 65 and c == 0:
+        port = 1000 * b + d
+    else:
+        return address
+    return f"{match[1] or ''}{host}:{port}"

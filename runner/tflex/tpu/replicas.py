@@ -1,0 +1,164 @@
+"""The layout of a TPU: one compiled program on every replica, fed by its host."""
+
+from __future__ import annotations
+
+import importlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from runner.config.system import System
+from runner.errors import UserError
+from runner.lazy import Tensor, tf, v1
+from runner.tflex import loops, precision
+from runner.tflex.cluster import answers_at
+from runner.tflex.devices import Towers
+from runner.tflex.layout import Layout, Step
+from runner.tflex.team import Team
+from runner.tflex.tpu import topology
+from runner.tflex.tpu.address import LOCAL, SCHEME
+
+_JOB = "worker"
+_CONNECT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Replicas(Layout):
+    """Each replica is one tower. `hosts` holds `local`, or each host's address."""
+
+    is_remote: ClassVar[bool] = True
+
+    assignment: Any
+    hosts: Sequence[str]
+
+    @classmethod
+    def on(cls, system: System, hosts: Sequence[str], cores: Any) -> Replicas:
+        """Assigns replicas to the `cores` of a `Topology`."""
+        precision.check(system, "TPU")
+        assignment = topology.assign(cores, system)
+        count = assignment.num_replicas
+        towers = Towers(count, "TPU", tuple(range(count)))
+        return cls(towers, system.batch_size_per_gpu * count, True, Team(), assignment, hosts)
+
+    def session(self, graph: Any, *, log_device_placement: bool) -> Any:
+        return _session(graph, self.hosts, log_device_placement=log_device_placement)
+
+    def cat(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:
+        parts = [[part] for part in tf.split(batch, self.towers.count)]
+        results = self._replicate(lambda part: fn(shared, self._partitioned(part)), parts)
+        return tf.nest.map_structure(lambda *each: tf.concat(each, 0), *results)
+
+    def mean(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:
+        return fn(shared, batch)
+
+    def combine(self, tensors: Any) -> Any:
+        count = self.towers.count
+        return tf.nest.map_structure(lambda x: v1.tpu.cross_replica_sum(x) / count, tensors)
+
+    def loop(self, step: Step, feed: Any, rates: Tensor, count: Tensor) -> Tensor:
+        """`feed.stacked` holds the batches of all the steps, which the hosts queue meanwhile."""
+        tensors = tf.nest.flatten(feed.stacked)
+        shapes = [[self.batch_size // self.towers.count, *each.shape[2:]] for each in tensors]
+
+        def next_batch() -> Any:
+            with tf.device(v1.tpu.core(0)):
+                parts = dequeue([each.dtype for each in tensors], shapes)
+            return tf.nest.pack_sequence_as(feed.stacked, list(map(self._partitioned, parts)))
+
+        def replica(rates: Tensor, count: Tensor) -> Tensor:
+            return loops.repeat(lambda index: step(next_batch, rates[index]), count, rates.shape[0])
+
+        rows = self._replicate(replica, [[rates, count]] * self.towers.count)[0]
+        by_host = defaultdict(list)
+        for index in range(self.towers.count):
+            by_host[self.assignment.host_device(index, job=self._job)].append(index)
+        with tf.control_dependencies([self._queue(tensors, *each) for each in by_host.items()]):
+            return tf.identity(rows)
+
+    def placements(self) -> list[tuple[str, str]]:
+        cores = range(self.assignment.num_cores_per_replica)
+        return [
+            (f"replica {n}", ", ".join(self.assignment.tpu_device(n, c, self._job) for c in cores))
+            for n in range(self.towers.count)
+        ]
+
+    @property
+    def _job(self) -> str | None:
+        return None if LOCAL in self.hosts else _JOB
+
+    def _replicate(self, fn: Callable[..., Any], inputs: list[list[Tensor]]) -> list[Any]:
+        """Returns each replica's result. In a mapping, TensorFlow leaves its structure as it is."""
+        results = v1.tpu.replicate(
+            lambda *each: {"result": fn(*each)}, inputs, device_assignment=self.assignment
+        )
+        return [each["result"] for each in results]
+
+    def _queue(self, stacked: Sequence[Tensor], host: str, replicas: Sequence[int]) -> Tensor:
+        """Has one host queue its replicas' parts of each batch, and returns how many batches."""
+        size = self.batch_size // self.towers.count
+        parts = {n: [each[:, n * size : (n + 1) * size] for each in stacked] for n in replicas}
+
+        def queue_one(index: Tensor) -> Tensor:
+            ops = [
+                enqueue([each[index] for each in part], self.assignment.tpu_ordinal(n))
+                for n, part in parts.items()
+            ]
+            with tf.control_dependencies(ops):
+                return index + 1
+
+        with tf.device(host):
+            count = tf.shape(parts[replicas[0]][0])[0]
+            return tf.while_loop(
+                lambda index: index < count, queue_one, [0], parallel_iterations=1
+            )[0]
+
+    def _partitioned(self, x: Tensor) -> Tensor:
+        """Spreads the rows of images over a replica's cores. XLA spreads the layers to match."""
+        cores = self.assignment.num_cores_per_replica
+        if cores == 1 or x.shape.rank != 4:
+            return x
+        # TensorFlow has no public name for this module.
+        sharding = importlib.import_module(
+            "tensorflow.python.compiler.xla.experimental.xla_sharding"
+        )
+        return sharding.split(x, 1, cores, use_sharding_op=True)
+
+    def __str__(self) -> str:
+        return f"{self.towers.count} x TPU of {self.assignment.num_cores_per_replica} cores"
+
+
+def enqueue(tensors: Sequence[Tensor], ordinal: int) -> Any:
+    """Returns the op that queues a batch for one of this host's cores."""
+    shapes = [each.shape for each in tensors]
+    return tf.raw_ops.InfeedEnqueueTuple(inputs=tensors, shapes=shapes, device_ordinal=ordinal)
+
+
+def dequeue(dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[Tensor]:
+    """Returns the batch that is next in this core's queue."""
+    return tf.raw_ops.InfeedDequeueTuple(dtypes=dtypes, shapes=shapes)
+
+
+def initialize(hosts: Sequence[str]) -> Any:
+    """Resets the TPU, which drops whatever it holds, and returns its `Topology`."""
+    if LOCAL in hosts and not tf.config.list_physical_devices("TPU"):
+        raise UserError(
+            "TensorFlow finds no TPU on this machine. On a TPU VM, install tensorflow-tpu; "
+            "elsewhere, set system.device=cpu."
+        )
+    for host in hosts:
+        if host != LOCAL and not answers_at(host, _CONNECT_SECONDS):
+            raise UserError(f"no TPU answers at {host}. Check system.tpu.name, and any tunnel.")
+    with tf.Graph().as_default() as graph, _session(graph, hosts) as session:
+        if not any(device.device_type == "TPU" for device in session.list_devices()):
+            raise UserError(f"the server at {hosts[0]} has no TPU. Check system.tpu.name.")
+        serialized = session.run(v1.tpu.initialize_system(job=None if LOCAL in hosts else _JOB))
+    return tf.tpu.experimental.Topology(serialized=serialized)
+
+
+def _session(graph: Any, hosts: Sequence[str], **options: Any) -> Any:
+    config = v1.ConfigProto(allow_soft_placement=True, isolate_session_state=True, **options)
+    if LOCAL in hosts:
+        return v1.Session("", graph, config)
+    config.cluster_def.CopyFrom(tf.train.ClusterSpec({_JOB: list(hosts)}).as_cluster_def())
+    return v1.Session(SCHEME + hosts[0], graph, config)

@@ -1,0 +1,108 @@
+"""Clusters of real processes on loopback. Each costs an import of TensorFlow, so tests are few."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from runner.cli.workers import _free_ports
+from tests.tools import arrays_of, assert_same_arrays, latest, trained
+
+TWO = ["tiny.yaml", "system.batch_size_per_gpu=2", "system.num_gpus=2", "system.num_workers=2"]
+
+
+def start(*words):
+    command = [sys.executable, "-m", "runner", *words]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def await_step(folder, least):
+    deadline, heartbeat = time.monotonic() + 120, folder / "heartbeat.json"
+    while not (heartbeat.exists() and json.loads(heartbeat.read_text())["step"] >= least):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def children_of(process):
+    return list(
+        map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split())
+    )
+
+
+def test_two_workers_equal_one_process(cli, tiny):
+    # Each session that follows the first checks that the workers' variables are bit-identical.
+    line = [
+        "system.max_steps=3",
+        "train",
+        "eval",
+        "save",
+        "system.max_steps=5",
+        "train",
+        "eval-all",
+    ]
+    with start(*TWO, *line) as process:
+        out, err = process.communicate(timeout=200)
+    assert process.returncode == 0, err
+    assert err.count("no authentication") == 1
+    assert_same_arrays(
+        arrays_of(tiny / "step-3.hdf5"),
+        trained("system.checkpoint.load=", "system.max_steps=3"),
+        1e-5,
+    )
+    alone = cli("tiny.yaml system.checkpoint.load=step-3 eval eval-all").out
+    assert out == alone
+    assert "Going on from" in cli("tiny.yaml train").err
+
+
+def test_a_lost_peer_is_named_and_the_restart_is_exact(tiny):
+    words = [*TWO, "model.layers.drop.keep_prob=0.8", "system.timeout=30", "system.max_epochs=60"]
+    with start(*words, "train") as process:
+        await_step(tiny, 1)
+        while not latest(tiny):
+            time.sleep(0.01)
+        workers = children_of(process)
+        os.kill(workers[1], signal.SIGKILL)
+        _, err = process.communicate(timeout=60)
+    assert process.returncode == 1
+    assert "worker 1 (127.0.0.1:" in err
+    assert not any(Path(f"/proc/{each}").exists() for each in workers)
+    assert latest(tiny).record.progress.epoch < 60
+    with start(
+        *words, "train", "system.checkpoint.load=", "system.search_path.checkpoint=whole", "train"
+    ) as process:
+        _, err = process.communicate(timeout=200)
+    assert "Going on from" in err
+    assert_same_arrays(dict(latest(tiny).arrays()), dict(latest("whole").arrays()))
+
+
+def test_a_signal_to_one_worker_stops_all_at_one_step(tiny):
+    with start(*TWO, "system.max_epochs=0", "train.eval_interval=1", "train") as process:
+        await_step(tiny, 1)
+        os.kill(children_of(process)[1], signal.SIGTERM)
+        _, err = process.communicate(timeout=60)
+    assert process.returncode == 143, err
+    assert f"Stopped at step {latest(tiny).record.progress.step}." in err
+    assert "error" not in err
+
+
+def test_workers_that_disagree_say_how(tiny):
+    workers = ",".join(f"127.0.0.1:{port}" for port in _free_ports(2))
+    words = ["tiny.yaml", f"system.cluster.workers={workers}"]
+    pair = [start(*words, f"system.cluster.index={n}", f"system.seed={n}", "train") for n in (0, 1)]
+    for process in pair:
+        with process:
+            assert (
+                "system.seed is 1 there and 0 on the chief" in process.communicate(timeout=120)[1]
+            )
+        assert process.returncode == 2
+
+
+def test_a_worker_that_never_joins_is_named(tiny):
+    own, absent = (f"127.0.0.1:{port}" for port in _free_ports(2))
+    words = [f"system.cluster.workers={own},{absent}", "system.cluster.index=0", "system.timeout=1"]
+    with start("tiny.yaml", *words, "train") as process:
+        assert f"worker 1 ({absent}) did not join" in process.communicate(timeout=120)[1]
+    assert process.returncode == 1
