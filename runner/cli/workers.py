@@ -15,10 +15,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from runner.control import signals
+from runner.errors import listing
 
 _PARENT = "RUNNER_PARENT"
 _GRACE_SECONDS = 5
-"""How long the others get to end by themselves once a worker has failed."""
+"""How long the chief gets to end by itself once another worker has failed."""
+_POLL_SECONDS = 0.01
+"""A signal to all processes reaches a worker twice. Passed on this soon, it counts as one."""
 
 
 def supervise(argv: Sequence[str], count: int) -> int:
@@ -31,14 +34,10 @@ def supervise(argv: Sequence[str], count: int) -> int:
             stack.callback(workers[-1].kill)
         deadline, is_stopping = math.inf, False
         while None in (statuses := [each.poll() for each in workers]):
-            if any(statuses) and deadline == math.inf:
-                failed = next(index for index, status in enumerate(statuses) if status)
-                # After an orderly stop, the chief may still have much to write.
-                is_orderly = statuses[failed] in [128 + each for each in signals.STOPS]
-                deadline = time.monotonic() + (3600 if is_orderly else _GRACE_SECONDS)
-            if time.monotonic() > deadline:
-                print(f"error: worker {failed} has failed, so the rest are ended.", file=sys.stderr)
-                return 1
+            deadline = min(deadline, time.monotonic() + _grace(statuses))
+            if time.monotonic() >= deadline:
+                print(f"error: {_account(statuses)}.", file=sys.stderr)
+                break
             if requests.save:
                 requests.save = False
                 workers[0].send_signal(signal.SIGUSR1)
@@ -46,8 +45,8 @@ def supervise(argv: Sequence[str], count: int) -> int:
                 is_stopping = True
                 for worker in workers:
                     worker.send_signal(requests.stop)
-            time.sleep(0.05)
-    if requests.stop:
+            time.sleep(_POLL_SECONDS)
+    if requests.stop and None not in statuses:
         return 128 + requests.stop
     codes = [status if status > 0 else 1 for status in statuses if status]
     return 2 if 2 in codes else next(iter(codes), 0)
@@ -63,6 +62,30 @@ def follow_parent() -> None:
 
     if (parent := os.environ.pop(_PARENT, "")).isdecimal():
         threading.Thread(target=watch, args=[int(parent)], daemon=True).start()
+
+
+def _grace(statuses: Sequence[int | None]) -> float:
+    """Returns the seconds that the workers without a status may still run."""
+    orderly = [None, 0, *(128 + each for each in signals.STOPS)]
+    if statuses[0] not in orderly:
+        return 0
+    if any(each not in orderly for each in statuses):
+        return _GRACE_SECONDS
+    if not any(statuses):
+        return math.inf
+    # After an orderly stop, the chief may still have much to write.
+    return 3600 if statuses[0] is None else _GRACE_SECONDS
+
+
+def _account(statuses: Sequence[int | None]) -> str:
+    """Says who is being ended, and after whom. The first to exit need not be at fault."""
+    left = listing(f"worker {index}" for index, status in enumerate(statuses) if status is None)
+    gone = listing(
+        f"worker {index} " + (f"exited with {status}" if status > 0 else f"got signal {-status}")
+        for index, status in enumerate(statuses)
+        if status
+    )
+    return f"ending {left}, since {gone}"
 
 
 def _start(argv: Sequence[str], addresses: Sequence[str], index: int) -> subprocess.Popen[bytes]:

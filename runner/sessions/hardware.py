@@ -24,6 +24,8 @@ def tables(system: System) -> list[Table]:
         (index, address, "this process" if index == cluster.index else None)
         for index, address in enumerate(cluster.addresses if len(cluster) > 1 else ())
     ]
+    if not workers and system.num_workers > 1:
+        workers = [(index, "127.0.0.1", "a local process") for index in range(system.num_workers)]
     if system.tpu.topology:
         layout: Layout = Replicas.on(system, (), topology.planned(system.tpu))
     else:

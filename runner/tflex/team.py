@@ -10,7 +10,6 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from runner.config.system import System
@@ -28,6 +27,8 @@ _BUCKET_NUMBERS = 8 << 20
 _BLOCKS = (256, 1 << 16)
 """The bytes of a message's first part, and of each further one. A collective has one shape."""
 _WATCH_SECONDS = 2.0
+_FAREWELL = "(leaving)"
+"""A worker's last message. A peer that goes on receives it in place of the one that is due."""
 
 
 class Team:
@@ -118,7 +119,14 @@ class Member(Team):
             rows = self.wait_for(work, patient=patient)
             received = [each + row.tobytes() for each, row in zip(received, rows, strict=True)]
             start += size
-        return list(map(json.loads, received))
+        messages = list(map(json.loads, received))
+        leavers = [index for index, each in enumerate(messages) if each == _FAREWELL]
+        if leavers and message != _FAREWELL:
+            raise RunError(
+                f"{self._cluster.name_of(*leavers)} was stopped. Repeat the command on all "
+                "workers to resume."
+            )
+        return messages
 
     def mean(self, tensors: Any) -> Any:
         means: list[Tensor] = []
@@ -155,8 +163,10 @@ class Member(Team):
             raise self._failure() from error
 
     def leave(self) -> None:
-        with suppress(RunError):  # A peer that has this answer may be gone before it is ours.
-            self.gather(None)
+        # Failure is no matter: a peer that has this answer may be gone before it is ours.
+        outcome = waiting.started(functools.partial(self.gather, _FAREWELL))
+        while not (waiting.ends_within(_WATCH_SECONDS, outcome) or self._cluster.silent_peers()):
+            pass
         time.sleep(0.2)
 
     def _start(self, system: System) -> None:

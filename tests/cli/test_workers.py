@@ -8,6 +8,9 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
+from runner.cli import workers as supervisor
 from runner.cli.workers import _free_ports
 from tests.tools import arrays_of, assert_same_arrays, latest, trained
 
@@ -106,3 +109,33 @@ def test_a_worker_that_never_joins_is_named(tiny):
     with start("tiny.yaml", *words, "train") as process:
         assert f"worker 1 ({absent}) did not join" in process.communicate(timeout=120)[1]
     assert process.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("chief", "status", "cause"),
+    [
+        ("exit 1", 1, "exited with 1"),
+        ("exit 2", 2, "exited with 2"),
+        ("kill -9 $$", 1, "got signal 9"),
+    ],
+)
+def test_no_worker_is_awaited_once_the_chief_fails(monkeypatch, capsys, chief, status, cause):
+    def stand_in(argv, addresses, index):
+        return subprocess.Popen(["sh", "-c", "exec sleep 60" if index else chief])
+
+    monkeypatch.setattr(supervisor, "_start", stand_in)
+    began = time.monotonic()
+    assert supervisor.supervise([], 2) == status
+    assert time.monotonic() - began < 4
+    assert f"ending worker 1, since worker 0 {cause}." in capsys.readouterr().err
+
+
+def test_a_worker_that_is_stopped_outside_training_is_named(tiny):
+    with start(*TWO, "system.max_steps=1", "train", *["eval"] * 200) as process:
+        assert any("Saved" in line for line in process.stderr)
+        time.sleep(1)
+        os.kill(children_of(process)[1], signal.SIGTERM)
+        _, err = process.communicate(timeout=60)
+    assert process.returncode == 1
+    assert "worker 1 (127.0.0.1:" in err
+    assert "Traceback" not in err

@@ -89,6 +89,7 @@ def test_a_bad_plan(cli, word, cause):
 
 def test_devices(cli):
     assert "/device:CPU:1" in cli("system.num_gpus=2 devices").out
+    assert cli("system.num_workers=3 devices").out.count("a local process") == 3
     plan = cli(
         "system.tpu.topology=2x2 system.tpu.cores=6,7,0,1 system.tpu.cores_per_replica=2 devices"
     )
