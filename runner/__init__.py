@@ -9,6 +9,7 @@ from runner.config.config import Config
 from runner.errors import RunError, UserError
 from runner.sessions.evaluate import Evaluate
 from runner.sessions.profile import Profile
+from runner.sessions.search import Search
 from runner.sessions.test import Test
 from runner.sessions.train import Train
 
@@ -18,6 +19,7 @@ __all__ = [
     "Profile",
     "RunError",
     "Saver",
+    "Search",
     "Test",
     "Train",
     "UserError",

@@ -7,11 +7,11 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
-__all__ = ["Array", "Tensor", "h5py", "np", "tf", "v1"]
+__all__ = ["Array", "Tensor", "h5py", "hushed", "np", "tf", "v1"]
 
 Tensor = Any
 """A `tf.Tensor`. TensorFlow ships no types, so this alias is for the reader."""
@@ -30,16 +30,17 @@ class _LazyModule:
 
 
 @contextmanager
-def _stderr_held_back() -> Iterator[None]:
-    """Hides what C++ code writes to standard error, unless the block fails."""
+def hushed(*, tells_of_failure: bool = True) -> Iterator[None]:
+    """Hides what libraries print, in Python or in C++. A failure may bring it to light."""
     sys.stderr.flush()
-    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as real:
+    with tempfile.TemporaryFile("w+") as held, os.fdopen(os.dup(2), "w") as real:
         os.dup2(held.fileno(), 2)
         try:
-            yield
+            with redirect_stdout(held):
+                yield
         except Exception:
             held.seek(0)
-            real.write(held.read())
+            real.write(held.read() if tells_of_failure else "")
             raise
         finally:
             sys.stderr.flush()
@@ -69,7 +70,7 @@ def _tensorflow() -> ModuleType:
         if os.uname().machine == "x86_64":
             # TensorFlow turns oneDNN on for some of these CPUs only, and it helps the others too.
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-        with _keras_held_back(), _stderr_held_back():  # The oneDNN banner ignores the log level.
+        with _keras_held_back(), hushed():  # The oneDNN banner ignores the log level.
             importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
     return importlib.import_module("tensorflow")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from runner.checkpoint import bundle, hdf5, tflex_files
+from runner.checkpoint import bundle, hdf5, packed, tflex_files
 from runner.checkpoint.stored import Checkpoint
 
 
@@ -31,4 +31,6 @@ def read(path: Path) -> Checkpoint:
         return tflex_files.read_pickled(path)
     if is_tensorflow(path):
         return bundle.read(bundle.index_of(path) or path)
-    return hdf5.read(path) if hdf5.is_own(path) else tflex_files.read_hdf5(path)
+    if packed.VERSION_KEY in (attributes := hdf5.attributes_of(path)):
+        return packed.read(path)
+    return hdf5.read(path) if "format_version" in attributes else tflex_files.read_hdf5(path)

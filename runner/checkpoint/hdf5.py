@@ -82,10 +82,10 @@ def open_file(path: Path) -> Any:
         return h5py.File(path, "r", locking=False)
 
 
-def is_own(path: Path) -> bool:
-    """Tells whether an HDF5 file claims to be in this format."""
+def attributes_of(path: Path) -> set[str]:
+    """Returns the names of any HDF5 file's root attributes, which tell its format."""
     with open_file(path) as file, reading(path):
-        return "format_version" in file.attrs
+        return set(file.attrs)
 
 
 def datasets_of(file: Any, path: Path) -> dict[str, Any]:

@@ -99,15 +99,15 @@ class Keeper:
             self.wait()
             self._set_aside(others)
 
-    def save(self, name: str, fetch: Callable[[], Checkpoint]) -> Path:
-        """Starts to write a checkpoint, which becomes the latest unless it is `best`.
+    def save(self, name: str, fetch: Callable[[], Checkpoint], *, is_latest: bool = True) -> Path:
+        """Starts to write a checkpoint. Unless `is_latest`, `latest` will pass over it.
 
         `fetch` is called once the last save is done, so only one copy of the state is held.
         """
         self.wait()
         state, path = fetch(), self._path_of(name)
         sequence = 1 + max((each.sequence for each in self._records.values()), default=0)
-        record = replace(state.record, name=name, sequence=0 if name == BEST else sequence)
+        record = replace(state.record, name=name, sequence=sequence if is_latest else 0)
         self._pending = self._writer.submit(self._write, path, replace(state, record=record))
         return path
 

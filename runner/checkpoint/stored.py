@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runner.errors import Origin, UserError
 from runner.lazy import Array
@@ -112,6 +112,8 @@ class Record:
         run: Shared by the checkpoints that count their progress from one start.
         seconds: The time spent in training steps.
         layout: The devices, threads and compiler, which the last bits of its results depend on.
+        given: The values for overriders' state that arguments have set, and need not set again.
+        search: How far a search has come, as plain data.
         name: What it was saved as. Under any other name, it is a user's copy.
         sequence: Counts the saves into a run folder, so the latest is known without file times.
             With 0, it is never the latest.
@@ -125,12 +127,14 @@ class Record:
     run: str = ""
     seconds: float = 0.0
     layout: str = ""
+    given: Mapping[str, float] = field(default_factory=dict)
+    search: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
     sequence: int = 0
 
     def restarted(self) -> Record:
         """Returns the record of a new run, which has yet to make a step."""
-        return Record(classes=self.classes, config=self.config)
+        return Record(classes=self.classes, config=self.config, given=self.given)
 
 
 @dataclass(frozen=True)
@@ -169,6 +173,12 @@ class Checkpoint:
     def keeping(self, test: Callable[[str], bool]) -> Checkpoint:
         """Returns a view of the arrays whose names pass `test`."""
         return replace(self, entries={k: v for k, v in self.entries.items() if test(k)})
+
+    def changed(self, arrays: Mapping[str, Array]) -> Checkpoint:
+        """Returns a view in which some arrays have new values, of the same shape and dtype."""
+        return replace(
+            self, path=None, read=lambda name: arrays[name] if name in arrays else self.read(name)
+        )
 
     def __str__(self) -> str:
         return "the state in memory" if self.path is None else str(self.path)

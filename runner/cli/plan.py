@@ -131,7 +131,7 @@ def _check_assets(stages: Sequence[Stage]) -> None:
             inputs.append((experiment, experiment.test_images(), "test"))
         if Asset.EPOCH_CHECKPOINTS in needs:
             next(experiment.epoch_checkpoints())
-        if Asset.NETWORK in needs and needs & _DATA:
+        if Asset.NETWORK in needs and (needs & _DATA or experiment.compression.rules):
             networks.append(experiment)
         fetched |= action.makes & _DATA
         carried |= action.makes & Asset.WEIGHTS
@@ -141,4 +141,4 @@ def _check_assets(stages: Sequence[Stage]) -> None:
     for experiment, source, purpose in inputs:
         experiment.rehearse(source, purpose)
     for experiment in networks:
-        _ = experiment.parameters
+        _ = experiment.attachments

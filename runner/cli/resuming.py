@@ -65,7 +65,7 @@ def remaining(stages: Sequence[Stage]) -> list[Stage]:
 
 def mark_finished(stages: Sequence[Stage]) -> None:
     """Notes in each run folder that the line which saved there has run to its end."""
-    writers = [stage for stage in stages if Asset.WEIGHTS in stage.action.makes]
+    writers = [stage for stage in stages if Asset.NETWORK in stage.action.needs]
     # A trial that saves nothing leaves the line as unfinished as it was.
     writers = [
         each

@@ -10,6 +10,8 @@ from typing import Literal
 
 from runner.checkpoint import keeper
 from runner.checkpoint.stored import Author, Checkpoint
+from runner.overriders.site import Values
+from runner.sessions.base import Session
 from runner.sessions.experiment import Experiment
 from runner.tasks import Scores
 
@@ -50,6 +52,16 @@ class Run:
     def current(self) -> Checkpoint | None:
         """Returns the state that an earlier action left, or else the configured checkpoint."""
         return self.state or self.experiment.checkpoint()
+
+    def whole_state(self) -> Checkpoint:
+        """Returns the current state, with first values for whatever it lacks."""
+        with Session(self.experiment, self.state) as session:
+            return session.state()
+
+    def values(self) -> Values:
+        """Returns that state, for overriders to work on."""
+        state = self.whole_state()
+        return Values(state.entries, state.read)
 
     def change(self, state: Checkpoint) -> None:
         """Has later actions go on from `state`."""

@@ -19,6 +19,29 @@ _INITIALIZERS = (
     "glorot_uniform glorot_normal uniform_unit_scaling orthogonal"
 )
 _BY_FAN = "he_normal he_uniform lecun_normal lecun_uniform"
+_OVERRIDERS = {
+    "ChannelGater": "channel_gater",
+    "ChannelTernaryQuantizer": "channel_ternary",
+    "CourbariauxQuantizer": "courbariaux",
+    "DGQuantizer": "dynamic_fixed_point",
+    "DGTrainableQuantizer": "trainable_fixed_point",
+    "DynamicNetworkSurgeryPruner": "surgery_pruner",
+    "EmptyOverrider": "empty",
+    "FilterPruner": "filter_pruner",
+    "FixedPointQuantizer": "fixed_point",
+    "FloatingPointQuantizer": "floating_point",
+    "IncrementalQuantizer": "incremental",
+    "LogQuantizer": "logarithmic",
+    "LowRankApproximation": "low_rank",
+    "MeanStdPruner": "mean_std_pruner",
+    "MixedQuantizer": "mixed",
+    "NetworkSlimmer": "network_slimmer",
+    "RandomChannelGater": "random_channel_gater",
+    "Recentralizer": "recentralizer",
+    "ShiftQuantizer": "shift",
+    "TernaryQuantizer": "ternary",
+    "ThresholdBinarizer": "binarizer",
+}
 
 _ALIASES: Mapping[str, Mapping[str, str]] = {
     "task": _under("mayo.task.image", Classify="classify"),
@@ -58,6 +81,7 @@ _ALIASES: Mapping[str, Mapping[str, str]] = {
         ProximalAdagradOptimizer="proximal_adagrad",
         ProximalGradientDescentOptimizer="proximal_sgd",
     ),
+    "overrider": _under("mayo.override", **_OVERRIDERS),
     "schedule": {
         **_same("tensorflow.train", "exponential natural_exp inverse_time polynomial", "_decay"),
         **_same("tensorflow.train", "cosine linear_cosine noisy_linear_cosine", "_decay"),
@@ -77,6 +101,7 @@ def of(kind: str) -> Mapping[str, str]:
 
 
 def canonical(name: str) -> str:
-    """Spells `tf.`, `tensorflow.compat.v1.` and what TF-Slim re-exports as the table does."""
+    """Spells `tf.`, `tensorflow.compat.v1.` and re-exported names as the table does."""
     name = re.sub(r"^(tf|tensorflow)(\.compat\.v1)?\.", "tensorflow.", name.strip())
+    name = re.sub(r"^mayo\.override\.([a-z_]+\.)+", "mayo.override.", name)
     return re.sub(r"^tensorflow\.contrib\.slim\.", "tensorflow.contrib.layers.", name)

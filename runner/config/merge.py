@@ -10,7 +10,7 @@ from runner.config.tree import MAX_DEPTH, Items, Node, Table, check_depth, key_i
 from runner.errors import Origin, UserError, brief
 
 _PATH = re.compile(r"[\w-]+(\.[\w-]+)+")
-_LITERAL = (("convert", "rename"), ("convert", "permute"))
+_LITERAL = (("convert", "rename"), ("convert", "permute"), ("search", "variables"))
 """The mappings whose keys are patterns and names of tensors, in which a dot is only a dot."""
 
 Path = tuple[Any, ...]

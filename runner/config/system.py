@@ -126,7 +126,7 @@ class Plot(Settings):
     layers: Annotated[Many[str], Limits(min_length=1)] = setting(
         ["*"], "Globs of the layers whose feature maps and variables are drawn."
     )
-    gates: bool = setting(True, _UNUSED)
+    gates: bool = setting(True, "Draw how often each class uses each channel of a gated layer.")
 
 
 class Preprocessing(Settings):

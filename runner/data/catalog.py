@@ -61,6 +61,10 @@ class Catalog:
         """Tells whether the configuration says where `split` comes from."""
         return self._has_own(split) or (self._holds_out and self._has_own("train"))
 
+    def is_present(self, split: Split) -> bool:
+        """Tells whether there are files of `split` itself."""
+        return bool(self._files.paths(split))
+
     def source(self, split: Split) -> Source:
         """Returns the examples of `split`."""
         source = self._files.open("train" if self._holds_out else split)

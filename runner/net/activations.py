@@ -122,7 +122,10 @@ class Gelu(Activation):
     approximate: bool = setting(False, "Use the formula with tanh.")
 
     def apply(self, x: Tensor) -> Tensor:
-        return tf.nn.gelu(x, self.approximate)
+        if self.approximate:
+            return tf.nn.gelu(x, approximate=True)
+        # TensorFlow's own uses erfc, which ONNX lacks.
+        return 0.5 * x * (1 + tf.math.erf(x / 2**0.5))
 
 
 @ACTIVATIONS.register("silu")

@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
+import logging
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from runner.lazy import Tensor, tf
-from runner.net.initializers import Initializer
+from runner.net.initializers import Constant, Initializer
 from runner.net.regularizers import Regularizer
+from runner.overriders.chains import ACTIVATION, ERROR, GRADIENT, Chain
+from runner.overriders.site import Kind, Site, State
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """A float32 variable, as its layer declares it."""
+    """A variable, as its layer declares it.
+
+    Attributes:
+        layer: Empty, if several layers share it.
+        state: What it is to an overrider, if it belongs to one.
+    """
 
     name: str
     shape: tuple[int, ...]
     initializer: Initializer
     trainable: bool
     layer: str
+    state: State | None = None
+
+    @property
+    def dtype(self) -> str:
+        """Only overriders keep anything but float32."""
+        return self.state.dtype if self.state else "float32"
 
 
 @dataclass(frozen=True)
@@ -29,37 +46,52 @@ class Mode:
     Attributes:
         read: Returns the value of a variable.
         seed: With `position`, it fixes every random number, so the pass can be replayed.
-        position: The place of the batch's first example in the stream of all examples.
+        position: The place of the batch's first example in the stream of all examples. With None,
+            overriders draw no random numbers.
         frozen: The layers that run as in evaluation, even when the pass trains.
         dtype: What layers compute in. Variables are float32 whatever it is.
+        watch: Is told the scope and input of each chain on an activation or a gradient.
     """
 
     read: Callable[[Parameter], Tensor]
     training: bool = False
     seed: int = 0
-    position: Tensor = 0
+    position: Tensor | None = None
     frozen: frozenset[str] = frozenset()
     dtype: str = "float32"
+    watch: Callable[[str, Tensor], object] = lambda scope, x: None
 
 
 @dataclass
 class Effects:
-    """What layers produce besides their outputs: terms of the loss, and new values of state."""
+    """What layers produce besides their outputs.
+
+    Attributes:
+        losses: Terms to add to the loss.
+        updates: The new values of untrained variables.
+        channels: For each layer that switches channels off, how far each is on: [N, channels].
+        gates: What each gated layer chose, for `gates.conclude`.
+    """
 
     losses: list[Tensor] = field(default_factory=list)
     updates: dict[str, Tensor] = field(default_factory=dict)
+    channels: dict[str, Tensor] = field(default_factory=dict)
+    gates: list[Any] = field(default_factory=list)
 
     def absorb(self, other: Effects) -> None:
         """Adds the effects of further layers."""
         self.losses += other.losses
         self.updates |= other.updates
+        self.channels |= other.channels
+        self.gates += other.gates
 
 
 @dataclass(frozen=True)
 class Context:
-    """One layer's access to the pass that it is part of.
+    """One layer's access to the pass that it is part of. It is its overriders' `Store`, too.
 
     Attributes:
+        overriders: The chain on each target.
         pooled: Applies the max pool that follows the layer, where that is left to the layer.
     """
 
@@ -67,7 +99,9 @@ class Context:
     scope: str
     mode: Mode
     effects: Effects
+    overriders: Mapping[str, Chain] = field(default_factory=dict)
     pooled: Callable[[Tensor], Tensor] = lambda x: x
+    _raw: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def training(self) -> bool:
@@ -92,17 +126,26 @@ class Context:
         regularizer: Regularizer | None = None,
         exact: bool = False,
     ) -> Tensor:
-        """Returns the value of the variable `name`, and adds its regularizer to the loss.
+        """Returns the variable `name` as overridden, and adds its regularizer to the loss.
 
         The value has the dtype that the pass computes in, unless it is `exact`.
         """
-        parameter = Parameter(
-            f"{self.scope}/{name}", tuple(shape), initializer, trainable, self.layer
-        )
-        value = self.mode.read(parameter)
-        if regularizer is not None and self.training:
-            self.effects.losses.append(regularizer.penalty(value))
+        name = f"{self.scope}/{name}"
+        target = name.removeprefix(f"{self.layer}/")
+        value = self._read(Parameter(name, tuple(shape), initializer, trainable, self.layer))
+        if regularizer is not None and f"{GRADIENT}.{target}" in self.overriders:
+            log.warning("%s has a gradient overrider, so it loses its regularizer.", name)
+        elif regularizer is not None:
+            self.penalize(regularizer.penalty(value))
+        value = self._overridden(value, target, "variable")
+        value = self._with_overridden_gradient(value, f"{GRADIENT}.{target}")
         return value if exact else tf.cast(value, self.mode.dtype)
+
+    def response(self, x: Tensor, *, has_own_scope: bool = True) -> Tensor:
+        """Returns what goes into the layer's activation function, as overridden."""
+        if has_own_scope:
+            x = self._with_overridden_gradient(x, ERROR)
+        return self._overridden(x, ACTIVATION, "activation", has_own_scope=has_own_scope)
 
     def update(self, name: str, value: Tensor) -> None:
         """Has the untrained variable `name` take `value` once the step is done."""
@@ -112,3 +155,60 @@ class Context:
         """Returns the seed of a stateless random op, unique to this scope, run and batch."""
         stream = tf.constant(self.mode.seed << 32 | zlib.crc32(self.scope.encode()), tf.int64)
         return tf.stack([stream, tf.cast(self.mode.position, tf.int64)])
+
+    def penalize(self, loss: Tensor) -> None:
+        """Adds to the loss, if the layer trains."""
+        if self.training:
+            self.effects.losses.append(loss)
+
+    def declare(self, state: State) -> Tensor:
+        first = Constant(fill=float(state.value))
+        return self._read(
+            Parameter(state.name, state.shape, first, state.trainable, self.layer, state)
+        )
+
+    def peek(self, name: str) -> Tensor | None:
+        return self._raw.get(name)
+
+    def uniform(self, scope: str, shape: Tensor) -> Tensor | None:
+        if self.mode.position is None:
+            return None
+        return tf.random.stateless_uniform(shape, replace(self, scope=scope).seed())
+
+    def note_channels(self, shares: Tensor) -> None:
+        earlier = self.effects.channels.get(self.layer, shares)
+        self.effects.channels[self.layer] = tf.minimum(earlier, shares)
+
+    def _read(self, parameter: Parameter) -> Tensor:
+        if parameter.name not in self._raw:
+            self._raw[parameter.name] = self.mode.read(parameter)
+        return self._raw[parameter.name]
+
+    def _overridden(self, x: Tensor, target: str, kind: Kind, has_own_scope: bool = True) -> Tensor:
+        if target not in self.overriders:
+            return x
+        scope = scope_of(self.layer, target, has_own_scope=has_own_scope)
+        self.mode.watch(scope, x)
+        return self.overriders[target](x, Site(scope, self.layer, kind, self))
+
+    def _with_overridden_gradient(self, x: Tensor, target: str) -> Tensor:
+        if target not in self.overriders:
+            return x
+        # The state is declared now, by ops that never run. No loss can be added from a gradient.
+        quiet = replace(self, effects=Effects())
+        scope = scope_of(self.layer, target)
+        self.overriders[target](x, Site(scope, self.layer, "gradient", quiet))
+
+        def identity(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            return tf.identity(x), lambda dy: quiet._overridden(dy, target, "gradient")
+
+        return tf.custom_gradient(identity)(x) if self.training else x
+
+
+def scope_of(layer: str, target: str, *, has_own_scope: bool = True) -> str:
+    """Returns where mayo keeps the state of the overriders on a layer's `target`."""
+    if target == ACTIVATION:
+        return f"{layer if has_own_scope else layer.rpartition('/')[0]}/activations"
+    if target.startswith(f"{GRADIENT}."):
+        return f"{layer}/{'errors' if target == ERROR else target.partition('.')[2]}/{GRADIENT}"
+    return f"{layer}/{target}"

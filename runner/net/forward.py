@@ -21,7 +21,7 @@ def run_segment(
     """Builds consecutive layers on the `tensors` that they read. Returns those, and theirs."""
     tensors, effects = dict(tensors), Effects()
     for node in nodes:
-        context = Context(node.name, node.name, mode, effects)
+        context = Context(node.name, node.name, mode, effects, node.overriders)
         if node.pool is not None:
             context = replace(context, pooled=partial(_build, node.pool, context))
         tensors[node.name] = _build(node, context, *(tensors[name] for name in node.inputs))
@@ -38,8 +38,11 @@ def forward(network: Network, images: Tensor, mode: Mode) -> tuple[dict[str, Ten
     return run_segment(network.nodes, {INPUT: tf.cast(images, mode.dtype)}, mode)
 
 
-def declare(network: Network) -> dict[str, Parameter]:
-    """Returns the variables that the layers ask for, found by building them in a spare graph."""
+def declare(network: Network, batch_size: int) -> dict[str, Parameter]:
+    """Returns the variables that the layers ask for, found by building them in a spare graph.
+
+    Only the state of an overrider on an activation may depend on `batch_size`.
+    """
     parameters: dict[str, Parameter] = {}
     origins = {node.name: node.origin for node in network.nodes}
 
@@ -56,10 +59,10 @@ def declare(network: Network) -> dict[str, Parameter]:
                 "2^31 numbers. Make the layer or its input smaller.",
                 origins[parameter.layer],
             )
-        return v1.placeholder(tf.float32, parameter.shape)
+        return v1.placeholder(parameter.dtype, parameter.shape)
 
     with tf.Graph().as_default():
-        images = v1.placeholder(tf.float32, [None, *network.shapes[INPUT]])
+        images = v1.placeholder(tf.float32, [batch_size, *network.shapes[INPUT]])
         tensors, _ = forward(network, images, Mode(note))
     for name, shape in network.shapes.items():
         assert tensors[name].shape[1:] == shape, f"{name} is {tensors[name].shape}, not {shape}"

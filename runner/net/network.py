@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from runner.errors import Origin, UserError, listing, suggest
 from runner.net.layers import LAYERS, Cost, Layer
 from runner.net.modules import INPUT, Model, flatten
 from runner.net.shapes import MAX_SIZE, Shape, ShapeError, show
+from runner.overriders.chains import ACTIVATION, GRADIENT, Chain
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Node:
 
     Attributes:
         pool: The max pool that follows, if this layer is to apply it.
+        overriders: The chain on each target.
     """
 
     name: str
@@ -25,6 +28,12 @@ class Node:
     inputs: tuple[str, ...]
     origin: Origin
     pool: Node | None = None
+    overriders: Mapping[str, Chain] = field(default_factory=dict)
+
+    @property
+    def overrides_flow(self) -> bool:
+        """Whether an overrider is on its activation or a gradient, which depend on the batch."""
+        return any(each.startswith((ACTIVATION, GRADIENT)) for each in self.overriders)
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,15 @@ class Network:
             return found
         tops = {node.name.split("/")[1] for node in self.nodes}
         raise UserError(f"{subject}: {glob!r} matches no layer. {suggest(glob, tops)}", origin)
+
+    def select(self, globs: Sequence[str], subject: str, origin: Origin) -> frozenset[str]:
+        """Returns the layers that `globs` pick in turn, where a leading ! exempts."""
+        # A list that begins with an exemption means everything else.
+        chosen = set(self.matching("*") if "".join(globs).startswith("!") else ())
+        for glob in globs:
+            found = set(self.require(glob.removeprefix("!"), subject, origin))
+            chosen = chosen - found if glob.startswith("!") else chosen | found
+        return frozenset(chosen)
 
     def cost(self, node: Node) -> Cost | None:
         """Returns what one example costs a layer, if it is of a kind that is counted."""

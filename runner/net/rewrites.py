@@ -22,7 +22,7 @@ def pooling_early(network: Network) -> Network:
         is_pool = isinstance(pool.layer, MaxPool)
         if is_pool and before and before.layer.can_pool and readers[before.name] == 1:
             # Zeros around the values before a bias are not zeros around those after it.
-            if not isinstance(pool.layer.padding, str):
+            if not isinstance(pool.layer.padding, str) or before.overrides_flow:
                 continue
             nodes[before.name] = replace(before, pool=pool)
             nodes[pool.name] = replace(pool, layer=Identity())

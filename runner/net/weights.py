@@ -25,9 +25,8 @@ def create_variables(parameters: Mapping[str, Parameter], seed: int) -> dict[str
 def _first_value(parameter: Parameter, seed: int) -> Tensor:
     own_seed = zlib.crc32(f"{seed}/{parameter.name}".encode()) >> 1
     try:
-        return tf.ensure_shape(
-            parameter.initializer.value(parameter.shape, own_seed), parameter.shape
-        )
+        value = parameter.initializer.value(parameter.shape, own_seed)
+        return tf.ensure_shape(tf.cast(value, parameter.dtype), parameter.shape)
     except (TypeError, ValueError) as error:
         raise UserError(
             f"this initializer cannot fill {parameter.name!r}, of shape {list(parameter.shape)}: "

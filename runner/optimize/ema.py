@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
 from runner.checkpoint.stored import Checkpoint
 from runner.config.settings import Settings, setting
 from runner.config.types import Before
-from runner.lazy import tf
+from runner.lazy import Array, tf
 from runner.optimize.variables import filled
 
 _SUFFIX = "/ExponentialMovingAverage"
@@ -51,6 +51,11 @@ OptionalEma = Annotated[Ema | None, Before(_switch)]
 def is_state(name: str) -> bool:
     """Tells whether a variable is an average, or the count of their steps."""
     return name == _COUNT or name.endswith(_SUFFIX)
+
+
+def following(changes: Mapping[str, Array], names: Container[str]) -> dict[str, Array]:
+    """Returns new values for the averages, among `names`, of variables that have been set."""
+    return {name + _SUFFIX: value for name, value in changes.items() if name + _SUFFIX in names}
 
 
 def averaged(checkpoint: Checkpoint) -> Checkpoint | None:

@@ -86,12 +86,7 @@ class Trainer(Settings):
 
     def frozen(self, network: Network) -> frozenset[str]:
         """Returns the layers that `freeze` picks. A module's name covers all its layers."""
-        # A list that begins with an exemption means everything else.
-        frozen = set(network.matching("*") if "".join(self.freeze).startswith("!") else ())
-        for entry in self.freeze:
-            found = network.require(entry.removeprefix("!"), "train.freeze", self.origin("freeze"))
-            frozen = frozen - set(found) if entry.startswith("!") else frozen | set(found)
-        return frozenset(frozen)
+        return network.select(self.freeze, "train.freeze", self.origin("freeze"))
 
     def segments(self, network: Network) -> segments.Segments:
         """Returns the network as `recompute` cuts it. A module's name stands for its output."""

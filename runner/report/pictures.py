@@ -54,6 +54,19 @@ def batch(path: Path, images: Array, captions: Sequence[str], *, title: str) -> 
     figures.save(figure, path)
 
 
+def usage(path: Path, shares: Array, *, title: str) -> None:
+    """Draws [labels, channels] of shares from 0 to 1, with the most used channels first."""
+    figure = figures.figure(8, 4)
+    axes = figure.add_axes((0.08, 0.14, 0.9, 0.74))
+    ranked = shares[:, np.argsort(-shares.mean(0), kind="stable")]
+    drawn = axes.imshow(ranked, vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    axes.set(xlabel="channels, most used first", ylabel="label")
+    axes.locator_params(integer=True)
+    figure.colorbar(drawn, label="share of the examples with the channel on")
+    figures.text(figure, 0.5, 0.93, title, most=80, ha="center")
+    figures.save(figure, path)
+
+
 class Histogram:
     """Draws histograms on one figure, which is much faster than making one for each."""
 

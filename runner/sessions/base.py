@@ -17,11 +17,10 @@ from runner.data.batches import Batches
 from runner.data.order import Order
 from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
-from runner.errors import Origin, UserError, listing
 from runner.lazy import Tensor, tf, v1
 from runner.net.weights import create_variables
 from runner.optimize import ema, scaling
-from runner.sessions import agreement
+from runner.sessions import agreement, loading
 from runner.sessions.experiment import SECTIONS, Experiment
 from runner.sessions.relay import Relay
 from runner.sessions.runtime import Runtime
@@ -103,7 +102,7 @@ class Session:
 
     def _is_separable(self) -> bool:
         """Tells whether this session's examples have no effect on others of their batch."""
-        return True
+        return not any(node.overrides_flow for node in self._network.nodes)
 
     def _build(self) -> None:
         """Adds this kind of session's ops to the default graph."""
@@ -151,11 +150,14 @@ class Session:
     def _load(self, checkpoint: Checkpoint | None) -> None:
         """Sets each variable from `checkpoint` if it can, and otherwise to its first value."""
         self._start, fresh = checkpoint, set(self._variables)
+        parameters = self._experiment.parameters
         if checkpoint is not None:
             fit = Fit(self._variables, checkpoint, reshape=self._system.checkpoint.reshape)
             self._judge(checkpoint, fit.problems)
             self._saver.assign(self._session, fit.values())
-            self._record, fresh = checkpoint.record, set(fit.problems)
+            self._record = checkpoint.record
+            fresh = loading.overruled(checkpoint, parameters, fit.problems).union(fit.problems)
+        self._record = replace(self._record, given=loading.arguments(parameters))
         self._initialize(fresh)
 
     def _initialize(self, names: set[str]) -> None:
@@ -166,28 +168,13 @@ class Session:
 
     def _judge(self, checkpoint: Checkpoint, problems: dict[str, str]) -> None:
         """Refuses a checkpoint that does not fit the model, or says what is made of it."""
-        weights = [problem for name, problem in problems.items() if name in self._weights]
-        stored, own = checkpoint.record.classes, self._experiment.classes.names
-        if stored and own and stored != own and not (checkpoint.is_named or self._needs_checkpoint):
-            raise UserError(
-                f"was trained on the classes {listing(stored, 5)}, and the data has "
-                f"{listing(own, 5)}. Name it in system.checkpoint.load to go on all the same, "
-                "or set that to null to start afresh.",
-                Origin(str(checkpoint)),
-            )
-        if weights and (self._needs_checkpoint or not checkpoint.is_named):
-            remedy = (
-                "Give the model that it was trained with."
-                if self._needs_checkpoint
-                else "To start those weights afresh, name the checkpoint in "
-                "system.checkpoint.load; to start all afresh, set that to null."
-            )
-            raise UserError(
-                f"does not fit the model: {listing(weights, 4)}. {remedy}", Origin(str(checkpoint))
-            )
-        if weights:
-            log.warning("%s: these weights start afresh: %s.", checkpoint, listing(weights, 50))
-        elif checkpoint.record.progress.examples and any(map(self._is_optimizers, problems)):
+        if not self._needs_checkpoint:
+            loading.check_classes(checkpoint, self._experiment.classes.names)
+        parameters = self._experiment.parameters.items()
+        weights = [problems[name] for name, p in parameters if name in problems and not p.state]
+        loading.check_weights(checkpoint, weights, are_needed=self._needs_checkpoint)
+        has_trained = checkpoint.record.progress.examples
+        if has_trained and not weights and any(map(self._is_optimizers, problems)):
             log.warning("%s lacks state for this optimizer, so that starts afresh.", checkpoint)
 
 

@@ -46,7 +46,9 @@ class Evaluate(Inference):
         pairs = itertools.chain(*self._team.gather(own, patient=True))
         if not (verdicts := dict(sorted(pairs, key=itemgetter(0)))):
             raise UserError("none of the validation examples can be read.")
-        return Scores(self._task.score(list(verdicts.values())), len(verdicts), verdicts)
+        return Scores(
+            self._task.score(list(verdicts.values())), len(verdicts), verdicts, self._activity
+        )
 
     def _build(self) -> None:
         source = self._experiment.source("validate")

@@ -26,17 +26,35 @@ from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.data.sources.images import ImageFiles, is_hidden, is_image
 from runner.errors import UserError, listing
+from runner.export.settings import Exporting
 from runner.lazy import tf, v1
+from runner.net.compression import Compression
 from runner.net.context import Parameter
 from runner.net.forward import declare
 from runner.net.layers import LAYERS
 from runner.net.modules import Model, flatten
 from runner.net.network import Network
+from runner.optimize.ranging import Ranging
+from runner.optimize.searching import Searching
 from runner.optimize.trainer import Trainer
+from runner.overriders.chains import read_entries
+from runner.overriders.updating import Attachment
 from runner.sessions.evaluation import Evaluation
 from runner.tasks import TASKS, Task
 
-SECTIONS = ("system", "dataset", "model", "train", "eval", "convert", "records")
+SECTIONS = (
+    "system",
+    "dataset",
+    "model",
+    "train",
+    "eval",
+    "compress",
+    "search",
+    "profile",
+    "export",
+    "convert",
+    "records",
+)
 _EXAMPLES = {"model": "lenet5.yaml", "dataset": "digits.yaml"}
 
 
@@ -55,6 +73,9 @@ class Experiment:
     def check(self) -> None:
         """Reads every setting that is there, without touching data."""
         _ = self.system, self.trainer, self.evaluation, self.conversion, self.sharding
+        _ = self.compression, self.searching, self.ranging, self.exporting
+        for rule in self.compression.rules:
+            read_entries(rule.overrider)
         has_model = _has("model", self._root)
         if _has("dataset", self._root):
             # Where only the data can tell the classes, any number will do for a check.
@@ -70,7 +91,8 @@ class Experiment:
         if has_model:
             try:
                 for placement in flatten(self._model(outputs=2)):
-                    LAYERS.read(placement.definition)
+                    if section := LAYERS.read(placement.definition).overrider:
+                        read_entries(section)
             except DanglingReference:
                 self._root.excuse("model")
 
@@ -112,6 +134,27 @@ class Experiment:
     def evaluation(self) -> Evaluation:
         """The `eval` section."""
         return Evaluation.read(self._root.child("eval"))
+
+    @cached_property
+    def compression(self) -> Compression:
+        """The `compress` section."""
+        return Compression.read(self._root.child("compress"))
+
+    @cached_property
+    def searching(self) -> Searching:
+        """The `search` section."""
+        return Searching.read(self._root.child("search"))
+
+    @cached_property
+    def ranging(self) -> Ranging | None:
+        """The `profile` section, if there is one."""
+        section = self._root.child("profile")
+        return Ranging.read(section) if section else None
+
+    @cached_property
+    def exporting(self) -> Exporting:
+        """The `export` section."""
+        return Exporting.read(self._root.child("export"))
 
     @cached_property
     def conversion(self) -> Conversion:
@@ -171,7 +214,12 @@ class Experiment:
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
         """The network's variables by name. Finding them imports TensorFlow."""
-        return declare(self.network)
+        return declare(self.network, self.system.batch_size_per_gpu)
+
+    @cached_property
+    def attachments(self) -> list[Attachment]:
+        """The chains of overriders, each on its target. Finding them imports TensorFlow."""
+        return self.compression.attachments(self.network, self.parameters)
 
     @property
     def run_folder(self) -> folder.RunFolder:
@@ -245,7 +293,7 @@ class Experiment:
         model = self._model(classes.count + self.task.background_class.offset)
         network = Network.of(model, self.task.recipe("validate").shape)
         self.task.check(network, classes)
-        return network
+        return self.compression.attach(network)
 
 
 def _has(key: str, root: Section) -> bool:

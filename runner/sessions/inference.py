@@ -13,6 +13,7 @@ from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.context import Mode
+from runner.net.estimates import Activity
 from runner.net.forward import forward
 from runner.optimize import ema
 from runner.report.progress import meter
@@ -39,17 +40,34 @@ class Inference(Session):
         self._count = count
         self._input = self._open(source, Sequential(count), purpose)
         self._batch = self._input.next()
-        self._predictions = self._layout.cat(self._infer, self._values(), self._batch.images)
+        self._predictions = self._layout.cat(
+            self._infer, self._values(), (self._batch.images, self._batch.positions)
+        )
 
-    def _infer(self, weights: dict[str, Tensor], images: Tensor) -> Any:
-        mode = Mode(lambda each: weights[each.name], dtype=self._system.precision)
-        tensors, _ = forward(self._network, images, mode)
-        return self._task.predict(tf.cast(tensors[self._network.output.name], tf.float32))
+    def _infer(self, weights: dict[str, Tensor], batch: tuple[Tensor, Tensor]) -> Any:
+        (images, positions), system = batch, self._system
+        mode = Mode(
+            lambda p: weights[p.name], False, system.seed, positions[0], dtype=system.precision
+        )
+        tensors, effects = forward(self._network, images, mode)
+        outputs = tf.cast(tensors[self._network.output.name], tf.float32)
+        return self._task.predict(outputs), effects.channels
 
     def _predict(
         self, status: str, between_batches: Callable[[], None] = lambda: None
     ) -> Iterator[tuple[Any, Array, Array]]:
-        """Yields the predictions, labels and indices of this worker's real examples, by batch."""
+        """Yields the predictions, labels and indices of each batch, and counts the channels on."""
+        self._activity = Activity()
+        for (predictions, channels), labels, indices in self._outputs(status, between_batches):
+            self._activity.add(self._network, channels)
+            if not all(np.isfinite(each).all() for each in tf.nest.flatten(predictions)):
+                log.warning("the network gives NaN or infinite outputs. Did it diverge?")
+            yield predictions, labels, indices
+
+    def _outputs(
+        self, status: str, between_batches: Callable[[], None] = lambda: None
+    ) -> Iterator[tuple[Any, Array, Array]]:
+        """Yields what `_infer` gives for this worker's real examples, with labels and indices."""
         self._input.seek(self._session, 0)
         size, batch = self._layout.batch_size, self._batch
         fetches = (self._predictions, batch.labels, batch.positions), batch.weights
@@ -57,9 +75,6 @@ class Inference(Session):
             for position in range(0, self._count, size * self._team.count):
                 if position + size * self._team.index < self._count:
                     results, weights = self._session.run(fetches, self._input.feeds(1))
-                    results = tf.nest.map_structure(itemgetter(weights > 0), results)
-                    if not all(np.isfinite(each).all() for each in tf.nest.flatten(results[0])):
-                        log.warning("the network gives NaN or infinite outputs. Did it diverge?")
-                    yield results
+                    yield tf.nest.map_structure(itemgetter(weights > 0), results)
                 shown.advance(min(size * self._team.count, self._count - position))
                 between_batches()

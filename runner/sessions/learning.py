@@ -12,31 +12,48 @@ from typing import Any
 from runner.checkpoint.stored import Checkpoint, Progress
 from runner.data.batches import Batch
 from runner.data.order import Shuffled
-from runner.errors import UserError
-from runner.lazy import Tensor, tf, v1
+from runner.errors import RunError, UserError
+from runner.lazy import Tensor, np, tf, v1
 from runner.optimize import ema
 from runner.optimize.schedules import Clock
 from runner.sessions.base import Session
 from runner.sessions.step import Step
+from runner.sessions.updater import Updater
 
 MOST_STEPS = 64
 """How many steps one `Session.run` can make."""
 
 
+class Diverged(RunError):
+    """The loss or a weight is no longer finite."""
+
+    def __init__(self, step: int, symptom: str) -> None:
+        super().__init__(
+            f"training diverged at step {step}: {symptom}. Earlier checkpoints are untouched. "
+            "Lower train.learning_rate, give it warmup_epochs, or set train.clip_norm. The latest "
+            "may be too far gone: system.checkpoint.load takes an epoch, or null."
+        )
+
+
 class Learning(Session):
     """The training graph, and the run's place in the stream of examples."""
+
+    def close(self) -> None:
+        self._updater.close()
+        super().close()
 
     def _is_separable(self) -> bool:
         frozen = self._experiment.trainer.frozen(self._network)
         learners = (node for node in self._network.nodes if node.name not in frozen)
-        return not any(node.layer.couples_examples for node in learners)
+        return super()._is_separable() and not any(node.layer.couples_examples for node in learners)
 
     def _build(self) -> None:
         experiment = self._experiment
         source = experiment.source("train")
         self._epoch_size = experiment.dataset.declared_count("train") or len(source)
         self._step_size = self._layout.batch_size * self._team.count * experiment.trainer.accumulate
-        self._schedule = experiment.trainer.chosen_schedule
+        self._schedule, self._horizon = experiment.trainer.chosen_schedule, self._system.max_epochs
+        self._updater = Updater(experiment)
         self._input = self._open(source, Shuffled(len(source), self._system.seed), "train")
         self._rates = v1.placeholder(tf.float32, [MOST_STEPS], "learning_rates")
         self._count = v1.placeholder(tf.int32, [], "steps")
@@ -69,11 +86,17 @@ class Learning(Session):
         optimizer = set(filter(self._is_optimizers, self._variables))
         super()._initialize(names.union(*(each for each in (averages, optimizer) if each & names)))
 
-    def _advance(self, steps: int = 1, **options: Any) -> list[dict[str, float]]:
-        """Makes up to MOST_STEPS steps, and returns the metrics of each."""
+    def _advance(
+        self, steps: int = 1, *, learns: bool = True, **options: Any
+    ) -> list[dict[str, float]]:
+        """Makes up to MOST_STEPS steps, and returns the metrics of each. Unless it `learns`,
+        the learning rate is 0."""
         epochs = [self._after(index).epoch for index in range(steps + 1)]
-        clocks = (Clock(*pair, self._system.max_epochs or math.inf) for pair in pairwise(epochs))
-        rates = [*map(self._schedule.rate, clocks), *[0] * (MOST_STEPS - steps)]
+        clocks = (Clock(*pair, self._horizon or math.inf) for pair in pairwise(epochs))
+        rates = [
+            *(self._schedule.rate(each) * learns for each in clocks),
+            *[0] * (MOST_STEPS - steps),
+        ]
         start = time.perf_counter()
         feeds = self._input.feeds(steps * self._experiment.trainer.accumulate)
         feeds |= {self._rates: rates, self._count: steps}
@@ -84,6 +107,17 @@ class Learning(Session):
             raise
         self._note(steps, start)
         return [dict(zip(self._names, row, strict=True)) for row in rows[:steps].tolist()]
+
+    def _update_overriders(self, progress: float = 1) -> None:
+        self._saver.assign(self._session, self._updater.changes(self._snapshot(), progress))
+
+    def _snapshot(self) -> Checkpoint:
+        """Copies the variables. A step can ruin them while its own loss is still finite."""
+        arrays = dict(self._saver.fetch(self._session))
+        for name, array in arrays.items():
+            if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
+                raise Diverged(self._progress.step, f"{name} holds NaN or infinity")
+        return Checkpoint.in_memory(arrays, self._current_record())
 
     def _note(self, steps: int, start: float) -> None:
         seconds = self._record.seconds + time.perf_counter() - start
@@ -99,15 +133,18 @@ class Learning(Session):
         system, limits = self._system, [math.inf]
         if system.max_steps is not None:
             limits.append(system.max_steps - self._progress.step)
-        if system.max_epochs:
-            examples = round(system.max_epochs * self._epoch_size, 6) - self._progress.examples
-            limits.append(math.ceil(examples / self._step_size))
-        return max(0, min(limits))
+        return max(0, min(*limits, self._steps_to(system.max_epochs or None)))
+
+    def _steps_to(self, epoch: float | None) -> float:
+        """Returns the steps until `epoch` is reached. With None, it never is."""
+        if epoch is None:
+            return math.inf
+        examples = round(epoch * self._epoch_size, 6) - self._progress.examples
+        return max(0, math.ceil(examples / self._step_size))
 
     def _steps_to_cross(self, epochs: float | None, since: int) -> float:
         """Returns the steps until a multiple of `epochs` past the position `since` is reached."""
         if epochs is None or epochs <= 0:
             return math.inf
         period = round(epochs * self._epoch_size, 6) or 1
-        examples = round((since // period + 1) * period, 6) - self._progress.examples
-        return max(0, math.ceil(examples / self._step_size))
+        return self._steps_to((since // period + 1) * period / self._epoch_size)

@@ -15,12 +15,15 @@ from runner.data.order import Sequential
 from runner.errors import UserError, suggest
 from runner.net.context import Mode
 from runner.net.forward import forward
+from runner.net.layers.gated import GatedConvolution
 from runner.net.modules import INPUT
 from runner.net.network import Network
+from runner.overriders.channels import Gater
 from runner.report import pictures, wiring
 from runner.report.progress import meter
 from runner.sessions.base import Session
 from runner.sessions.experiment import Experiment
+from runner.sessions.gating import Gating
 
 Drawing = tuple[str, Callable[[Path], None]]
 """A picture's path within the folder of plots, and what draws it there."""
@@ -45,7 +48,11 @@ class Plot(Session):
     def parameters(self) -> Iterator[Drawing]:
         """Yields a histogram of each variable, which is read only as it is drawn."""
         layers, histogram = _chosen(self._experiment), pictures.Histogram()
-        names = [name for name, p in self._experiment.parameters.items() if p.layer in layers]
+        names = [
+            name
+            for name, p in self._experiment.parameters.items()
+            if p.layer in layers and not p.state
+        ]
 
         def draw(name: str, path: Path) -> None:
             histogram.draw(path, self._session.run(self._weights[name]), title=name)
@@ -88,6 +95,13 @@ def draw_all(experiment: Experiment, start: Checkpoint | None) -> Path:
         drawings += [
             ("wiring.png", partial(wiring.draw, boxes=_boxes(network), title=network.name))
         ]
+    if draws_gates(experiment):
+        with Gating(experiment, start) as gating:
+            usage = gating.usage()
+        drawings += [
+            (f"gates/{stem}.png", partial(pictures.usage, shares=usage[name], title=name))
+            for name, stem in _stems(usage).items()
+        ]
     if settings.features or settings.parameters:
         with Plot(experiment, start) as session:
             drawings += session.features() if settings.features else ()
@@ -101,6 +115,15 @@ def draw_all(experiment: Experiment, start: Checkpoint | None) -> Path:
             settings.origin("wiring"),
         )
     return folder
+
+
+def draws_gates(experiment: Experiment) -> bool:
+    """Tells whether gates are to be drawn, and the network has any."""
+    return experiment.system.plot.gates and any(
+        isinstance(node.layer, GatedConvolution)
+        or any(isinstance(m, Gater) for chain in node.overriders.values() for m in chain.members)
+        for node in experiment.network.nodes
+    )
 
 
 def _draw(drawings: list[Drawing], folder: Path) -> None:

@@ -50,7 +50,7 @@ class Saves:
     def save_best(self) -> None:
         """Starts to save the current state as `best`."""
         if self._keeper is not None:
-            self._keeper.save(BEST, self._fetch)
+            self._keeper.save(BEST, self._fetch, is_latest=False)
 
     def report(self) -> None:
         """Waits for the last save, and names it."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from runner.data.batches import Batch
 from runner.errors import UserError
 from runner.lazy import Tensor, tf, v1
+from runner.net import gates
 from runner.net.backward import Tape
 from runner.net.context import Mode
 from runner.net.rewrites import pooling_early
@@ -89,7 +90,7 @@ class Step:
             loss *= self.size / sides[0].weights.shape[0]
         scored = [task.metrics(tape.output, side) for side in sides]
         metrics = {name: tf.add_n([each[name] for each in scored]) for name in scored[0]}
-        metrics["loss"] = tf.add_n([loss, *tape.effects.losses])
+        metrics |= {"loss": tf.add_n([loss, *tape.effects.losses]), **gates.conclude(tape.effects)}
 
         parameters = experiment.parameters.values()
         learners = dict.fromkeys(

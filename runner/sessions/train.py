@@ -20,11 +20,10 @@ from runner.config.changes import changes, spell
 from runner.config.config import Config
 from runner.control import commands, signals
 from runner.control.job import Job
-from runner.errors import RunError, UserError, listing
-from runner.lazy import np
+from runner.errors import UserError, listing
 from runner.report.progress import meter
 from runner.sessions.experiment import Experiment
-from runner.sessions.learning import Learning
+from runner.sessions.learning import Diverged, Learning
 from runner.sessions.pace import Pace
 from runner.sessions.saves import Saves
 from runner.sessions.validator import Validator
@@ -116,23 +115,28 @@ class Train(Learning):
         super().close()
 
     def _loop(self, job: Job, saves: Saves) -> None:
-        steps = self._steps_left()
+        steps, pace = self._steps_left(), Pace(self._system.run_timeout())
         total = None if math.isinf(steps) else self._after(int(steps)).examples
         with meter("train", total, done=self._progress.examples, keep=True) as bar:
             self._validate_if_due(job, saves)
-            pace = Pace(self._system.run_timeout())
             while self._has_work() and not job.must_stop:
-                before = self._progress.examples
-                to_save = self._steps_to_cross(saves.interval, before)
-                limits = (self._steps_left(), to_save, self._steps_to_validate())
+                to_save = self._steps_to_cross(saves.interval, self._progress.examples)
+                to_update = self._steps_to_update()
+                limits = (self._steps_left(), to_save, to_update, self._steps_to_validate())
                 steps = int(min(*self._team.gather(pace.steps), *limits))
                 with pace.timing(steps):
                     self._watch(self._advance(steps))
-                bar.advance(self._progress.examples - before, self._status())
+                bar.advance(steps * self._step_size, self._status())
+                if steps == to_update:
+                    self._update_overriders(self._experiment.compression.ramp(self._progress.epoch))
                 self._validate_if_due(job, saves)
                 if saves.is_overdue() or steps == to_save:
                     self._save(saves)
                 job.attend(self._progress.step, lambda: self._save(saves, report=True))
+
+    def _steps_to_update(self) -> float:
+        epoch = self._experiment.compression.next_update(self._progress.epoch)
+        return max(1, self._steps_to(epoch))
 
     @property
     def _writes(self) -> bool:
@@ -146,12 +150,15 @@ class Train(Learning):
     def _watch(self, steps: Sequence[dict[str, float]]) -> None:
         for step, metrics in enumerate(steps, self._progress.step - len(steps) + 1):
             if not math.isfinite(metrics["loss"]):
-                raise _diverged(step, f"the loss is {metrics['loss']}")
+                raise Diverged(step, f"the loss is {metrics['loss']}")
             shown = self._shown
             self._shown = {k: v + _SMOOTHING * (shown.get(k, v) - v) for k, v in metrics.items()}
 
     def _status(self) -> str:
-        parts = (f"{k} {v:.4f}" if k == "loss" else f"{k} {v:.1%}" for k, v in self._shown.items())
+        parts = (
+            f"{k} {v:.4f}" if k.endswith(("loss", "threshold")) else f"{k} {v:.1%}"
+            for k, v in self._shown.items()
+        )
         return ", ".join(
             (f"epoch {self._progress.epoch:.2f}", f"step {self._progress.step}", *parts)
         )
@@ -199,14 +206,6 @@ class Train(Learning):
         if report:
             saves.report()
 
-    def _snapshot(self) -> Checkpoint:
-        """Copies the variables. A step can ruin them while its own loss is still finite."""
-        arrays = dict(self._saver.fetch(self._session))
-        for name, array in arrays.items():
-            if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
-                raise _diverged(self._progress.step, f"{name} holds NaN or infinity")
-        return Checkpoint.in_memory(arrays, self._current_record())
-
     def _announce(self) -> None:
         if defaults := self._experiment.trainer.defaults_used():
             log.info("Using the default %s.", " and ".join(defaults))
@@ -243,11 +242,3 @@ class Train(Learning):
         # Quitting the debugger must not end the run.
         debugger.set_quit = debugger.set_continue  # type: ignore[method-assign]
         debugger.set_trace()
-
-
-def _diverged(step: int, symptom: str) -> RunError:
-    return RunError(
-        f"training diverged at step {step}: {symptom}. Earlier checkpoints are untouched. Lower "
-        "train.learning_rate, give it warmup_epochs, or set train.clip_norm. The latest may be too "
-        "far gone: system.checkpoint.load takes an epoch, or null."
-    )

@@ -14,6 +14,11 @@ log = logging.getLogger(__name__)
 class Validator(Evaluate):
     """Scores one state of a run after another."""
 
+    def score(self, state: Checkpoint) -> float:
+        """Returns the first metric of `state`."""
+        self._load(state)
+        return next(iter(self.evaluate().metrics.values()))
+
     def validate(self, state: Checkpoint, between_batches: Callable[[], None]) -> Validation:
         """Returns the validation record of `state`, brought up to date."""
         self._load(state)

@@ -14,6 +14,7 @@ from runner.data.classes import Classes
 from runner.data.preprocess import Moment, Preprocess, Recipe
 from runner.data.preprocess.recipe import PartialShape, Purpose
 from runner.lazy import Array, Tensor
+from runner.net.estimates import Activity
 from runner.net.network import Network
 
 
@@ -25,11 +26,13 @@ class Scores:
         metrics: Fractions by name, such as `top1`. The first is the one to judge by.
         count: The examples scored.
         verdicts: What the task made of each, by its index. Their form may change.
+        activity: How often gated channels were on. Its form may change too.
     """
 
     metrics: Mapping[str, float]
     count: int
     verdicts: Mapping[int, Any] = field(default_factory=dict, repr=False, compare=False)
+    activity: Activity = field(default_factory=Activity, repr=False, compare=False)
 
     def __str__(self) -> str:
         metrics = ", ".join(f"{name}: {value:.2%}" for name, value in self.metrics.items())
@@ -53,6 +56,9 @@ class Task(Component):
 
     reduction: ClassVar[Literal["mean", "sum"]] = "mean"
     """How `loss` combines a batch's examples. Splitting a batch preserves that."""
+
+    running_metric: ClassVar[str] = "accuracy"
+    """The one of `metrics` that judges a stretch of training. Higher is better."""
 
     num_classes: Count | None = setting(None, "With any background. Counted when absent.")
     background_class: Background = group("Whether the data and the model have a background class.")

@@ -27,6 +27,11 @@ model:
         grouped: {type: convolution, kernel_size: 1, num_groups: 2, num_outputs: 2}
         batch: {type: batch_normalization, decay: 0.5}
         depthwise: {type: depthwise_convolution, kernel_size: 3, activation_fn: silu}
+        gated:
+            type: gated_convolution
+            kernel_size: 1
+            num_outputs: 4
+            gate_params: {policy: squeeze, density: 1}
         lrn: {type: local_response_normalization}
         pad: {type: pad, padding: 2}
         crop: {type: crop, cropping: 1}
@@ -58,7 +63,8 @@ model:
         end: {type: identity}
     graph:
         - from: input
-          with: [conv, grouped, batch, depthwise, lrn, pad, crop, max, fold, mix, wide, group]
+          with: [conv, grouped, batch, depthwise, gated, lrn, pad, crop, max, fold, mix, wide,
+                 group]
           to: tokens
         - {from: tokens, with: [positions, layer, attention, depth], to: branch}
         - {from: [tokens, branch], with: [add, gate], to: gates}

@@ -11,10 +11,13 @@ from runner import atomic
 from runner.checkpoint import listing
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.config import syntax
+from runner.net.estimates import Activity
 from runner.report import profiles
+from runner.report.tables import Table
 from runner.sessions import hardware
-from runner.sessions.info import tables
+from runner.sessions.info import overrider_tables, tables
 from runner.sessions.profile import Profile
+from runner.sessions.ranges import Ranges
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +30,18 @@ def export(run: Run) -> None:
 
 @ACTIONS.register("info", needs=Asset.NETWORK)
 def info(run: Run) -> None:
-    """Print the variables, and each layer's shape and cost. It needs no data."""
-    found = tables(run.experiment)
-    if run.experiment.system.info.plumbing:
+    """Print the variables, each layer's shape and cost, and the overriders. It needs no data."""
+    experiment, activity = run.experiment, run.scores.activity if run.scores else Activity()
+    values = run.values() if experiment.attachments else None
+    found = tables(experiment, values, activity)
+    overriders = overrider_tables(experiment, values, activity) if values else {}
+    if experiment.system.info.plumbing:
         data: dict[str, Any] = {name: table.as_data() for name, table in found.items()}
+        data["overriders"] = {name: table.as_data() for name, table in overriders.items()}
         accuracies = {"accuracies": dict(run.scores.metrics)} if run.scores else {}
-        _write("info.yaml", syntax.dump({**data, "overriders": {}, **accuracies}))
+        _write("info.yaml", syntax.dump({**data, **accuracies}))
         return
-    for table in found.values():
+    for table in (*found.values(), *overriders.values()):
         if table.rows:
             table.show()
 
@@ -61,11 +68,21 @@ def devices(run: Run) -> None:
 
 @ACTIONS.register("profile", needs=Asset.NETWORK | Asset.TRAINING_DATA)
 def profile(run: Run) -> None:
-    """Print each layer's time and memory in a training step, and write them to profile.json."""
+    """Print each layer's time and memory in a training step, and write them to profile.json. With
+    a profile section, also suggest quantizers' ranges."""
     with Profile(run.experiment, run.state) as session:
         found = session.profile()
     profiles.show(found)
     _write("profile.json", json.dumps(found, indent=2) + "\n")
+    if settings := run.experiment.ranging:
+        with Ranges(run.experiment, run.state) as ranges:
+            rows = [
+                (*name.rsplit(".", 1), value) for name, value in ranges.suggest(settings).items()
+            ]
+            Table(("variable", "name", "suggested value"), rows).show()
+            if settings.export_ckpt:
+                run.change(state := ranges.state())
+                run.store(f"{run.experiment.network.name}_profiled", state)
 
 
 @ACTIONS.register("profile-timeline", needs=Asset.NETWORK | Asset.TRAINING_DATA)

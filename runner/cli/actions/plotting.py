@@ -6,14 +6,14 @@ import logging
 
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.sessions.experiment import Experiment
-from runner.sessions.plot import draw_all
+from runner.sessions.plot import draw_all, draws_gates
 
 log = logging.getLogger(__name__)
 
 
 def _needs(experiment: Experiment) -> Asset:
     settings = experiment.system.plot
-    if settings.features:
+    if settings.features or draws_gates(experiment):
         return Asset.WEIGHTS | Asset.VALIDATION_DATA
     return Asset.WEIGHTS if settings.parameters else Asset.NOTHING
 

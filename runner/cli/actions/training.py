@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.errors import Stopped
-from runner.sessions.base import Session
 from runner.sessions.experiment import Experiment
 from runner.sessions.train import Train
 
@@ -34,8 +33,7 @@ def train(run: Run) -> None:
 @ACTIONS.register("save", needs=Asset.NETWORK, makes=Asset.WEIGHTS)
 def save(run: Run) -> None:
     """Write the current state to saved.hdf5 in the run folder, as the latest checkpoint."""
-    with Session(run.experiment, run.state) as session:
-        run.store("saved", session.state())
+    run.store("saved", run.whole_state())
 
 
 @ACTIONS.register("reset-num-epochs", needs=Asset.NETWORK, workers="each")

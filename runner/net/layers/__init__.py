@@ -3,6 +3,7 @@
 from runner.net.layers import (
     attention,
     convolutions,
+    gated,
     hadamard,
     joins,
     normalization,
@@ -19,6 +20,7 @@ __all__ = [
     "Layer",
     "attention",
     "convolutions",
+    "gated",
     "hadamard",
     "joins",
     "normalization",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from runner.config.settings import setting
 from runner.config.types import Count
@@ -56,7 +56,7 @@ class Attention(Learnt):
         shares = tf.nn.softmax(tf.matmul(queries * size**-0.5, keys, transpose_b=True))
         shares = Dropout(keep_prob=self.keep_prob).apply(context, shares)
         heads = tf.reshape(tf.transpose(shares @ values, [0, 2, 1, 3]), [-1, *shape[:-1], width])
-        return self._dense(context.child("output"), heads, shape[-1])
+        return context.response(self._dense(context.child("output"), heads, shape[-1]))
 
     def cost(self, x: Shape, y: Shape) -> Cost:
         tokens, width = _tokens(x), self._width(x)
@@ -76,6 +76,9 @@ class Attention(Learnt):
 @LAYERS.register("position_embedding")
 class PositionEmbedding(Layer):
     """Adds a learnt vector to each token. Dosovitskiy et al. 2021."""
+
+    takes_overriders: ClassVar[bool] = True
+    has_state: ClassVar[bool] = True
 
     weights_initializer: Annotated[Initializer | None, INITIALIZERS.field] = setting(
         None, "The vectors' first values. By default, a truncated normal of deviation 0.02."

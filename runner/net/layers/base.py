@@ -37,8 +37,14 @@ class Layer(Component):
     """
 
     extras: ClassVar[Extras] = "refuse"
+    takes_overriders: ClassVar[bool] = False
+    has_state: ClassVar[bool] = False
+    """Whether it is of a kind that has variables."""
+    passes_channels: ClassVar[bool] = False
+    """Whether a channel that is off in its input is off in its output."""
 
     padding: Padding = setting("valid", "same, valid, or pixels of zeros: p, [h, w], [[t, b], w].")
+    overrider: Section | None = setting(None, "Overriders by target and label.")
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
         """Builds the layer's ops on a batch, and returns its output."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from runner.config.reader import Section
 from runner.config.settings import setting
@@ -18,6 +18,9 @@ from runner.net.shapes import Shape, image
 class Normalization(Layer, Normalizer):
     """A normalizer whose variables lie directly under the layer, then an activation."""
 
+    takes_overriders: ClassVar[bool] = True
+    has_state: ClassVar[bool] = True
+
     activation_fn: OptionalActivation = setting(None, "Applied to the result.")
     activation_params: Any = setting(None, "The arguments of `activation_fn`.")
     normalizer_params: Any = setting(None, "The normalizer's arguments again. These win.")
@@ -31,7 +34,7 @@ class Normalization(Layer, Normalizer):
         return x
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
-        return activate(self.activation_fn, self.normalize(context, x))
+        return activate(self.activation_fn, context.response(self.normalize(context, x)))
 
     @classmethod
     def read(cls, section: Section) -> Any:

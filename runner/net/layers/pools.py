@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from runner.config.settings import setting
 from runner.config.types import Before, Count
@@ -18,6 +18,8 @@ def _window(value: Any) -> Any:
 
 class Pool(Layer):
     """The window that pools share."""
+
+    passes_channels: ClassVar[bool] = True
 
     kernel_size: Annotated[tuple[Count | None, Count | None], Before(_window)] = setting(
         ..., "The window, cut down to the input's size. With global or null, it is the whole."

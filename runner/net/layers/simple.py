@@ -17,19 +17,22 @@ from runner.net.shapes import Shape, channels_of
 class Identity(Layer):
     """Its input, through an activation if one is given."""
 
+    takes_overriders: ClassVar[bool] = True
+    passes_channels: ClassVar[bool] = True
     extras: ClassVar[Extras] = "ignore"
 
     activation_fn: OptionalActivation = setting(None, "Applied to the input.")
     activation_params: Any = setting(None, "The arguments of `activation_fn`.")
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
-        return activate(self.activation_fn, x)
+        return activate(self.activation_fn, context.response(x, has_own_scope=False))
 
 
 @LAYERS.register("activation")
 class ActivationLayer(Layer):
     """An activation function."""
 
+    passes_channels: ClassVar[bool] = True
     extras: ClassVar[Extras] = "ignore"
 
     mode: Annotated[Activation, ACTIVATIONS.field] = setting(..., "The function, such as relu.")
@@ -52,6 +55,8 @@ class Softmax(Layer):
 @LAYERS.register("dropout")
 class Dropout(Layer):
     """In training, zeroes values at random and scales up the rest. Srivastava et al. 2014."""
+
+    passes_channels: ClassVar[bool] = True
 
     keep_prob: float = setting(0.5, "The chance that a value is kept.", gt=0, le=1)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from runner.config.settings import setting
 from runner.config.types import Count
@@ -32,6 +32,9 @@ def project(x: Tensor, matrix: Tensor) -> Tensor:
 class Activated(Layer):
     """A layer that ends with a normalizer and an activation."""
 
+    takes_overriders: ClassVar[bool] = True
+    has_state: ClassVar[bool] = True
+
     activation_fn: OptionalActivation = setting("relu", "Null for none.")
     activation_params: Any = setting(None, "The arguments of an `activation_fn` that is given.")
     normalizer_fn: OptionalNormalizer = setting(None, "Takes the place of the bias.")
@@ -57,11 +60,14 @@ class Activated(Layer):
         return x if normalizer is None else normalizer.normalize(context.child(normalizer.scope), x)
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
-        return activate(self.activation_fn, self.respond(context, x))
+        return activate(self.activation_fn, context.response(self.respond(context, x)))
 
 
 class Learnt(Layer):
     """A layer with weights and biases."""
+
+    takes_overriders: ClassVar[bool] = True
+    has_state: ClassVar[bool] = True
 
     weights_initializer: Annotated[Initializer, INITIALIZERS.field] = setting(
         "glorot_uniform", "The weights' first values."

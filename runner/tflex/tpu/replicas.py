@@ -45,8 +45,11 @@ class Replicas(Layout):
         return _session(graph, self.hosts, log_device_placement=log_device_placement)
 
     def cat(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:
-        parts = [[part] for part in tf.split(batch, self.towers.count)]
-        results = self._replicate(lambda part: fn(shared, self._partitioned(part)), parts)
+        def replica(*part: Tensor) -> Any:
+            return fn(shared, tf.nest.pack_sequence_as(batch, list(map(self._partitioned, part))))
+
+        pieces = (tf.split(each, self.towers.count) for each in tf.nest.flatten(batch))
+        results = self._replicate(replica, list(map(list, zip(*pieces, strict=True))))
         return tf.nest.map_structure(lambda *each: tf.concat(each, 0), *results)
 
     def mean(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:

@@ -1,0 +1,109 @@
+"""The packed format: weights as positions, codes and codebooks, in as few bytes as they need.
+
+Three datasets hold all the arrays, one after another, since each dataset costs hundreds of bytes.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from runner.checkpoint import hdf5
+from runner.checkpoint.stored import Checkpoint, Record, reading
+from runner.errors import Origin, UserError
+from runner.lazy import Array, h5py, np
+
+VERSION_KEY, VERSION = "packed_version", 1
+_STREAMS = {"gaps": "uint8", "codes": "uint8", "values": "float32", "manifest": "uint8"}
+_FULL_GAP = 255
+"""Stands for so many zeros, with no value after them."""
+
+
+def write(path: Path, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
+    """Stores `arrays` exactly, with JSON data `about` them."""
+    streams: dict[str, list[Array]] = {name: [np.zeros(0, kind)] for name, kind in _STREAMS.items()}
+    manifest = []
+    for name, array in arrays.items():
+        layout, parts = _encode(array.astype(np.float32))
+        sizes = {key: len(part) for key, part in parts.items()}
+        manifest.append(
+            {"name": name, "shape": array.shape, "dtype": array.dtype.name, **layout, **sizes}
+        )
+        for key, part in parts.items():
+            streams[key].append(part)
+    text = json.dumps({**about, "arrays": manifest}).encode()
+    streams["manifest"].append(np.frombuffer(text, np.uint8))
+    with path.open("w+b") as raw, h5py.File(raw, "w", libver=("v110", "v110")) as file:
+        file.attrs[VERSION_KEY] = VERSION
+        for key, pieces in streams.items():
+            data = np.concatenate(pieces)
+            options = {"compression": 9, "shuffle": True, "fletcher32": True}
+            chunks = {"chunks": (min(len(data), 1 << 26),), **options} if len(data) else {}
+            file.create_dataset(key, data=data, **chunks)
+
+
+def read(path: Path) -> Checkpoint:
+    """Reads a packed file, whole."""
+    with hdf5.open_file(path) as file, reading(path, IndexError, MemoryError):
+        if (version := file.attrs[VERSION_KEY]) > VERSION:
+            raise UserError(
+                f"has packed version {version}, and this runner reads up to {VERSION}. Upgrade "
+                "runner.",
+                Origin(str(path)),
+            )
+        datasets = hdf5.datasets_of(file, path)
+        streams = {key: datasets[key][()] for key in _STREAMS}
+        about, arrays = json.loads(streams.pop("manifest").tobytes()), {}
+        for entry in about["arrays"]:
+            parts = {key: stream[: entry[key]] for key, stream in streams.items()}
+            streams = {key: stream[entry[key] :] for key, stream in streams.items()}
+            arrays[entry["name"]] = _decode(entry, **parts).astype(entry["dtype"])
+        record = Record(classes=tuple(about["classes"]))
+    return replace(Checkpoint.in_memory(arrays, record), path=path)
+
+
+def _encode(array: Array) -> tuple[dict[str, Any], dict[str, Array]]:
+    scales = _channel_scales(array)
+    flat = (np.round(array / scales) if len(scales) else array).ravel()
+    places = np.flatnonzero(flat)
+    is_sparse, gaps = len(places) < len(flat) / 2, np.zeros(0, np.uint8)
+    if is_sparse:
+        runs, rests = np.divmod(np.diff(places, prepend=-1) - 1, _FULL_GAP)
+        gaps = np.full(len(places) + runs.sum(), _FULL_GAP, np.uint8)
+        gaps[np.cumsum(runs + 1) - 1] = rests
+        flat = flat[places]
+    book, labels = np.unique(flat, return_inverse=True)
+    bits = max(1, (len(book) - 1).bit_length())
+    if bits * len(flat) + 32 * len(book) < 32 * len(flat):
+        codes = np.packbits((labels[:, None] >> np.arange(bits)[::-1] & 1).astype(np.uint8))
+    else:
+        bits, book, codes = 0, flat, np.zeros(0, np.uint8)
+    layout = {"sparse": is_sparse, "count": len(flat), "bits": bits, "scales": len(scales)}
+    return layout, {"gaps": gaps, "codes": codes, "values": np.concatenate([scales, book])}
+
+
+def _decode(entry: Mapping[str, Any], gaps: Array, codes: Array, values: Array) -> Array:
+    scales, flat, bits = values[: entry["scales"]], values[entry["scales"] :], entry["bits"]
+    if bits:
+        digits = np.unpackbits(codes, count=bits * entry["count"]).reshape(-1, bits)
+        flat = flat[digits @ (1 << np.arange(bits)[::-1])]
+    if entry["sparse"]:
+        has_value = gaps != _FULL_GAP
+        dense = np.zeros(math.prod(entry["shape"]), np.float32)
+        dense[np.cumsum(gaps.astype(np.int64) + has_value)[has_value] - 1] = flat
+        flat = dense
+    array = flat.reshape(entry["shape"])
+    return array * scales if len(scales) else array
+
+
+def _channel_scales(array: Array) -> Array:
+    """Returns each channel's step, if those differ and the values are whole steps up to 127."""
+    if array.ndim > 1 and len(np.unique(array)) > 256:
+        steps = np.maximum(abs(array).reshape(-1, array.shape[-1]).max(0) / np.float32(127), 1e-30)
+        if (np.round(array / steps) * steps == array).all():
+            return steps
+    return np.zeros(0, np.float32)

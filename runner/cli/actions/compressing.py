@@ -1,0 +1,131 @@
+"""Actions that work on overriders, and that export their result."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from runner import atomic
+from runner.cli.run import ACTIONS, Asset, Run
+from runner.errors import UserError
+from runner.lazy import np
+from runner.optimize import ema
+from runner.overriders.chains import GRADIENT
+from runner.overriders.site import Values
+from runner.overriders.updating import Attachment
+from runner.report.tables import Table
+from runner.sessions.experiment import Experiment
+from runner.sessions.export import Export
+from runner.sessions.search import Search
+from runner.sessions.updater import Updater, needs_samples
+
+log = logging.getLogger(__name__)
+
+
+def _overriders(experiment: Experiment) -> Asset:
+    if not experiment.attachments:
+        raise UserError(
+            "the model has no overriders. Name a file such as prune.yaml before this action."
+        )
+    return Asset.NOTHING
+
+
+def _samples(experiment: Experiment) -> Asset:
+    _overriders(experiment)
+    return Asset.TRAINING_DATA if needs_samples(experiment) else Asset.NOTHING
+
+
+@ACTIONS.register("overriders-update", Asset.NETWORK, also_needs=_samples, workers="each")
+def update(run: Run) -> None:
+    """Fit each overrider's state, such as a mask or a range, to its tensor. It saves nothing."""
+    state = run.whole_state()
+    with closing(Updater(run.experiment)) as updater:
+        run.change(state.changed(updater.changes(state)))
+
+
+@ACTIONS.register("overriders-assign", Asset.NETWORK, Asset.WEIGHTS, also_needs=_overriders)
+def assign(run: Run) -> None:
+    """Write the overridden values into their variables, and save that as assigned.hdf5."""
+    state = run.whole_state().keeping(lambda name: not ema.is_state(name))
+    values = Values(state.entries, state.read)
+    for each in run.experiment.attachments:
+        if each.kind == "variable":
+            values[each.scope] = each.overridden(values)
+        else:
+            log.warning("%s is no variable, so nothing is assigned to it.", each.scope)
+    run.change(state := state.changed(values.changed))
+    run.store("assigned", state)
+
+
+@ACTIONS.register("overriders-reset", Asset.NETWORK, also_needs=_overriders, workers="each")
+def reset(run: Run) -> None:
+    """Give the overriders the state that a fresh run would have. It saves nothing."""
+    state, parameters = run.whole_state(), run.experiment.parameters.values()
+    first = {p.name: np.full(p.shape, p.state.value, p.dtype) for p in parameters if p.state}
+    run.change(state.changed(first | ema.following(first, state.entries)))
+
+
+@ACTIONS.register("overriders-dump", Asset.NETWORK, also_needs=_overriders)
+def dump(run: Run) -> None:
+    """Write the overriders' state to <model>-<dataset>.npy, as a pickled dictionary."""
+    experiment, values = run.experiment, run.values()
+    layers: dict[str, Any] = {}
+    for each in experiment.attachments:
+        targets = layers.setdefault(each.layer, {})
+        targets = targets.setdefault(GRADIENT, {}) if each.kind == GRADIENT else targets
+        targets[each.target.removeprefix(f"{GRADIENT}.")] = _dumped(each, experiment, values)
+    path = Path(f"{experiment.network.name}-{experiment.dataset.name}.npy".replace("/", "-"))
+    with atomic.replacing(path) as temporary, temporary.open("wb") as file:
+        np.save(file, np.array(layers, object))
+    log.info("Wrote %s.", path)
+
+
+def _dumped(attachment: Attachment, experiment: Experiment, values: Values) -> Any:
+    members = [
+        {"name": own}
+        | {
+            name.removeprefix(own).lstrip("./"): values[name]
+            for name in experiment.parameters
+            if name.startswith(own)
+        }
+        for own in (member.name_in(attachment.scope) for member in attachment.chain.members)
+    ]
+    return members if len(members) > 1 else members[0]
+
+
+def _to_search(experiment: Experiment) -> Asset:
+    experiment.searching.cursors(experiment.parameters)
+    is_validated = experiment.searching.accuracy.data == "validate"
+    return Asset.VALIDATION_DATA if is_validated else Asset.NOTHING
+
+
+@ACTIONS.register(
+    "search",
+    needs=Asset.NETWORK | Asset.TRAINING_DATA | Asset.WEIGHTS,
+    makes=Asset.WEIGHTS,
+    also_needs=_to_search,
+    resumes=True,
+    workers="together",
+)
+def search(run: Run) -> None:
+    """Push search.variables towards more compression while accuracy holds, into backtrack.hdf5."""
+    with Search(run.experiment, run.state, run.author) as session:
+        found = session.search()
+        run.change(session.state())
+    starts = run.experiment.searching.cursors(run.experiment.parameters)
+    rows = [(each.layer, name, each.value, found[name]) for name, each in starts.items()]
+    Table(("layer", "variable", "from", "result"), rows).show()
+
+
+def _to_export(experiment: Experiment) -> Asset:
+    experiment.exporting.check()
+    return Asset.NOTHING
+
+
+@ACTIONS.register("export-model", Asset.NETWORK | Asset.WEIGHTS, also_needs=_to_export)
+def export_model(run: Run) -> None:
+    """Write the trained network in export.format: saved_model, tflite, onnx or packed."""
+    with Export(run.experiment, run.state) as session:
+        print(session.export(), flush=True)

@@ -1,0 +1,131 @@
+"""The `compress` section: overriders for any model, and when training updates them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Annotated, Any
+
+from runner.config.reader import Section
+from runner.config.settings import Settings, setting
+from runner.config.types import Before, Many, NonNegative, Positive
+from runner.errors import UserError, suggest
+from runner.net.context import Parameter, scope_of
+from runner.net.layers import LAYERS
+from runner.net.network import Network, Node
+from runner.overriders.chains import ACTIVATION, GRADIENT, chains_of, read_entries
+from runner.overriders.site import Kind
+from runner.overriders.updating import Attachment
+
+
+_SLACK = 1e-9
+"""In epochs: less than any step, and more than rounding."""
+
+
+class Rule(Settings):
+    """One of `compress.rules`."""
+
+    layers: Many[str] = setting(("*",), "Globs of layers or modules. A leading ! exempts.")
+    types: Many[str] = setting((), "Layer types. By default, all that have the targets.")
+    overrider: Section = setting(..., "As a layer's own `overrider` key.")
+
+    def select(self, network: Network) -> set[str]:
+        """Returns the names of the layers that it applies to."""
+        for name in self.types:
+            if name.lower() not in LAYERS:
+                message = f"unknown layer type {name!r}. {suggest(name, LAYERS)}"
+                raise UserError(message, self.origin("types"))
+        kinds = {LAYERS[name.lower()] for name in self.types}
+        named = network.select(self.layers, "compress.rules", self.origin("layers"))
+        nodes = [node for node in network.nodes if node.name in named]
+        nodes = [node for node in nodes if not kinds or type(node.layer) in kinds]
+        # Unless they are asked for by type, layers that only pass values on are left alone.
+        return {n.name for n in nodes if n.layer.takes_overriders and (kinds or n.layer.has_state)}
+
+    def unmatched(self) -> UserError:
+        """Returns the error for a rule that has no effect."""
+        return UserError(
+            "this rule matches no layer that has one of its targets. Correct its 'layers', 'types' "
+            "or 'overrider'; `info` lists the layers and their variables.",
+            self.origin(),
+        )
+
+
+class Updates(Settings):
+    """`compress.update`."""
+
+    interval: Positive = setting(..., "The epochs between updates.")
+    start: NonNegative = setting(0, "The epoch where updates, and the ramp of densities, begin.")
+    end: NonNegative | None = setting(None, "Where both end. Without it, there is no ramp.")
+
+    def check_together(self) -> None:
+        if self.end is not None and self.end <= self.start:
+            raise ValueError("'end' must come after 'start'.")
+
+
+def _rules(value: Any) -> Any:
+    if isinstance(value, Section):
+        return [each for key, each in value.items() if each is not None and str(key)[:1] != "_"]
+    return value
+
+
+class Compression(Settings):
+    """Overriders besides those that the layers name."""
+
+    rules: Annotated[Many[Rule], Before(_rules)] = setting((), "Rules by label. Null drops one.")
+    update: Updates | None = setting(None, "When training updates the overriders.")
+
+    def next_update(self, epoch: float) -> float | None:
+        """Returns the epoch of training's first update past `epoch`, if there is one."""
+        if (plan := self.update) is None or epoch + _SLACK >= (plan.end or math.inf):
+            return None
+        count = max(0, (epoch - plan.start + _SLACK) // plan.interval) + 1
+        return min(plan.start + count * plan.interval, plan.end or math.inf)
+
+    def ramp(self, epoch: float) -> float:
+        """Returns how far the ramp of densities has come, from 0 to 1."""
+        if (plan := self.update) is None or plan.end is None:
+            return 1
+        return min(1, (epoch - plan.start) / (plan.end - plan.start))
+
+    def attach(self, network: Network) -> Network:
+        """Returns the network with the chains of each layer's own key, and of the rules."""
+        rules = [(rule.select(network), read_entries(rule.overrider)) for rule in self.rules]
+        for rule, (layers, _) in zip(self.rules, rules, strict=True):
+            if not layers:
+                raise rule.unmatched()
+
+        def attached(node: Node) -> Node:
+            own = [read_entries(node.layer.overrider)] if node.layer.overrider else []
+            chains = chains_of([*own, *(each for layers, each in rules if node.name in layers)])
+            if chains and not node.layer.takes_overriders:
+                raise UserError(
+                    f"layer {node.name!r} takes no overrider. Put it on a layer with weights, or "
+                    "on an identity layer after this one.",
+                    node.layer.origin("overrider"),
+                )
+            return replace(node, overriders=chains)
+
+        return replace(network, nodes=tuple(map(attached, network.nodes)))
+
+    def attachments(self, network: Network, variables: Mapping[str, Parameter]) -> list[Attachment]:
+        """Returns the chains whose targets exist, in running order."""
+        found = [each for node in network.nodes for each in _attachments(node, variables)]
+        pairs = {(each.layer, each.target) for each in found}
+        for rule in self.rules:
+            targets = read_entries(rule.overrider)
+            if not any(
+                (layer, each) in pairs for layer in rule.select(network) for each in targets
+            ):
+                raise rule.unmatched()
+        return found
+
+
+def _attachments(node: Node, variables: Mapping[str, Parameter]) -> Iterator[Attachment]:
+    for target, chain in node.overriders.items():
+        scope = scope_of(node.name, target, has_own_scope=node.layer.has_state)
+        kind: Kind = "gradient" if target.startswith(f"{GRADIENT}.") else "variable"
+        kind = "activation" if target == ACTIVATION else kind
+        if f"{chain.members[0].name_in(scope)}.enable" in variables:
+            yield Attachment(chain, node.name, target, scope, kind)

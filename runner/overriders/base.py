@@ -1,0 +1,143 @@
+"""What every overrider is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from runner.config.registry import Registry
+from runner.config.settings import Component, setting
+from runner.errors import UserError
+from runner.lazy import Array, Tensor, np, tf
+from runner.overriders.site import Site, State
+
+
+@dataclass(frozen=True)
+class Round:
+    """One update of all overriders.
+
+    Attributes:
+        progress: How far a ramp has come, from 0 to 1.
+        pool: Returns the `scores` of all overriders of a class, as they were before the round.
+    """
+
+    progress: float
+    pool: Callable[[type], Array]
+
+    def ramped(self, density: float) -> float:
+        """Returns the density for now, on a cubic from 1 to `density`. Zhu and Gupta 2017."""
+        return density + (1 - density) * (1 - self.progress) ** 3
+
+
+class Overrider(Component):
+    """Replaces a tensor. Subclasses write `apply`, and `update` if their state follows the data.
+
+    State is named `<scope>/<class name>.<name>`, so checkpoints depend on the class's name.
+    """
+
+    scalars: ClassVar[dict[str, tuple[str, float]]] = {}
+    """The dtype and default of each scalar state. A setting of that name gives its first value."""
+    learnt: ClassVar[tuple[str, ...]] = ()
+    """The names of the state that training changes."""
+    fits_input: ClassVar[bool] = False
+    """Whether `update` looks at its input. If not, it may be given None."""
+
+    enable: bool = setting(True, "If false, the tensor is left as it is.")
+    should_update: bool = setting(True, "Whether updates change its state.")
+
+    def apply(self, x: Tensor, site: Site) -> Tensor:
+        """Returns what replaces the float32 tensor `x`, in its shape."""
+        raise NotImplementedError
+
+    def update(self, x: Array, site: Site, round: Round) -> None:
+        """Fits the state to the input `x`, with `get` and `put`."""
+
+    def scores(self, x: Array, site: Site) -> Array | None:
+        """Returns what it adds to the pool that sets one threshold for all of its class."""
+        return None
+
+    def describe(self, site: Site) -> dict[str, Any]:
+        """Returns its columns in the table of `info`."""
+        return {name: self.get(site, name).item() for name in self.scalars}
+
+    def bits(self, site: Site) -> float | None:
+        """Returns the bits of one value of its output, if it fixes them."""
+        return None
+
+    def density(self, site: Site) -> float:
+        """Returns the share of values that it keeps."""
+        return 1.0
+
+    def __call__(self, x: Tensor, site: Site) -> Tensor:
+        is_enabled = self.state(site, "enable")
+        for name in self.scalars:
+            self.state(site, name)
+        return tf.where(is_enabled, self.apply(x, site), x)
+
+    def refresh(self, x: Array, site: Site, round: Round) -> None:
+        """Updates, unless `should_update` is off."""
+        if self.should_update:
+            self.update(x, site, round)
+
+    def output(self, x: Array, site: Site) -> Array:
+        """Returns its output on the host."""
+        return np.asarray(self(tf.constant(x, tf.float32), site))
+
+    def state(
+        self, site: Site, name: str, shape: Sequence[int] = (), value: float = 0, dtype: str = ""
+    ) -> Tensor:
+        """Returns a state's value in `apply`. That of `scalars` needs only its name."""
+        given = None
+        if scalar := {"enable": ("bool", True), **self.scalars}.get(name):
+            dtype, value = scalar
+            if (own := self.as_dict().get(name)) is not None:
+                value, given = own, self.origin(name) if self.gives(name) else None
+        dtype = dtype or ("bool" if isinstance(value, bool) else "float32")
+        return site.store.declare(
+            State(self.name_at(site, name), tuple(shape), value, dtype, name in self.learnt, given)
+        )
+
+    def get(self, site: Site, name: str) -> Array:
+        """Returns a state's value on the host."""
+        return site.store[self.name_at(site, name)]
+
+    def put(self, site: Site, name: str, value: Any) -> None:
+        """Changes a state's value on the host."""
+        site.store[self.name_at(site, name)] = value
+
+    def name_at(self, site: Site, state: str = "") -> str:
+        """Returns its own name, or that of a state's variable."""
+        return self.name_in(site.scope) + f".{state}" * bool(state)
+
+    def name_in(self, scope: str) -> str:
+        """Returns what the names of its variables start with."""
+        return f"{scope}/{type(self).__name__}"
+
+    def penalize(self, site: Site, loss: Tensor) -> None:
+        """Adds to the loss of training, while it is enabled."""
+        site.store.penalize(loss * tf.cast(self.state(site, "enable"), tf.float32))
+
+    def refusal(self, site: Site, need: str) -> UserError:
+        """Returns the error for being attached where it cannot work."""
+        return UserError(
+            f"layer {site.layer!r} cannot take {self.type} on {site.scope.rpartition('/')[2]}: "
+            f"it needs {need}. Attach it elsewhere.",
+            self.origin("type"),
+        )
+
+
+OVERRIDERS = Registry("overrider", Overrider)
+
+
+@OVERRIDERS.register("empty")
+class EmptyOverrider(Overrider):
+    """Changes nothing."""
+
+    def apply(self, x: Tensor, site: Site) -> Tensor:
+        return x
+
+
+def straight_through(y: Tensor, x: Tensor) -> Tensor:
+    """Returns exactly `y`, with the gradient of `x`."""
+    return tf.stop_gradient(y) + (x - tf.stop_gradient(x))

@@ -1,0 +1,98 @@
+"""Where an overrider is attached, and how it reaches its state.
+
+The same `apply` builds ops in a graph, and runs eagerly on the host when state is updated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Protocol
+
+from runner.errors import Origin
+from runner.lazy import Array, Tensor, np, tf
+
+Kind = Literal["variable", "activation", "gradient"]
+
+
+class State(NamedTuple):
+    """A variable that an overrider keeps.
+
+    Attributes:
+        value: What fills it at first.
+        given: The place that set `value`, unless that is a default.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    value: float
+    dtype: str
+    trainable: bool
+    given: Origin | None
+
+
+class Store(Protocol):
+    """A forward pass, or the `Values` on the host."""
+
+    def declare(self, state: State) -> Tensor:
+        """Returns the value of `state`."""
+
+    def peek(self, name: str) -> Tensor | None:
+        """Returns the raw value of another variable of the layer, if it has that."""
+
+    def penalize(self, loss: Tensor) -> None:
+        """Adds to the loss of training."""
+
+    def uniform(self, scope: str, shape: Tensor) -> Tensor | None:
+        """Returns random numbers from 0 to 1, or None where the result must not be random."""
+
+    def note_channels(self, shares: Tensor) -> None:
+        """Records the share of each example's channels that is on, as [N, channels]."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """The `scope` that an overrider's state is under, within a `layer`."""
+
+    scope: str
+    layer: str
+    kind: Kind
+    store: Any
+
+    def below(self, name: str) -> Site:
+        """Returns the site of a nested overrider."""
+        return replace(self, scope=f"{self.scope}/{name}")
+
+
+class Values:
+    """Every variable on the host, read on demand.
+
+    Attributes:
+        changed: What has been written.
+    """
+
+    def __init__(self, names: Mapping[str, object], read: Callable[[str], Array]) -> None:
+        self._names, self._read = names, read
+        self.changed: dict[str, Array] = {}
+
+    def __getitem__(self, name: str) -> Array:
+        return self.changed[name] if name in self.changed else self._read(name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        old = self[name]
+        self.changed[name] = np.array(np.broadcast_to(value, old.shape), old.dtype)
+
+    def declare(self, state: State) -> Tensor:
+        return tf.constant(self[state.name])
+
+    def peek(self, name: str) -> Tensor | None:
+        return tf.constant(self[name]) if name in self._names else None
+
+    def penalize(self, loss: Tensor) -> None:
+        pass
+
+    def uniform(self, scope: str, shape: Tensor) -> None:
+        return None
+
+    def note_channels(self, shares: Tensor) -> None:
+        pass

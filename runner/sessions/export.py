@@ -1,0 +1,202 @@
+"""The session behind `export-model`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from runner import atomic
+from runner.config.settings import Settings
+from runner.data.order import Shuffled
+from runner.data.preprocess import STEPS
+from runner.data.sources.base import Split
+from runner.errors import RunError, UserError, brief
+from runner.export.formats import FORMATS, Model
+from runner.lazy import Array, Tensor, hushed, np, tf, v1
+from runner.net.context import Mode
+from runner.net.forward import declare, forward
+from runner.net.modules import INPUT
+from runner.net.network import Network
+from runner.overriders.chains import ACTIVATION
+from runner.overriders.site import Values
+from runner.sessions.inference import Inference
+
+_COMPARED = 8
+_EXACT, _ROUNDED = 1e-3, 0.3
+"""The error that is allowed, as a share of the outputs' size: in floats, and where values that lie
+near a threshold may round or be gated either way."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What an export came to. `ideal` counts only the bits of the weights that are kept."""
+
+    path: Path
+    weights: int
+    density: float
+    ideal: int
+    size: int
+    difference: float
+
+    def __str__(self) -> str:
+        full = 4 * self.weights
+        return (
+            f"{os.path.relpath(self.path)}: its outputs are within {self.difference:.2g} of the "
+            f"session's\ndensity: {self.density:.2%} of {self.weights:,} weights\n"
+            f"theoretical size: {self.ideal:,} bytes, "
+            f"{full / max(self.ideal, 1):.1f}x below float32\n"
+            f"real size: {self.size:,} bytes, {full / self.size:.1f}x below float32"
+        )
+
+
+class Export(Inference):
+    """Writes the loaded network for another runtime, once it is seen to compute the same there."""
+
+    def export(self) -> Summary:
+        """Returns the sizes. If it fails, whatever was at the path is left as it was."""
+        settings, state = self._experiment.exporting, self.state()
+        path, values = settings.destination(self._network.name), Values(state.entries, state.read)
+        model, images = self._model(values), next(self._images(_COMPARED))
+        expected = self._session.run(self._expected, {self._given: images})
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(".tmp", f".{path.name}.", path.parent) as folder:
+                draft = Path(folder, "draft")
+                difference = self._compare(self._write_and_run(model, draft, images), expected)
+                size = sum(
+                    each.stat().st_size for each in (draft, *draft.rglob("*")) if each.is_file()
+                )
+                if path.is_dir() or (draft.is_dir() and path.exists()):
+                    shutil.move(path, Path(folder, "earlier"))
+                draft.replace(path)
+        except OSError as error:
+            raise RunError(f"cannot write {path}: {error.strerror}.") from error
+        atomic.write_text(Path(f"{path}.json"), json.dumps(model.about, indent=2) + "\n")
+        return Summary(path, *self._count_weights(model, values), size, difference)
+
+    def _build(self) -> None:
+        experiment, weights = self._experiment, self._values()
+        for name, other in declare(self._network, self._system.batch_size_per_gpu + 1).items():
+            if other.shape != experiment.parameters[name].shape and "/gradient/" not in name:
+                raise self._refusal(other.layer, f"{name} has a value for each example of a batch")
+        self._given = v1.placeholder(tf.float32, [None, *self._network.shapes[INPUT]])
+        self._expected = _outputs(self._keeping(variables=True), weights, self._given)
+        if split := self._split():
+            source = experiment.source(split)
+            self._input = self._open(source, Shuffled(len(source), self._system.seed), "validate")
+            self._batch = self._input.next()
+
+    def _split(self) -> Split | None:
+        """Returns the data to calibrate and compare on. A float export can do without."""
+        splits: tuple[Split, ...] = ("train", "validate")
+        found = next((each for each in splits if self._experiment.catalog.is_present(each)), None)
+        return found or ("train" if self._experiment.exporting.int8 else None)
+
+    def _images(self, count: int) -> Iterator[Array]:
+        """Yields batches of `count` images in all, preprocessed as for evaluation."""
+        if self._batches is None:
+            yield np.random.RandomState(0).randn(count, *self._network.shapes[INPUT]).astype("f4")
+            return
+        self._input.seek(self._session, 0)
+        count = min(count, self._examples)
+        for start in range(0, count, self._layout.batch_size):
+            yield self._session.run(self._batch.images, self._input.feeds(1))[: count - start]
+
+    def _keeping(self, *, variables: bool) -> Network:
+        """Returns the network without its overriders on gradients, and perhaps on variables."""
+
+        def is_kept(target: str) -> bool:
+            return target == ACTIVATION or (variables and not target.startswith("gradient."))
+
+        nodes = [
+            replace(node, overriders={k: v for k, v in node.overriders.items() if is_kept(k)})
+            for node in self._network.nodes
+        ]
+        return replace(self._network, nodes=tuple(nodes))
+
+    def _model(self, values: Values) -> Model:
+        settings, network = self._experiment.exporting, self._keeping(variables=False)
+        arrays = {name: values[name] for name in declare(network, 1)}
+        for each in (each for each in self._experiment.attachments if each.kind == "variable"):
+            arrays[each.scope] = each.overridden(values) + np.float32(0)  # That makes -0 a 0.
+            # Loaded under these overriders again, the values must not go through them twice.
+            switches = (name for name in self._weights if name.endswith(".enable"))
+            arrays |= {k: np.array(False) for k in switches if k.startswith(f"{each.scope}/")}
+        recipe = self._task.recipe("validate")
+        names = {kind: name for name, kind in STEPS.items()}
+        about = {
+            "classes": self._experiment.classes.names,
+            "first_class_at": int(self._task.background_class.use),
+            "input": {"shape": recipe.shape, "scale": "RGB or grey in 0..1, before the steps"},
+            "moment": recipe.moment.as_dict(),
+            "steps": [
+                _plain(step) | {"type": names.get(type(step), "fit")} for step in recipe.steps
+            ],
+        }
+        calibration = (lambda: self._images(settings.calibration)) if settings.int8 else None
+        return Model(
+            arrays, lambda *given: _outputs(network, *given), recipe.shape, about, calibration
+        )
+
+    def _write_and_run(self, model: Model, path: Path, images: Array) -> Array:
+        kind = FORMATS[self._experiment.exporting.format]
+        try:
+            with hushed(tells_of_failure=False), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                kind.write(model, path)
+                return kind.run(model, path, images)
+        except (OSError, UserError, RunError):
+            raise
+        except Exception as error:  # Each converter has errors of its own, which name the op.
+            text = str(error)
+            layers = [node.name for node in self._network.nodes if f"{node.name}/" in text]
+            if not layers:
+                raise RunError(f"the export failed: {text[:2000]}") from error
+            raise self._refusal(layers[0], f"the converter says {brief(text)}") from error
+
+    def _compare(self, outputs: Array, expected: Array) -> float:
+        nodes = self._network.nodes
+        is_rough = self._experiment.exporting.int8 or any(node.overrides_flow for node in nodes)
+        error = np.linalg.norm(outputs - expected) / max(float(np.linalg.norm(expected)), 1e-6)
+        if not error <= (_ROUNDED if is_rough else _EXACT):
+            raise RunError(
+                f"the export's outputs are {error:.1%} off the session's, so it is not kept. Try "
+                "another export.format, or for int8 a larger export.calibration."
+            )
+        return float(abs(outputs - expected).max())
+
+    def _count_weights(self, model: Model, values: Values) -> tuple[int, float, int]:
+        sizes = {
+            k: model.arrays[k].size for k, p in self._experiment.parameters.items() if not p.state
+        }
+        kept, bits = dict.fromkeys(sizes, 1.0), dict.fromkeys(sizes, 32.0)
+        for each in (each for each in self._experiment.attachments if each.kind == "variable"):
+            kept[each.scope] = each.chain.density(each.site(values))
+            bits[each.scope] = each.chain.bits(each.site(values)) or 32
+        total = sum(sizes.values())
+        ideal = sum(sizes[name] * kept[name] * bits[name] for name in sizes) / 8
+        return total, sum(sizes[name] * kept[name] for name in sizes) / total, round(ideal)
+
+    def _refusal(self, layer: str, cause: str) -> UserError:
+        origin = next(node.origin for node in self._network.nodes if node.name == layer)
+        return UserError(
+            f"layer {layer!r} cannot be exported as {self._experiment.exporting.format}: {cause}. "
+            "Change the layer, or export.format.",
+            origin,
+        )
+
+
+def _outputs(network: Network, weights: Mapping[str, Any], images: Tensor) -> Tensor:
+    mode = Mode(lambda each: tf.convert_to_tensor(weights[each.name]))
+    return forward(network, images, mode)[0][network.output.name]
+
+
+def _plain(settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in settings.as_dict().items() if value is not None}

@@ -1,0 +1,95 @@
+"""What a session makes of a checkpoint that does not quite match its graph."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Mapping
+
+from runner.checkpoint.stored import Checkpoint
+from runner.errors import Origin, UserError, listing
+from runner.lazy import np
+from runner.net.context import Parameter
+from runner.overriders.site import State
+
+log = logging.getLogger(__name__)
+
+_SWITCH = re.compile(r".*/[A-Z]\w+\.enable")
+
+
+def check_classes(checkpoint: Checkpoint, own: tuple[str, ...]) -> None:
+    """Refuses to train on from a checkpoint of other classes, unless the user named it."""
+    stored = checkpoint.record.classes
+    if stored and own and stored != own and not checkpoint.is_named:
+        raise UserError(
+            f"was trained on the classes {listing(stored, 5)}, and the data has "
+            f"{listing(own, 5)}. Name it in system.checkpoint.load to go on all the same, "
+            "or set that to null to start afresh.",
+            Origin(str(checkpoint)),
+        )
+
+
+def check_weights(checkpoint: Checkpoint, problems: list[str], *, are_needed: bool) -> None:
+    """Refuses a checkpoint that lacks or misshapes weights, or says that they start afresh."""
+    if problems and (are_needed or not checkpoint.is_named):
+        remedy = (
+            "Give the model that it was trained with."
+            if are_needed
+            else "To start those weights afresh, name the checkpoint in system.checkpoint.load; "
+            "to start all afresh, set that to null."
+        )
+        raise UserError(
+            f"does not fit the model: {listing(problems, 4)}. {remedy}", Origin(str(checkpoint))
+        )
+    if problems:
+        log.warning("%s: these weights start afresh: %s.", checkpoint, listing(problems, 50))
+
+
+def arguments(parameters: Mapping[str, Parameter]) -> dict[str, float]:
+    """Returns the first values of overriders' state that the command line has set."""
+    states = _states(parameters).items()
+    return {
+        name: each.value for name, each in states if each.given and each.given.kind == "argument"
+    }
+
+
+def overruled(
+    checkpoint: Checkpoint, parameters: Mapping[str, Parameter], problems: Mapping[str, str]
+) -> set[str]:
+    """Returns the overriders' state that a new argument takes from the checkpoint.
+
+    The checkpoint beats a file, as it must for values that a search has found.
+    """
+    states, applied = _states(parameters), checkpoint.record.given
+    fresh = {name for name, value in arguments(parameters).items() if applied.get(name) != value}
+    # Of one that is stored as turned off, as in a packed file, nothing else is needed.
+    lacking = [
+        n for n in states if n in problems and (_SWITCH.fullmatch(n) or n in checkpoint.entries)
+    ]
+    if lacking:
+        names = dict.fromkeys(name.rpartition(".")[0] for name in lacking)
+        log.warning(
+            "%s has no state for these overriders, which is new: %s.", checkpoint, listing(names, 3)
+        )
+    switches = (n for n in checkpoint.entries if _SWITCH.fullmatch(n) and n not in states)
+    if unused := [name.removesuffix(".enable") for name in switches if checkpoint.read(name)]:
+        log.warning(
+            "%s was saved with overriders that are not configured, and so have no effect: %s.",
+            *(checkpoint, listing(unused, 3)),
+        )
+    displaced = [
+        f"{name} is {stored.item():g} and not {each.value:g} ({each.given})"
+        for name, each in states.items()
+        if checkpoint.path and each.given and name not in fresh and name not in problems
+        if (stored := checkpoint.read(name)) != np.array(each.value, each.dtype)
+    ]
+    if displaced:
+        log.warning(
+            "%s beats the configuration: %s. overriders-reset, or a new argument, beats it.",
+            *(checkpoint, listing(displaced, 3)),
+        )
+    return fresh
+
+
+def _states(parameters: Mapping[str, Parameter]) -> dict[str, State]:
+    return {name: each.state for name, each in parameters.items() if each.state}

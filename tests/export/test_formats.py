@@ -1,0 +1,98 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from runner import Config, Train
+from runner.checkpoint import formats, packed
+from runner.export.formats import FORMATS, TfLite
+from runner.lazy import tf
+from runner.net.layers.simple import Dropout
+from tests.net.test_registry import EVERY_LAYER
+from tests.tools import DATA, assert_same_arrays
+
+
+def difference(result):
+    return float(re.search(r"within (\S+) of", result.out)[1])
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_layer_exports(cli, tiny, name):
+    Path("every.yaml").write_text(EVERY_LAYER)
+    line = "tiny.yaml model= every.yaml model.layers.gated.gate_params.density=0.5 fixed_point.yaml"
+    result = cli(
+        f"{line} system.checkpoint.load= overriders-update export.format={name} export-model"
+    )
+    assert difference(result) < 1e-4
+    path = f"exports/every{FORMATS[name].suffix}"
+    assert sorted(map(str, Path("exports").iterdir())) == [path, f"{path}.json"]
+
+
+def test_a_saved_model_is_the_averaged_network_at_any_batch_size(cli, tiny):
+    Path("names.txt").write_text("a\nb\nc")
+    line = "tiny.yaml dataset.path.labels=names.txt train.ema=true"
+    top1 = cli(f"{line} train eval export-model export-model").out.split()[1]
+    serve = tf.saved_model.load("exports/tiny_saved_model").signatures["serving_default"]
+    with np.load("blobs.npz") as data:
+        outputs = serve(images=tf.constant(data["x_val"][..., None] / 255, tf.float32))["outputs"]
+        assert f"{(np.argmax(outputs, 1) == data['y_val']).mean():.2%}," == top1
+    about = json.loads(Path("exports/tiny_saved_model/assets.extra/runner.json").read_text())
+    assert (about["classes"], about["input"]["shape"]) == (list("abc"), [6, 6, 1])
+
+
+def test_int8(cli, tiny):
+    result = cli("tiny.yaml train export.format=tflite export.int8=true export-model")
+    assert 0 < difference(result) < 0.2
+
+
+def test_a_packed_file_loads_with_or_without_its_overriders(cli, tiny):
+    methods = "prune.yaml fixed_point.yaml"
+    line = f"tiny.yaml train {methods} overriders-update eval export.format=packed export-model"
+    scores, *_, real = cli(line).out.splitlines()
+    assert f"real size: {Path('exports/tiny.packed.hdf5').stat().st_size:,} bytes" in real
+    for words in ("", methods):
+        result = cli(f"tiny.yaml {words} system.checkpoint.load=exports/tiny.packed.hdf5 eval")
+        assert (result.out.strip(), result.err) == (scores, "")
+
+
+def examples():
+    random = np.random.RandomState(0)
+    dense, steps = np.float32(random.randn(40, 50)), np.float32(random.rand(50) + 0.5)
+    levels = np.r_[random.randint(-127, 128, (39, 50)), np.full((1, 50), 127)]
+    return {
+        "dense": dense,
+        "sparse": np.float32(random.randint(1, 9, 100_000) * (random.rand(100_000) < 0.003)),
+        "shared": np.sign(dense),
+        "channels": np.float32(levels) * steps,
+        "zeros": np.zeros(7, np.float32),
+        "flag": np.array(True),
+    }
+
+
+def test_packing_is_exact_and_small():
+    packed.write(Path("all"), examples(), {"classes": []})
+    assert_same_arrays(dict(formats.read(Path("all")).arrays()), examples())
+    assert Path("all").stat().st_size < 8000 + 600 + 250 + 2200 + 3500
+
+
+def test_packed_version_1_opens_whole():
+    assert_same_arrays(dict(formats.read(DATA / "formats/packed-v1.hdf5").arrays()), examples())
+
+
+@pytest.mark.parametrize("name", ["tflite", "onnx"])
+def test_what_a_format_cannot_express_is_named(cli, tiny, monkeypatch, name):
+    monkeypatch.setattr(Dropout, "apply", lambda layer, context, x: tf.math.bessel_i0e(x))
+    line = f"tiny.yaml system.checkpoint.load= export.format={name} export-model"
+    assert "tiny.yaml:13: layer 'tiny/drop' cannot be exported" in cli(line, status=2).err
+    assert not list(Path("exports").iterdir())
+
+
+def test_an_export_that_disagrees_is_not_kept(cli, tiny, monkeypatch):
+    with Train(Config("tiny.yaml")) as session:
+        session.train()
+    monkeypatch.setattr(TfLite, "run", lambda *arguments: np.zeros((8, 3)))
+    assert "off the session's" in cli("tiny.yaml export.format=tflite export-model", status=1).err
+    assert not list(Path("exports").iterdir())
+    assert "holds other things" in cli("tiny.yaml export.path=. export-model", status=2).err
