@@ -50,7 +50,9 @@ def packed_point(words: str, width: int) -> tuple[float, float]:
     quantize = f"quantize.yaml {RULES.format('quantize')}.width={width} overriders-update"
     run(f"{LENET} {words} {quantize} export.format=packed export-model")
     path = "exports/lenet5.packed.hdf5"
-    return FLOAT32_BYTES / os.path.getsize(path), top1(run(f"{LENET} system.checkpoint.load={path} eval"))
+    return FLOAT32_BYTES / os.path.getsize(path), top1(
+        run(f"{LENET} system.checkpoint.load={path} eval")
+    )
 
 
 def lenet(picture: Path) -> None:
@@ -66,7 +68,10 @@ def lenet(picture: Path) -> None:
         for width in (5, 4, 3):
             ratio, accuracy = packed_point(words, width)
             minutes = (time.perf_counter() - start) / 60
-            print(f"{density:.1%}, {width} bits: {ratio:.1f}x, {accuracy:.2f}%, {minutes:.1f} min", flush=True)
+            print(
+                f"{density:.1%}, {width} bits: {ratio:.1f}x, {accuracy:.2f}%, {minutes:.1f} min",
+                flush=True,
+            )
             points.append((ratio, accuracy))
         axes.plot(*zip(*points, strict=True), "o-", label=f"{density:.1%} kept: 5, 4 and 3 bits")
     axes.set_xticks([40, 60, 80, 120, 160], list(map(str, [40, 60, 80, 120, 160])))
@@ -88,7 +93,9 @@ def int8(photos: Path, labels: Path) -> None:
         shutil.copytree(folder, Path("score" if index % 4 else "calibrate", folder.name))
     paths = f"dataset.path.train=calibrate dataset.path.validate=score dataset.path.labels={labels}"
     line = f"timm_resnet18.yaml imagenet.yaml {paths} system.batch_size_per_gpu=10"
-    printed = run(f"{line} convert eval export.format=tflite export-model export.int8=true export-model")
+    printed = run(
+        f"{line} convert eval export.format=tflite export-model export.int8=true export-model"
+    )
     exact, small = (next(Path("exports").glob(f"*18{tag}.tflite")) for tag in ("", ".int8"))
     hits = []
     with Evaluate(Config(*line.split())) as session:
@@ -97,7 +104,9 @@ def int8(photos: Path, labels: Path) -> None:
             images, truth, weights, _ = session._session.run(session._batch)
             hits += list((run_tflite(small, images).argmax(1) == truth - 1)[weights > 0])
     ratio = exact.stat().st_size / small.stat().st_size
-    print(f"float: {top1(printed):.1f}%; int8: {np.mean(hits):.1%} of {len(hits)}, {ratio:.2f}x smaller")
+    print(
+        f"float: {top1(printed):.1f}%; int8: {np.mean(hits):.1%} of {len(hits)}, 1/{ratio:.2f} size"
+    )
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Eager PyTorch, with channels last, fused optimizers, autocast and all the data in one tensor."""
+"""Eager PyTorch, with channels last, fused optimizers, folded batch norm and data in one tensor."""
 
 import itertools
 import sys
@@ -133,8 +133,15 @@ def prepare(path: Path) -> torch.Tensor:
     )
 
 
+def _is_normalised(module: nn.Module) -> bool:
+    return [type(each) for each in module.children()] == [nn.Conv2d, nn.BatchNorm2d]
+
+
 def resnet(work: str, precision: str) -> float:
-    model, paths = resnet18().eval().to(memory_format=LAYOUT), list(Path("photos").glob("*/*"))
+    model, paths = resnet18().eval(), list(Path("photos").glob("*/*"))
+    for pair in (each for each in list(model.modules()) if _is_normalised(each)):
+        pair[0], pair[1] = nn.utils.fuse_conv_bn_eval(*pair), nn.Identity()
+    model.to(memory_format=LAYOUT)
     loader = torch.utils.data.DataLoader(
         paths,
         protocol.BATCH[work],

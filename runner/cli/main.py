@@ -54,6 +54,8 @@ def _command(argv: Sequence[str]) -> None:
     else:
         stages = plan(arguments["<word>"], allow_code=arguments["--allow-code"])
         systems = [each.experiment.system for each in stages if each.action.workers == "together"]
+        if len({each.num_workers for each in systems}) > 1:
+            raise UserError("system.num_workers cannot change in a line. Set it before any action.")
         if systems and systems[0].num_workers > 1 and len(Cluster.find(systems[0])) == 1:
             raise Stopped(workers.supervise(argv, systems[0].num_workers))
         workers.follow_parent()

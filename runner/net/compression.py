@@ -18,7 +18,6 @@ from runner.overriders.chains import ACTIVATION, GRADIENT, chains_of, read_entri
 from runner.overriders.site import Kind
 from runner.overriders.updating import Attachment
 
-
 _SLACK = 1e-9
 """In epochs: less than any step, and more than rounding."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import warnings
@@ -17,7 +18,7 @@ from runner.config.settings import Settings
 from runner.data.order import Shuffled
 from runner.data.preprocess import STEPS
 from runner.data.sources.base import Split
-from runner.errors import RunError, UserError, brief
+from runner.errors import RunError, UserError
 from runner.export.formats import FORMATS, Model
 from runner.lazy import Array, Tensor, hushed, np, tf, v1
 from runner.net.context import Mode
@@ -28,6 +29,7 @@ from runner.overriders.chains import ACTIVATION
 from runner.overriders.site import Values
 from runner.sessions.inference import Inference
 
+_UNKNOWN_OP = re.compile(r"'tf\.(\w+)' op is neither|No Op registered for (\w+)")
 _COMPARED = 8
 _EXACT, _ROUNDED = 1e-3, 0.3
 """The error that is allowed, as a share of the outputs' size: in floats, and where values that lie
@@ -155,11 +157,17 @@ class Export(Inference):
         except (OSError, UserError, RunError):
             raise
         except Exception as error:  # Each converter has errors of its own, which name the op.
-            text = str(error)
-            layers = [node.name for node in self._network.nodes if f"{node.name}/" in text]
-            if not layers:
-                raise RunError(f"the export failed: {text[:2000]}") from error
-            raise self._refusal(layers[0], f"the converter says {brief(text)}") from error
+            match = _UNKNOWN_OP.search(str(error))
+            layer = match and self._layer_with(match[1] or match[2], model)
+            if not (match and layer):
+                raise RunError(f"the export failed: {str(error)[:1000]}") from error
+            raise self._refusal(layer, f"that has no op {match[1] or match[2]}") from error
+
+    def _layer_with(self, kind: str, model: Model) -> str | None:
+        ops = model.function().get_concrete_function().graph.get_operations()
+        names = [op.name for op in ops if op.type == kind]
+        layers = (node.name for node in self._network.nodes)
+        return next((each for each in layers if any(n.startswith(f"{each}/") for n in names)), None)
 
     def _compare(self, outputs: Array, expected: Array) -> float:
         nodes = self._network.nodes
