@@ -25,7 +25,8 @@ from runner.net.context import Mode
 from runner.net.forward import declare, forward
 from runner.net.modules import INPUT
 from runner.net.network import Network
-from runner.overriders.chains import ACTIVATION
+from runner.overriders.chains import ACTIVATION, Chain
+from runner.overriders.levels import Int8Quantizer
 from runner.overriders.site import Values
 from runner.sessions.inference import Inference
 
@@ -125,6 +126,7 @@ class Export(Inference):
 
     def _model(self, values: Values) -> Model:
         settings, network = self._experiment.exporting, self._keeping(variables=False)
+        network = _without_int8(network) if settings.int8 else network
         arrays = {name: values[name] for name in declare(network, 1)}
         for each in (each for each in self._experiment.attachments if each.kind == "variable"):
             arrays[each.scope] = each.overridden(values) + np.float32(0)  # That makes -0 a 0.
@@ -170,8 +172,9 @@ class Export(Inference):
         return next((each for each in layers if any(n.startswith(f"{each}/") for n in names)), None)
 
     def _compare(self, outputs: Array, expected: Array) -> float:
-        nodes = self._network.nodes
-        is_rough = self._experiment.exporting.int8 or any(node.overrides_flow for node in nodes)
+        is_rough = self._experiment.exporting.int8 or any(
+            ACTIVATION in node.overriders for node in self._network.nodes
+        )
         error = np.linalg.norm(outputs - expected) / max(float(np.linalg.norm(expected)), 1e-6)
         if not error <= (_ROUNDED if is_rough else _EXACT):
             raise RunError(
@@ -199,6 +202,19 @@ class Export(Inference):
             "Change the layer, or export.format.",
             origin,
         )
+
+
+def _without_int8(network: Network) -> Network:
+    """Leaves that rounding to TFLite. Its imitation counts steps, which int8 cannot hold."""
+
+    def plain(chain: Chain) -> Chain:
+        return Chain([each for each in chain.members if not isinstance(each, Int8Quantizer)])
+
+    nodes = [
+        replace(node, overriders={k: plain(v) for k, v in node.overriders.items()})
+        for node in network.nodes
+    ]
+    return replace(network, nodes=tuple(nodes))
 
 
 def _outputs(network: Network, weights: Mapping[str, Any], images: Tensor) -> Tensor:

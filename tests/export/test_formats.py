@@ -42,8 +42,9 @@ def test_a_saved_model_is_the_averaged_network_at_any_batch_size(cli, tiny):
     assert (about["classes"], about["input"]["shape"]) == (list("abc"), [6, 6, 1])
 
 
-def test_int8(cli, tiny):
-    result = cli("tiny.yaml train export.format=tflite export.int8=true export-model")
+@pytest.mark.parametrize("words", ["", "int8.yaml overriders-update"])
+def test_int8(cli, tiny, words):
+    result = cli(f"tiny.yaml train {words} export.format=tflite export.int8=true export-model")
     assert 0 < difference(result) < 0.2
 
 
