@@ -102,12 +102,13 @@ class Search(Learning):
         """Returns what tells this search from others. More trials may be asked of the same one."""
         keys = leaves(self._yaml).items()
         own = [pair for pair in keys if not pair[0].startswith(("system.", "search.max_steps"))]
-        start = self._start
-        return zlib.crc32(repr(own).encode()), [
-            str(start),
-            start and start.record.run,
-            self._progress.step,
-        ]
+        # The same first state may come from a file or from memory, so its values identify it.
+        start, digest = self._start, 0
+        for name in self._experiment.parameters:
+            if start and name in start.entries:
+                digest = zlib.crc32(start.read(name).tobytes(), digest)
+        origin: list[object] = [digest, start and start.record.run, self._progress.step]
+        return zlib.crc32(repr(own).encode()), origin
 
     def _resumed(self) -> tuple[Checkpoint, _Standing] | None:
         task, origin = self._identity()

@@ -171,6 +171,12 @@ def test_a_search_resumes_and_ends_as_an_unbroken_one(cli, tiny, monkeypatch):
     assert_same_arrays(dict(latest(tiny).arrays()), whole)
 
 
+def test_a_search_after_train_resumes(cli, tiny, killed):
+    line = "tiny.yaml train search_width.yaml search.max_steps=2 search"
+    killed(10 + 3 + 3 + 1, line)  # Training, the baseline, one trial, and a step of the next.
+    assert "after 1 trials" in cli(line).err
+
+
 def test_failed_trials_halve_the_step_and_keep_nothing(cli, tiny, monkeypatch):
     def measure(search, epochs, learns):
         return float(search._snapshot().read(WIDTH) >= 5)
