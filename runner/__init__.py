@@ -5,6 +5,7 @@ The names in `__all__` are the public API. Everything else may change between re
 
 from runner import tflex
 from runner.checkpoint.saver import Saver
+from runner.cli.main import run
 from runner.config.config import Config
 from runner.errors import RunError, UserError
 from runner.sessions.evaluate import Evaluate
@@ -23,5 +24,6 @@ __all__ = [
     "Test",
     "Train",
     "UserError",
+    "run",
     "tflex",
 ]

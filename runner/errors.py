@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import re
 import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+_PASSWORD = re.compile(
+    r"(://[^\s:/@]*:)\S+(?=@)|([?&](?:password|passwd|pwd)=)[^\s&'\"]+", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class UserError(Exception):
     """A mistake in what the user gave. The message holds its place, cause and remedy."""
 
     def __init__(self, message: str, origin: Origin | None = None) -> None:
-        message = message.rstrip()
+        message = redacted(message.rstrip())
         super().__init__(message if origin in (None, DEFAULT) else f"{origin}: {message}")
         self.message = message
         self.origin = origin
@@ -66,8 +71,13 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + rest
 
 
+def redacted(text: str) -> str:
+    """Returns `text` without the passwords of any URLs in it."""
+    return _PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", text)
+
+
 def brief(value: object) -> str:
     """Returns `repr(value)`, shortened to fit in a message."""
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 120
-    return shortener.repr(value)
+    return shortener.repr(redacted(value) if isinstance(value, str) else value)

@@ -37,7 +37,7 @@ class Keeper:
     def __init__(self, folder: RunFolder, saving: Saving | None = None) -> None:
         self._folder, self._saving = folder, saving or Saving()
         self._pending: Future[None] | None = None
-        self._aside: Path | None = None
+        self.aside: Path | None = None
 
     def __enter__(self) -> Keeper:
         with ExitStack() as stack:
@@ -97,7 +97,7 @@ class Keeper:
         if others:
             self.save(_START, fetch)
             self.wait()
-            self._set_aside(others)
+            self.set_aside(others)
 
     def save(self, name: str, fetch: Callable[[], Checkpoint], *, is_latest: bool = True) -> Path:
         """Starts to write a checkpoint. Unless `is_latest`, `latest` will pass over it.
@@ -124,7 +124,7 @@ class Keeper:
 
     def _write(self, path: Path, state: Checkpoint) -> None:
         if os.path.lexists(path) and not self._may_replace(path, state.record):
-            self._set_aside([path])
+            self.set_aside([path])
         hdf5.write(path, state.entries, state.arrays(), state.record)
         self._records[path] = state.record
         log.debug("Wrote %s.", path)
@@ -141,20 +141,21 @@ class Keeper:
         # When the data grows, the run comes to an epoch's number a second time.
         return not _is_periodic(path) or old.progress.step == record.progress.step
 
-    def _set_aside(self, paths: Iterable[Path]) -> None:
+    def set_aside(self, paths: Iterable[Path]) -> None:
+        """Moves files to the new folder `aside`, and says so."""
         folder = self._folder.path
         places = (folder / f"earlier-{number}" for number in itertools.count(1))
-        self._aside = self._aside or next(each for each in places if not os.path.lexists(each))
+        self.aside = self.aside or next(each for each in places if not os.path.lexists(each))
         try:
-            self._aside.mkdir(exist_ok=True)
+            self.aside.mkdir(exist_ok=True)
             for path in paths:
-                path.rename(self._aside / path.name)
+                path.rename(self.aside / path.name)
                 self._records.pop(path, None)
         except OSError as error:
             raise RunError(
-                f"cannot move checkpoints to {self._aside}: {error.strerror}. Move them yourself."
+                f"cannot move checkpoints to {self.aside}: {error.strerror}. Move them yourself."
             ) from error
-        log.warning("checkpoints that this run could overwrite are moved to %s.", self._aside)
+        log.warning("files that this run could overwrite are moved to %s.", self.aside)
 
     def _path_of(self, name: str) -> Path:
         return self._folder.path / (name + hdf5.SUFFIX)

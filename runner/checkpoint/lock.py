@@ -20,8 +20,8 @@ _NAME = ".lock"
 
 
 @contextmanager
-def held(folder: Path) -> Iterator[None]:
-    """Makes `folder` if need be, and holds its lock.
+def held(folder: Path, *, waits: bool = False) -> Iterator[None]:
+    """Makes `folder` if need be, and holds its lock, for which it `waits` if told to.
 
     Raises:
         UserError: Another writer has the lock, or the folder cannot be written.
@@ -33,7 +33,7 @@ def held(folder: Path) -> Iterator[None]:
         raise unwritable(folder, error) from None
     with file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
         except BlockingIOError:
             file.seek(0)
             raise UserError(

@@ -6,15 +6,17 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from docopt import DocoptExit, docopt
 
 from runner import shipped
 from runner.cli import workers
+from runner.cli.describe import completion
 from runner.cli.perform import perform
 from runner.cli.plan import plan
 from runner.cli.usage import USAGE, help_text
-from runner.control import signals
+from runner.control import children, signals
 from runner.errors import RunError, Stopped, UserError, listing
 from runner.report import messages
 from runner.tflex.cluster import Cluster
@@ -22,6 +24,7 @@ from runner.tflex.cluster import Cluster
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line. Returns its exit status, which `docs/command-line.md` lists."""
+    children.follow_parent()
     try:
         with messages.shown(), signals.owned():
             _command([word.strip() for word in (sys.argv[1:] if argv is None else argv)])
@@ -39,16 +42,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def run(*words: str | os.PathLike[str], allow_code: bool = False) -> dict[str, Any]:
+    """Does what the command line does with these words, and returns the actions' results by name.
+
+    Raises:
+        UserError, RunError: Where the command would exit with 2, or with 1.
+    """
+    with messages.shown():
+        return perform(plan([os.fspath(word).strip() for word in words], allow_code=allow_code))
+
+
 def _command(argv: Sequence[str]) -> None:
     try:
         arguments = docopt(USAGE, list(filter(None, argv)), default_help=False)
     except DocoptExit:
         raise UserError(
             f"cannot read the options {listing(word for word in argv if word.startswith('-'))}. "
-            "There are --allow-code, --help and --version; settings are key=value, with no dashes."
+            "There are --allow-code, --completion, --help and --version; settings are key=value, "
+            "with no dashes."
         ) from None
     if arguments["--version"]:
         print(f"runner {shipped.version()}")
+    elif arguments["--completion"]:
+        print(completion.script(arguments["--completion"]), end="")
     elif arguments["--help"] or not arguments["<word>"]:
         print(help_text())
     else:
@@ -58,5 +74,4 @@ def _command(argv: Sequence[str]) -> None:
             raise UserError("system.num_workers cannot change in a line. Set it before any action.")
         if systems and systems[0].num_workers > 1 and len(Cluster.find(systems[0])) == 1:
             raise Stopped(workers.supervise(argv, systems[0].num_workers))
-        workers.follow_parent()
         perform(stages)

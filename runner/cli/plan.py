@@ -20,8 +20,9 @@ from runner.config.audit import audit
 from runner.config.config import Config, names_file
 from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
-from runner.errors import UserError, brief, suggest
-from runner.sessions.experiment import SECTIONS, Experiment
+from runner.errors import UserError, brief, redacted, suggest
+from runner.sessions.experiment import Experiment
+from runner.sessions.sections import SECTIONS
 from runner.tflex.cluster import Cluster
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
         Stage(
             action,
             experiment,
-            Author(tuple(words), index, action.name),
+            Author(tuple(map(redacted, words)), index, action.name),
             continues=index > 0 and runs[index] == runs[index - 1],
         )
         for index, (action, experiment) in enumerate(steps)

@@ -6,7 +6,7 @@ import enum
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from runner.checkpoint import keeper
 from runner.checkpoint.stored import Author, Checkpoint
@@ -75,7 +75,7 @@ class Run:
 
 
 Workers = Literal["chief", "each", "together"]
-Function = Callable[[Run], None]
+Function = Callable[[Run], Any]
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,10 @@ Words apply from left to right, and each action sees the configuration as it sta
   ACTION        Run an action.
 
 Options:
-  --allow-code  Let the configuration run Python: !eval, !exec and imported names.
-  -h --help     Show this text.
-  --version     Show the version.
+  --allow-code        Let the configuration run Python: !eval, !exec and imported names.
+  --completion=SHELL  Print a script that completes words in bash or zsh.
+  -h --help           Show this text.
+  --version           Show the version.
 """
 
 _EXAMPLES = """\

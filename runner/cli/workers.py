@@ -9,15 +9,12 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from runner.control import signals
-from runner.errors import listing
+from runner.control import children, signals
 
-_PARENT = "RUNNER_PARENT"
 _GRACE_SECONDS = 5
 """How long the chief gets to end by itself once another worker has failed."""
 _POLL_SECONDS = 0.01
@@ -52,18 +49,6 @@ def supervise(argv: Sequence[str], count: int) -> int:
     return 2 if 2 in codes else next(iter(codes), 0)
 
 
-def follow_parent() -> None:
-    """Has a worker end when its supervisor does, however that happens."""
-
-    def watch(parent: int) -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    if (parent := os.environ.pop(_PARENT, "")).isdecimal():
-        threading.Thread(target=watch, args=[int(parent)], daemon=True).start()
-
-
 def _grace(statuses: Sequence[int | None]) -> float:
     """Returns the seconds that the workers without a status may still run."""
     orderly = [None, 0, *(128 + each for each in signals.STOPS)]
@@ -90,11 +75,10 @@ def _account(statuses: Sequence[int | None]) -> str:
 
 def _start(argv: Sequence[str], addresses: Sequence[str], index: int) -> subprocess.Popen[bytes]:
     cluster = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
-    worker = subprocess.Popen(
+    worker = children.start(
         [sys.executable, "-m", "runner", *argv],
-        env=os.environ | {"TF_CONFIG": json.dumps(cluster), _PARENT: str(os.getpid())},
+        {"TF_CONFIG": json.dumps(cluster)},
         stdin=subprocess.DEVNULL if index else None,
-        start_new_session=True,  # Or Ctrl-C would reach it twice.
     )
     with suppress(AttributeError, OSError):  # Each gets its own cores, where that can be said.
         cores = sorted(os.sched_getaffinity(0))

@@ -24,7 +24,11 @@ def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:
 
 
 def spell(value: Any) -> str:
-    """Returns one of the `leaves` as an override would give it."""
+    """Returns a raw value as an override would give it."""
+    if isinstance(value, Table):
+        return f"{{{', '.join(f'{key}: {spell(item)}' for key, item in value.items())}}}"
+    if isinstance(value, Tagged):
+        return f"{value.tag} {value.text}"
     if isinstance(value, list):
         return f"[{', '.join(map(spell, value))}]"
     return "null" if value is None else str(value).lower() if type(value) is bool else str(value)

@@ -16,7 +16,7 @@ from runner.config.settings import fill_defaults
 from runner.config.system import System
 from runner.config.text import read_text
 from runner.config.tree import Items, Table, from_python
-from runner.errors import DEFAULT, Origin, UserError, brief, nearest, suggest
+from runner.errors import DEFAULT, Origin, UserError, brief, nearest, redacted, suggest
 
 SUFFIXES = (".yaml", ".yml")
 MAX_IMPORTS = 200
@@ -84,13 +84,21 @@ class Config:
             return error.origin is not None  # Then the key is there, and its own value dangles.
         return True
 
+    @property
+    def allows_code(self) -> bool:
+        """Whether it may run Python. This is not part of the public API."""
+        return self._allow_code
+
     def copy(self) -> Config:
         """Returns a configuration that later changes to this one do not reach."""
         return copy.deepcopy(self)
 
     def to_yaml(self) -> str:
-        """Returns the merged configuration, with references and tags left unevaluated."""
-        return syntax.dump(self._root)
+        """Returns the merged configuration, with references and tags left unevaluated.
+
+        Passwords in URLs are left out.
+        """
+        return redacted(syntax.dump(self._root))
 
     def reader(self, given: Mapping[str, Any] | None = None) -> Reader:
         """Returns a view for typed settings to read. This is not part of the public API."""

@@ -10,7 +10,12 @@ from runner.config.tree import MAX_DEPTH, Items, Node, Table, check_depth, key_i
 from runner.errors import Origin, UserError, brief
 
 _PATH = re.compile(r"[\w-]+(\.[\w-]+)+")
-_LITERAL = (("convert", "rename"), ("convert", "permute"), ("search", "variables"))
+_LITERAL = (
+    ("convert", "rename"),
+    ("convert", "permute"),
+    ("search", "variables"),
+    ("sweep", "space"),
+)
 """The mappings whose keys are patterns and names of tensors, in which a dot is only a dot."""
 
 Path = tuple[Any, ...]
@@ -82,6 +87,7 @@ class _Merger:
             written.put(key, item, origin)
         value.clear()
         value.history.clear()
+        value.replaced.clear()
         self.merge(value, written, path)
 
 

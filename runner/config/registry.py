@@ -28,7 +28,7 @@ class Registry(Mapping[str, type[C]], Generic[C]):
 
     def __init__(self, kind: str, base: type[C]) -> None:
         self.kind = kind
-        self._base = base
+        self.base = base
         self._classes: dict[str, type[C]] = {}
         self._adapter: type[Any] | None = None
 
@@ -70,7 +70,7 @@ class Registry(Mapping[str, type[C]], Generic[C]):
         if name is None:
             raise UserError(f"'{section.path}' needs a 'type'. {suggest('', self)}", origin)
         found = self._find(name, origin, section.reader.allow_code)
-        if isinstance(found, type) and issubclass(found, self._base):
+        if isinstance(found, type) and issubclass(found, self.base):
             return found.read(section)
         if self._adapter is None or not callable(found):
             raise UserError(f"{brief(name)} is no {self.kind}.", origin)
@@ -103,6 +103,6 @@ class Registry(Mapping[str, type[C]], Generic[C]):
             return self.read(value.arguments, value.name, value.origin)
         if isinstance(value, str):  # A declared default.
             return self[value]()
-        if value is not None and not isinstance(value, self._base):
+        if value is not None and not isinstance(value, self.base):
             raise ValueError(f"it should name a {self.kind}, or be a mapping with a 'type'")
         return value

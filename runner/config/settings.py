@@ -6,7 +6,7 @@ import functools
 import logging
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, get_args, get_origin
 
 from runner.config.audit import Extras, check_keys
 from runner.config.reader import DanglingReference, Section
@@ -50,6 +50,12 @@ class Field(NamedTuple):
     doc: str
     hint: Any
     convert: Callable[[Any], Any]
+
+    @property
+    def is_list(self) -> bool:
+        """Whether its value is a list of any length."""
+        hint = get_args(self.hint)[0] if get_origin(self.hint) is Annotated else self.hint
+        return get_args(hint)[-1:] == (...,)
 
     def mentions(self, base: type) -> list[Any]:
         """Returns the subclasses of `base` in this setting's type."""

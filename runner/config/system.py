@@ -149,8 +149,8 @@ class Logging(Settings):
 class Debugger(Settings):
     """`system.pdb`."""
 
-    use: bool = setting(False, _UNUSED)
-    skip: Many[str] = setting([], _UNUSED)
+    use: bool = setting(False, "Open a debugger where an action fails, if there is a terminal.")
+    skip: Many[str] = setting([], "Globs of the modules that it does not step into.")
 
 
 class Profiling(Settings):
@@ -199,7 +199,7 @@ class System(Settings):
     plot: Plot = group("The `plot` action.")
     preprocess: Preprocessing = group("The input pipeline.")
     log: Logging = group("Messages on standard error.")
-    pdb: Debugger = group(_UNUSED)
+    pdb: Debugger = group("The debugger.")
     profile: Profiling = group(_UNUSED)
 
     def check_together(self) -> None:

@@ -31,9 +31,12 @@ class Table(dict[Any, Any]):
         super().__init__()
         self.origin = origin
         self.history: dict[Any, tuple[Origin, ...]] = {}
+        self.replaced: dict[Any, tuple[tuple[Origin, Any], ...]] = {}
 
     def put(self, key: Any, value: Any, origin: Origin) -> None:
         """Sets `key`, and records that `origin` did."""
+        if key in self and key in self.history:
+            self.replaced[key] = (*self.replaced.get(key, ()), (self.origin_of(key), self[key]))
         self[key] = value
         self.history[key] = (*self.history.get(key, ()), origin)
 

@@ -75,6 +75,20 @@ def owned() -> Iterator[None]:
         os.close(writer)
 
 
+@contextmanager
+def released() -> Iterator[None]:
+    """Gives Ctrl-C its usual meaning in Python, however often it comes, for a console."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.set_wakeup_fd(-1)
+    try:
+        with _handled({signal.SIGINT: signal.default_int_handler}):
+            yield
+    finally:
+        signal.set_wakeup_fd(previous, warn_on_full_buffer=False)
+
+
 def _watch(descriptor: int) -> None:
     requests = Requests()
     with os.fdopen(descriptor, "rb", buffering=0) as pipe:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runner import atomic
@@ -20,6 +21,27 @@ _SMALLEST_IMAGE, _SMALLEST_MAP = 128, 48
 def image(path: Path, pixels: Array) -> None:
     """Draws one image of [height, width, channels], stretched over the whole range of levels."""
     _save(path, _enlarged(_viewable(_levels(pixels)), _SMALLEST_IMAGE))
+
+
+def thumbnail(pixels: Array) -> bytes:
+    """Returns a small PNG of one image of [height, width, channels]."""
+    from PIL import Image
+
+    picture, file = Image.fromarray(_viewable(_levels(pixels))), io.BytesIO()
+    picture.thumbnail((96, 96))
+    picture.save(file, "PNG")
+    return file.getvalue()
+
+
+def curves(path: Path, epochs: Sequence[float], metrics: Mapping[str, Sequence[float]]) -> None:
+    """Draws fractions against epochs."""
+    figure = figures.figure(6.4, 4)
+    axes = figure.add_subplot(xlabel="epoch", ylabel="%")
+    for name, values in metrics.items():
+        axes.plot(epochs, 100 * np.array(values), ".-", label=name)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figures.save(figure, path)
 
 
 def channels(path: Path, maps: Array) -> None:

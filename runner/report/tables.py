@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import csv
 import io
-import sys
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+_NUMBER = re.compile(r"[+-]?[\d.]+(e[+-]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -33,31 +35,53 @@ class Table:
     def as_csv(self) -> str:
         """Returns the columns and rows as CSV."""
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([self.columns, *self.rows])
+        csv.writer(text, lineterminator="\n").writerows(
+            map(_inert, row) for row in [self.columns, *self.rows]
+        )
         return text.getvalue()
 
     def show(self) -> None:
         """Prints the table on standard output. No cell is cut short, however narrow the screen."""
-        import rich.box
-        import rich.console
-        import rich.table
+        footer = [cell(self.footer.get(name)) for name in self.columns[1:]]
+        lines = [list(map(cell, row)) for row in (self.columns, *self.rows)]
+        lines += [["total", *footer]] * bool(self.footer)
+        from rich.cells import cell_len  # rich's own tables take seconds for a thousand rows.
 
-        table = rich.table.Table(
-            box=rich.box.SIMPLE, show_footer=bool(self.footer), show_edge=False
-        )
-        for index, name in enumerate(self.columns):
-            is_number = any(isinstance(row[index], int | float) for row in self.rows)
-            total = _cell(self.footer.get(name)) if index else "total"
-            table.add_column(name, total, justify="right" if is_number else "left")
-        for row in self.rows:
-            table.add_row(*map(_cell, row))
-        console = rich.console.Console(file=sys.stdout, width=10_000, markup=False, emoji=False)
-        console.print(table, "")
+        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+        numeric = [
+            any(isinstance(row[n], int | float) for row in self.rows) for n in range(len(widths))
+        ]
+
+        def spread(line: Sequence[str]) -> str:
+            gaps = (
+                " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)
+            )
+            cells = zip(line, gaps, numeric, strict=True)
+            return "   ".join(
+                gap + x if is_right else x + gap for x, gap, is_right in cells
+            ).rstrip()
+
+        head, *body = map(spread, lines)
+        rule = "-" * (sum(widths) + 3 * len(widths) - 3)
+        print(head, rule, *([*body[:-1], rule, body[-1]] if self.footer else body), "", sep="\n")
 
 
-def _cell(value: Any) -> str:
+def _inert(value: Any) -> Any:
+    """Keeps a spreadsheet from taking text for a formula."""
+    is_formula = isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@")
+    return f"'{value}" if is_formula and not _NUMBER.fullmatch(value) else value
+
+
+def cell(value: Any) -> str:
+    """Returns a value as people read it."""
     if isinstance(value, list):
         return " x ".join(map(str, value))
     if isinstance(value, float):
         return f"{value:.4g}"
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    return (
+        "" if value is None else f"{value:,}" if isinstance(value, int) else _printable(str(value))
+    )
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

@@ -21,9 +21,10 @@ from runner.lazy import Tensor, tf, v1
 from runner.net.weights import create_variables
 from runner.optimize import ema, scaling
 from runner.sessions import agreement, loading
-from runner.sessions.experiment import SECTIONS, Experiment
+from runner.sessions.experiment import Experiment
 from runner.sessions.relay import Relay
 from runner.sessions.runtime import Runtime
+from runner.sessions.sections import SECTIONS
 from runner.tflex.choice import layout_for
 from runner.tflex.team import Team
 

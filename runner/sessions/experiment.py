@@ -36,25 +36,14 @@ from runner.net.modules import Model, flatten
 from runner.net.network import Network
 from runner.optimize.ranging import Ranging
 from runner.optimize.searching import Searching
+from runner.optimize.sweeping import Sweeping
 from runner.optimize.trainer import Trainer
 from runner.overriders.chains import read_entries
 from runner.overriders.updating import Attachment
 from runner.sessions.evaluation import Evaluation
+from runner.sessions.sections import Explaining, Reporting
 from runner.tasks import TASKS, Task
 
-SECTIONS = (
-    "system",
-    "dataset",
-    "model",
-    "train",
-    "eval",
-    "compress",
-    "search",
-    "profile",
-    "export",
-    "convert",
-    "records",
-)
 _EXAMPLES = {"model": "lenet5.yaml", "dataset": "digits.yaml"}
 
 
@@ -74,6 +63,7 @@ class Experiment:
         """Reads every setting that is there, without touching data."""
         _ = self.system, self.trainer, self.evaluation, self.conversion, self.sharding
         _ = self.compression, self.searching, self.ranging, self.exporting
+        _ = self.sweeping, self.explaining, self.reporting
         for rule in self.compression.rules:
             read_entries(rule.overrider)
         has_model = _has("model", self._root)
@@ -103,6 +93,10 @@ class Experiment:
         trained = Experiment(self.config)
         trained.catalog = self.catalog.as_trained(checkpoint.record.classes)
         return trained
+
+    def has(self, section: str) -> bool:
+        """Tells whether there is a `model`, or a `dataset`."""
+        return _has(section, self._root)
 
     def require(self, section: str) -> Section:
         """Returns `model` or `dataset`, which an action cannot do without."""
@@ -155,6 +149,21 @@ class Experiment:
     def exporting(self) -> Exporting:
         """The `export` section."""
         return Exporting.read(self._root.child("export"))
+
+    @cached_property
+    def sweeping(self) -> Sweeping:
+        """The `sweep` section."""
+        return Sweeping.read(self._root.child("sweep"))
+
+    @cached_property
+    def explaining(self) -> Explaining:
+        """The `explain` section."""
+        return Explaining.read(self._root.child("explain"))
+
+    @cached_property
+    def reporting(self) -> Reporting:
+        """The `report` section."""
+        return Reporting.read(self._root.child("report"))
 
     @cached_property
     def conversion(self) -> Conversion:

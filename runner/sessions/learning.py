@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.checkpoint.stored import Checkpoint, Progress
 from runner.data.batches import Batch
@@ -22,6 +22,16 @@ from runner.sessions.updater import Updater
 
 MOST_STEPS = 64
 """How many steps one `Session.run` can make."""
+
+
+class Stepped(NamedTuple):
+    """One step: where it ended, its learning rate, the images a second, and its metrics."""
+
+    step: int
+    epoch: float
+    rate: float
+    speed: float
+    metrics: dict[str, float]
 
 
 class Diverged(RunError):
@@ -86,9 +96,7 @@ class Learning(Session):
         optimizer = set(filter(self._is_optimizers, self._variables))
         super()._initialize(names.union(*(each for each in (averages, optimizer) if each & names)))
 
-    def _advance(
-        self, steps: int = 1, *, learns: bool = True, **options: Any
-    ) -> list[dict[str, float]]:
+    def _advance(self, steps: int = 1, *, learns: bool = True, **options: Any) -> list[Stepped]:
         """Makes up to MOST_STEPS steps, and returns the metrics of each. Unless it `learns`,
         the learning rate is 0."""
         epochs = [self._after(index).epoch for index in range(steps + 1)]
@@ -106,7 +114,16 @@ class Learning(Session):
             self._note(int(self._session.run(self._made)), start)
             raise
         self._note(steps, start)
-        return [dict(zip(self._names, row, strict=True)) for row in rows[:steps].tolist()]
+        speed, first = (
+            steps * self._step_size / (time.perf_counter() - start),
+            self._progress.step - steps,
+        )
+        return [
+            Stepped(first + n, epoch, rate, speed, dict(zip(self._names, row, strict=True)))
+            for n, (epoch, rate, row) in enumerate(
+                zip(epochs[1:], rates, rows.tolist(), strict=False), 1
+            )
+        ]
 
     def _update_overriders(self, progress: float = 1) -> None:
         self._saver.assign(self._session, self._updater.changes(self._snapshot(), progress))

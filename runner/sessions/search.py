@@ -192,6 +192,6 @@ class Search(Learning):
                     found += self._advance(steps, learns=learns)
                 shown.advance(steps * self._step_size)
         if not is_validated:
-            return float(np.mean([each[self._task.running_metric] for each in found]))
+            return float(np.mean([each.metrics[self._task.running_metric] for each in found]))
         self._validator = self._validator or Validator(self._experiment, self._snapshot())
         return self._validator.score(self._snapshot())

@@ -7,7 +7,7 @@ import math
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar
@@ -16,14 +16,15 @@ from runner.checkpoint import hdf5
 from runner.checkpoint.keeper import Keeper
 from runner.checkpoint.saver import bytes_of
 from runner.checkpoint.stored import Author, Checkpoint
-from runner.config.changes import changes, spell
 from runner.config.config import Config
 from runner.control import commands, signals
 from runner.control.job import Job
-from runner.errors import UserError, listing
+from runner.errors import UserError
+from runner.report.journal import Journal
 from runner.report.progress import meter
+from runner.sessions import narration, recording
 from runner.sessions.experiment import Experiment
-from runner.sessions.learning import Diverged, Learning
+from runner.sessions.learning import Diverged, Learning, Stepped
 from runner.sessions.pace import Pace
 from runner.sessions.saves import Saves
 from runner.sessions.validator import Validator
@@ -61,6 +62,7 @@ class Train(Learning):
         self._commands: dict[str, commands.Command] = {"attach_debugger": self._debug}
         self._shown: dict[str, float] = {}
         self._saves: Saves | None = None
+        self._journal: Journal | None = None
         self._validator: Validator | None = None
 
     def register_command(self, name: str, function: Callable[[Train], object]) -> None:
@@ -78,9 +80,9 @@ class Train(Learning):
             SystemExit: After saving, for SIGINT or SIGTERM.
         """
         if not (self._has_work() or self._is_validation_due()):
-            self._explain_idleness()
+            narration.explain_idleness(self._progress, has_stopped_early=bool(self._steps_left()))
             return True
-        self._announce()
+        narration.announce(self._experiment.trainer, self._start, self._current_record())
         with signals.deferred() as requests, self._saving() as saves:
             folder = self._experiment.run_folder.path if self._writes else None
             job = Job(folder, requests, self._status, self._commands, self._team.gather)
@@ -147,21 +149,20 @@ class Train(Learning):
         has_given_up = stopping and self._record.validation.stale >= stopping.patience
         return bool(self._steps_left()) and not has_given_up
 
-    def _watch(self, steps: Sequence[dict[str, float]]) -> None:
-        for step, metrics in enumerate(steps, self._progress.step - len(steps) + 1):
+    def _watch(self, steps: Sequence[Stepped]) -> None:
+        for step, *_, metrics in steps:
             if not math.isfinite(metrics["loss"]):
                 raise Diverged(step, f"the loss is {metrics['loss']}")
             shown = self._shown
             self._shown = {k: v + _SMOOTHING * (shown.get(k, v) - v) for k, v in metrics.items()}
+        if self._journal is not None:
+            keys = Stepped._fields[:-1]
+            self._journal.add(
+                [dict(zip(keys, each, strict=False)) | each.metrics for each in steps]
+            )
 
     def _status(self) -> str:
-        parts = (
-            f"{k} {v:.4f}" if k.endswith(("loss", "threshold")) else f"{k} {v:.1%}"
-            for k, v in self._shown.items()
-        )
-        return ", ".join(
-            (f"epoch {self._progress.epoch:.2f}", f"step {self._progress.step}", *parts)
-        )
+        return narration.status(self._progress, self._shown)
 
     def _steps_to_validate(self) -> float:
         interval = self._experiment.trainer.validation_interval
@@ -178,7 +179,9 @@ class Train(Learning):
 
         if self._is_validation_due():
             self._validator = self._validator or Validator(self._experiment, self._snapshot())
-            validation = self._validator.validate(self._snapshot(), between_batches)
+            validation, scores = self._validator.validate(self._snapshot(), between_batches)
+            if self._journal is not None:
+                self._journal.add_validation(self._progress.step, scores.metrics)
             self._record = replace(self._record, validation=validation)
             if not validation.stale:
                 saves.save_best()
@@ -194,6 +197,8 @@ class Train(Learning):
                 size = sum(map(bytes_of, self._variables.values())) + len(self._yaml)
                 keeper.check_room(size, epochs / saving.interval if saving.interval > 0 else 1)
                 keeper.make_way(self._record, self._snapshot)
+                journal = recording.open_journal(self._experiment, keeper, self._current_record())
+                self._journal = stack.enter_context(closing(journal))
             self._saves = Saves(keeper, saving, self._snapshot)
             yield self._saves
 
@@ -205,32 +210,6 @@ class Train(Learning):
         )
         if report:
             saves.report()
-
-    def _announce(self) -> None:
-        if defaults := self._experiment.trainer.defaults_used():
-            log.info("Using the default %s.", " and ".join(defaults))
-        if self._start is None:
-            return
-        progress, stored = self._progress, self._start.record
-        log.info(
-            "Going on from %s, at epoch %.4g, step %d.", self._start, progress.epoch, progress.step
-        )
-        if stored.run and (changed := changes(stored.config, self._yaml)):
-            notes = [f"{key} from {spell(a)} to {spell(b)}" for key, (a, b) in changed.items()]
-            log.info("Changed since then: %s.", listing(notes, 20))
-        if stored.layout not in ("", self._record.layout):
-            log.info(
-                "It ran on %s, and now on %s, which rounds differently.",
-                *(stored.layout, self._record.layout),
-            )
-
-    def _explain_idleness(self) -> None:
-        remedy = "train.early_stopping" if self._steps_left() else "system.max_epochs or max_steps"
-        log.info(
-            "Training is already finished, at epoch %.4g and step %d. To go on, raise %s, or put "
-            "reset-num-epochs before train.",
-            *(self._progress.epoch, self._progress.step, remedy),
-        )
 
     def _debug(self) -> None:
         if not (sys.stdin and sys.stdin.isatty()):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from runner.checkpoint.stored import Checkpoint, Validation
 from runner.sessions.evaluate import Evaluate
+from runner.tasks import Scores
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +20,10 @@ class Validator(Evaluate):
         self._load(state)
         return next(iter(self.evaluate().metrics.values()))
 
-    def validate(self, state: Checkpoint, between_batches: Callable[[], None]) -> Validation:
-        """Returns the validation record of `state`, brought up to date."""
+    def validate(
+        self, state: Checkpoint, between_batches: Callable[[], None]
+    ) -> tuple[Validation, Scores]:
+        """Returns the validation record of `state`, brought up to date, and all its scores."""
         self._load(state)
         self._start = None  # It is a copy of all the state, and too large to keep.
         progress, past = state.record.progress, state.record.validation
@@ -30,5 +33,5 @@ class Validator(Evaluate):
         is_better = past.best is None or score > past.best + (stopping.min_delta if stopping else 0)
         log.info("epoch %.4g, validation %s%s", progress.epoch, scores, ", the best" * is_better)
         if is_better:
-            return Validation(progress.examples, metric, score, score)
-        return Validation(progress.examples, metric, score, past.best, past.stale + 1)
+            return Validation(progress.examples, metric, score, score), scores
+        return Validation(progress.examples, metric, score, past.best, past.stale + 1), scores

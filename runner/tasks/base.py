@@ -100,6 +100,14 @@ class Task(Component):
         """Turns what `judge` gave into metrics. The first is the one to go by: higher is better."""
         raise NotImplementedError
 
+    def analyse(self, verdicts: Mapping[int, Any], classes: Classes) -> dict[str, Any]:
+        """Returns more for `report` to show, as JSON data, from the verdicts by example.
+
+        It knows `classes` (names), `per_class` (a fraction or None for each), `confusion` (triples
+        of true class, predicted class and count) and `mistakes` (each an `index` and a `caption`).
+        """
+        return {}
+
     def describe(self, predictions: Any, classes: Classes) -> Sequence[Any]:
         """Turns what `predict` gave into plain data, an item for each example."""
         raise NotImplementedError

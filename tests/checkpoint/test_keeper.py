@@ -53,7 +53,7 @@ def test_another_runs_checkpoints_are_moved_aside(cli, tiny, words, moved):
     cli("tiny.yaml train.eval_interval=2 train")
     before = {name: (tiny / f"{name}.hdf5").read_bytes() for name in moved}
     assert f"moved to {tiny}/earlier-1" in cli(f"tiny.yaml system.seed=1 {words} train").err
-    assert {path.stem: path.read_bytes() for path in tiny.glob("earlier-1/*")} == before
+    assert {path.stem: path.read_bytes() for path in tiny.glob("earlier-1/*.hdf5")} == before
     assert names_in(tiny) == ["checkpoint-1", "checkpoint-2"]
 
 

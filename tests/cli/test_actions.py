@@ -85,7 +85,7 @@ def test_info_needs_no_data_and_counts_as_mayo_does(cli):
 
 
 def test_profiling_leaves_the_run_as_it_was(cli, tiny):
-    cli("tiny.yaml train")
+    cli("tiny.yaml train eval")
     before = {path: path.read_bytes() for path in tiny.glob("*.*")}
     first, second = cli("tiny.yaml eval profile-timeline eval").out.splitlines()
     assert first == second

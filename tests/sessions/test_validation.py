@@ -30,7 +30,7 @@ def test_best_is_the_best_that_eval_all_finds(cli, tiny):
     rows = cli(
         "tiny.yaml train.eval_interval=1 system.max_epochs=4 train eval-all"
     ).out.splitlines()
-    scores = [row.split(", ", 1)[1] for row in rows]
+    scores = [row.split(", ", 1)[1] for row in rows[:-1]]
     best = max(scores, key=lambda text: float(text[6 : text.index("%")]))
     assert cli("tiny.yaml system.checkpoint.load=best eval").out.strip() == best
     assert hdf5.read_record(tiny / "best.hdf5").progress.epoch == scores.index(best) + 1

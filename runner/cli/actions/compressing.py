@@ -109,7 +109,7 @@ def _to_search(experiment: Experiment) -> Asset:
     resumes=True,
     workers="together",
 )
-def search(run: Run) -> None:
+def search(run: Run) -> dict[str, float]:
     """Push search.variables towards more compression while accuracy holds, into backtrack.hdf5."""
     with Search(run.experiment, run.state, run.author) as session:
         found = session.search()
@@ -117,6 +117,7 @@ def search(run: Run) -> None:
     starts = run.experiment.searching.cursors(run.experiment.parameters)
     rows = [(each.layer, name, each.value, found[name]) for name, each in starts.items()]
     Table(("layer", "variable", "from", "result"), rows).show()
+    return found
 
 
 def _to_export(experiment: Experiment) -> Asset:
@@ -125,7 +126,10 @@ def _to_export(experiment: Experiment) -> Asset:
 
 
 @ACTIONS.register("export-model", Asset.NETWORK | Asset.WEIGHTS, also_needs=_to_export)
-def export_model(run: Run) -> None:
+def export_model(run: Run) -> Path:
     """Write the trained network in export.format: saved_model, tflite, onnx or packed."""
     with Export(run.experiment, run.state) as session:
-        print(session.export(), flush=True)
+        print(summary := session.export(), flush=True)
+    if run.experiment.exporting.format != "packed" and summary.size > 2 * summary.ideal:
+        log.info("This format stores every weight in full. export.format=packed is the smallest.")
+    return summary.path

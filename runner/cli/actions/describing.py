@@ -67,7 +67,7 @@ def devices(run: Run) -> None:
 
 
 @ACTIONS.register("profile", needs=Asset.NETWORK | Asset.TRAINING_DATA)
-def profile(run: Run) -> None:
+def profile(run: Run) -> dict[str, Any]:
     """Print each layer's time and memory in a training step, and write them to profile.json. With
     a profile section, also suggest quantizers' ranges."""
     with Profile(run.experiment, run.state) as session:
@@ -83,6 +83,7 @@ def profile(run: Run) -> None:
             if settings.export_ckpt:
                 run.change(state := ranges.state())
                 run.store(f"{run.experiment.network.name}_profiled", state)
+    return found
 
 
 @ACTIONS.register("profile-timeline", needs=Asset.NETWORK | Asset.TRAINING_DATA)

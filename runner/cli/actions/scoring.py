@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from runner import atomic
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.config import syntax
+from runner.report import pictures
 from runner.report.tables import Table
 from runner.sessions.evaluate import Evaluate
 from runner.sessions.test import Test
+from runner.tasks import Scores
 
 log = logging.getLogger(__name__)
 
@@ -18,11 +22,14 @@ log = logging.getLogger(__name__)
 @ACTIONS.register(
     "eval", needs=Asset.NETWORK | Asset.VALIDATION_DATA | Asset.WEIGHTS, workers="together"
 )
-def evaluate(run: Run) -> None:
-    """Score the checkpoint on the validation data."""
+def evaluate(run: Run) -> Scores:
+    """Score the checkpoint on the validation data, and keep that as eval.json in the run folder."""
     with Evaluate(run.experiment, run.state) as session:
         run.scores = session.evaluate()
-    print(run.scores, flush=True)
+        print(run.scores, flush=True)
+        if run.is_chief:
+            session.store(run.scores)
+    return run.scores
 
 
 @ACTIONS.register(
@@ -30,24 +37,33 @@ def evaluate(run: Run) -> None:
     needs=Asset.NETWORK | Asset.VALIDATION_DATA | Asset.EPOCH_CHECKPOINTS,
     workers="together",
 )
-def evaluate_all(run: Run) -> None:
-    """Score each epoch's checkpoint within eval.range, into eval_all.csv."""
-    path, rows = Path("eval_all.csv"), []
+def evaluate_all(run: Run) -> dict[float, Scores]:
+    """Score each epoch's checkpoint within eval.range, into eval_all.csv and eval_all.png."""
+    path, rows, found = Path("eval_all.csv"), [], {}
     _, first = next(run.experiment.epoch_checkpoints())
     with Evaluate(run.experiment, first) as session:
         for epoch, scores in session.evaluate_all():
             print(f"epoch {epoch}, {scores}", flush=True)
+            found[epoch] = replace(scores, verdicts={})
             rows.append((epoch, *scores.metrics.values()))
             if run.is_chief:
                 atomic.write_text(path, Table(("epoch", *scores.metrics), rows).as_csv())
-    log.info("Wrote %s.", path)
+    if run.is_chief:
+        epochs, *columns = zip(*rows, strict=True)
+        pictures.curves(
+            path.with_suffix(".png"), epochs, dict(zip(scores.metrics, columns, strict=True))
+        )
+    print(f"best epoch: {max(rows, key=lambda row: row[1])[0]}", flush=True)
+    log.info("Wrote %s and %s.", path, path.with_suffix(".png"))
+    return found
 
 
 @ACTIONS.register("test", needs=Asset.NETWORK | Asset.TEST_IMAGES | Asset.WEIGHTS)
-def test(run: Run) -> None:
+def test(run: Run) -> dict[str, Any]:
     """Predict for the images in system.search_path.run.inputs, into predictions.yaml."""
     with Test(run.experiment, run.state) as session:
         predictions = session.predict()
     path = Path(run.experiment.system.search_path.run.outputs[0], "predictions.yaml").expanduser()
     atomic.write_text(path, syntax.dump(predictions))
     log.info("Wrote %s.", path)
+    return predictions

@@ -1,0 +1,43 @@
+"""Actions on the configuration itself. They need neither data nor TensorFlow."""
+
+from __future__ import annotations
+
+import json
+import logging
+from pathlib import Path
+
+from runner import atomic
+from runner.cli.describe import explanation
+from runner.cli.describe.schema import schema
+from runner.cli.run import ACTIONS, Run
+from runner.sessions import sweep
+from runner.tflex.tpu import address
+
+log = logging.getLogger(__name__)
+
+
+@ACTIONS.register("explain")
+def explain(run: Run) -> None:
+    """Print each value that is no default, who set it and what it replaced. See explain.key."""
+    for line in explanation.explain(run.experiment):
+        print(line)
+
+
+@ACTIONS.register("check")
+def check(run: Run) -> None:
+    """Check all that can be known without data or TensorFlow."""
+    experiment = run.experiment  # Planning the line has checked the settings, wiring and shapes.
+    experiment.system.run_timeout()
+    address.find(experiment.system)
+    experiment.conversion.all_rules()
+    if experiment.sweeping.space:
+        sweep.check_space(experiment)
+    lacking = [name for name in ("model", "dataset") if not experiment.has(name)]
+    print(f"ok, as far as can be told with no {' or '.join(lacking)}" if lacking else "ok")
+
+
+@ACTIONS.register("schema")
+def write_schema(run: Run) -> None:
+    """Write runner.schema.json, a JSON Schema for editors."""
+    atomic.write_text(path := Path("runner.schema.json"), json.dumps(schema()) + "\n")
+    log.info("Wrote %s.", path)

@@ -1,0 +1,26 @@
+"""The action that hands the experiment to the user."""
+
+from __future__ import annotations
+
+import code
+import importlib
+import importlib.util
+
+from runner.cli.run import ACTIONS, Asset, Run
+from runner.control import signals
+from runner.sessions.train import Train
+
+_BANNER = "config is the Config, and session a Train: try session.state() or session.train()."
+
+
+@ACTIONS.register("interact", needs=Asset.NETWORK | Asset.TRAINING_DATA)
+def interact(run: Run) -> None:
+    """Open IPython, or else Python's console, with `session` and `config`."""
+    with Train(run.experiment, run.state) as session, signals.released():
+        names = {"session": session, "config": run.experiment.config.copy()}
+        if importlib.util.find_spec("IPython"):
+            print(_BANNER)
+            importlib.import_module("IPython").start_ipython([], user_ns=names)
+        else:
+            code.interact(_BANNER, local=names, exitmsg="")
+        run.change(session.state())

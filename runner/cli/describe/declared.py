@@ -1,0 +1,51 @@
+"""Walking the declared settings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from runner.config.registry import Registry
+from runner.config.settings import Component, Field, Settings
+from runner.data.preprocess import STEPS
+from runner.net.activations import ACTIVATIONS
+from runner.net.initializers import INITIALIZERS
+from runner.net.layers import LAYERS
+from runner.net.normalizers import NORMALIZERS
+from runner.net.regularizers import REGULARIZERS
+from runner.optimize.optimizers import OPTIMIZERS
+from runner.optimize.schedules import SCHEDULES
+from runner.overriders import OVERRIDERS
+from runner.sessions.sections import SECTIONS
+from runner.tasks import TASKS, Task
+
+REGISTRIES: tuple[Registry[Any], ...] = (
+    *(LAYERS, OVERRIDERS, ACTIVATIONS, NORMALIZERS, INITIALIZERS, REGULARIZERS),
+    *(OPTIMIZERS, SCHEDULES, STEPS, TASKS),
+)
+
+
+def group_in(field: Field) -> type[Settings] | None:
+    """Returns the settings below a field, unless a `type` chooses them."""
+    return next(
+        (each for each in field.mentions(Settings) if not issubclass(each, Component)), None
+    )
+
+
+def keys(cls: type[Settings], prefix: str = "") -> Iterator[tuple[str, Field]]:
+    """Yields each dotted key at or below `cls`, groups before their members."""
+    for key, field in cls.fields().items():
+        yield prefix + key, field
+        if (below := group_in(field)) and not field.is_list:
+            yield from keys(below, f"{prefix}{key}.")
+
+
+def all_keys() -> Mapping[str, Field]:
+    """Returns every key whose place is fixed."""
+    groups = {**SECTIONS, "dataset.task": Task}
+    return {key: field for name, cls in groups.items() for key, field in keys(cls, f"{name}.")}
+
+
+def summary(cls: type) -> str:
+    """Returns the first paragraph of a class's docstring."""
+    return " ".join((cls.__doc__ or "").split("\n\n")[0].split())

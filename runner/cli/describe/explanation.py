@@ -1,0 +1,66 @@
+"""Who set each value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from runner.cli.describe.declared import all_keys
+from runner.config.changes import spell
+from runner.config.reader import Reader, Section
+from runner.config.tree import Items, Node, Table, Tagged, entries, from_python
+from runner.errors import DEFAULT, UserError, redacted, suggest
+from runner.sessions.experiment import Experiment
+
+
+def explain(experiment: Experiment) -> Iterator[str]:
+    """Yields lines on each value that is not its default, or that `explain.key` names exactly."""
+    wanted, reader, declared = experiment.explaining.key, experiment.readers[-1], all_keys()
+    found = {
+        ".".join(map(str, path)): (node, path[-1]) for path, node in _leaves(reader.root.table)
+    }
+    names = [name for name in found if f"{name}.".startswith(f"{wanted}." if wanted else "")]
+    if not names and wanted in declared:
+        yield f"{wanted} is not set. Its default is {_spelt(declared[wanted].default)}."
+    elif not names and not any(each.startswith(f"{wanted}.") for each in declared):
+        hint = suggest(wanted, {*found, *declared, *reader.root})
+        raise UserError(
+            f"nothing is set at {wanted!r}. {hint}", experiment.explaining.origin("key")
+        )
+    for name in names:
+        node, key = found[name]
+        text, origin = spell(node[key]), node.origin_of(key)
+        replaced = node.replaced.get(key, ()) if isinstance(node, Table) else ()
+        is_default = origin == DEFAULT or (
+            name in declared and text == _spelt(declared[name].default)
+        )
+        was_contested = any(place != DEFAULT for place, _ in replaced)
+        if name == "explain.key" or (is_default and not was_contested and name != wanted):
+            continue
+        yield redacted(f"{name}: {text}{_resolved(reader, name, node[key])}  # {origin}")
+        for place, value in reversed(replaced):
+            yield redacted(f"    replaces {spell(value)}  # {place}")
+
+
+def _leaves(node: Node, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Node]]:
+    """Yields the path of each value that holds no mapping, with what holds it."""
+    for key, value in entries(node):
+        has_mappings = isinstance(value, Items) and any(isinstance(x, Table) for x in value)
+        if value and (has_mappings or isinstance(value, Table)):
+            yield from _leaves(value, (*path, key))
+        else:
+            yield (*path, key), node
+
+
+def _resolved(reader: Reader, name: str, raw: Any) -> str:
+    if not (isinstance(raw, Tagged) or "$(" in spell(raw)):
+        return ""
+    try:
+        value = reader.lookup(name)
+    except UserError:  # It may need a module's arguments, or be of no use to anything.
+        return " -> (not known here)"
+    return f" -> {spell(value.table if isinstance(value, Section) else value)}"
+
+
+def _spelt(default: Any) -> str:
+    return "none" if default is ... else spell(from_python(default, DEFAULT))

@@ -1,0 +1,60 @@
+"""The text of docs/reference.md, which running this module prints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from runner.cli.describe.declared import REGISTRIES, all_keys, keys, summary
+from runner.config.changes import spell
+from runner.config.registry import Registry
+from runner.config.settings import Field
+from runner.config.tree import from_python
+from runner.errors import DEFAULT
+from runner.sessions.sections import SECTIONS
+
+
+def page() -> str:
+    """Returns the reference of every key and component, as Markdown."""
+    lines = [
+        "# Reference",
+        "",
+        "Generated from the declarations by `python -m runner.cli.describe.reference`.",
+    ]
+    for name, cls in SECTIONS.items():
+        own = [pair for pair in all_keys().items() if pair[0].startswith(f"{name}.")]
+        lines += ["", f"## `{name}`", "", summary(cls), "", *_table(own)]
+    for registry in REGISTRIES:
+        lines += _components(registry)
+    return "\n".join(lines) + "\n"
+
+
+def _components(registry: Registry[Any]) -> Iterator[str]:
+    """Lists what all of a kind take once, and each one's other settings under it."""
+    common = {key: field for key, field in keys(registry.base) if key != "type"}
+    yield from ("", f"## {registry.kind.capitalize()}s")
+    if common and registry.kind != "task":
+        yield from ("", "Each takes:", "", *_table(common.items()))
+    for name, cls in sorted(registry.items()):
+        yield from ("", f"### `{name}`", "", summary(cls))
+        if own := [(k, f) for k, f in keys(cls) if k != "type" and common.get(k) is not f]:
+            yield from ("", *_table(own))
+
+
+def _table(fields: Iterable[tuple[str, Field]]) -> Iterator[str]:
+    yield from ("| Key | Default | Meaning |", "|---|---|---|")
+    for key, field in fields:
+        is_blank = field.default is None or field.default in ({}, (), "")
+        default = (
+            "required"
+            if field.default is ...
+            else ""
+            if is_blank
+            else f"`{spell(from_python(field.default, DEFAULT))}`"
+        )
+        meaning = field.doc.replace("|", r"\|").replace("<", "&lt;")
+        yield f"| `{key}` | {default} | {meaning} |"
+
+
+if __name__ == "__main__":
+    print(page(), end="")

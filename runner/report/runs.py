@@ -1,0 +1,126 @@
+"""Finding runs on disk, and comparing them."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UserError
+from runner.report import journal
+from runner.report.journal import Row
+from runner.report.tables import Table
+
+log = logging.getLogger(__name__)
+
+_MOST_SETTINGS = 12
+_INCIDENTAL = ("system.search_path.", "system.checkpoint.", "system.log.", "sweep.", "report.")
+_LOOKBACK = 2000
+"""How many of the last lines are searched for a validation."""
+
+
+@dataclass(frozen=True)
+class PastRun:
+    """A run folder's record.
+
+    Attributes:
+        last: The last line of its metrics.
+        scores: Those of its evaluation, or else of a validation near its end.
+    """
+
+    name: str
+    path: Path
+    manifest: dict[str, Any]
+    last: Row
+    scores: dict[str, float]
+
+    def rows(self) -> list[Row]:
+        """Reads all its metrics."""
+        with (self.path / journal.METRICS).open("rb") as file:
+            return list(filter(None, map(journal.parse_row, file)))
+
+    def results(self) -> dict[str, Any]:
+        """Reads its evaluation, if it has one."""
+        return journal.read_json(self.path / journal.RESULTS)
+
+
+def find(root: Path) -> list[PastRun]:
+    """Returns the runs at or below `root`, and notes the folders that only look like one."""
+    runs = [run for path in _candidates(root) if (run := _read(path, root))]
+    if not runs:
+        raise UserError(f"there is no run with metrics in {root}. Train one, or set report.folder.")
+    return runs
+
+
+def compare(runs: Sequence[PastRun]) -> Table:
+    """Returns a row for each run, best first, with the settings in which they differ."""
+    settings = [run.manifest["settings"] for run in runs]
+    keys = dict.fromkeys(
+        key for each in settings for key in each if not key.startswith(_INCIDENTAL)
+    )
+    differing = [key for key in keys if len({each.get(key) for each in settings}) > 1]
+    if len({each.get("model.name") for each in settings}) > 1:  # That says it all.
+        differing = [
+            key for key in differing if not key.startswith(("model.layers", "model.graph"))
+        ]
+    if len(differing) > _MOST_SETTINGS:
+        log.info("%d settings differ. Those that all runs have come first.", len(differing))
+        differing.sort(key=lambda key: sum(key not in each for each in settings))
+    differing = differing[:_MOST_SETTINGS]
+    metrics = list(dict.fromkeys(name for run in runs for name in run.scores))
+    rows = [
+        (
+            run.name,
+            *map(run.scores.get, metrics),
+            *map(run.last.get, ("loss", "epoch", "step")),
+            *map(run.manifest["settings"].get, differing),
+        )
+        for run in sorted(runs, key=lambda run: -next(iter(run.scores.values()), -1))
+    ]
+    return Table(("run", *metrics, "loss", "epoch", "step", *differing), rows)
+
+
+def _candidates(root: Path) -> Iterator[Path]:
+    for folder, below, files in os.walk(root):
+        below[:] = sorted(name for name in below if not name.startswith("."))
+        if journal.MANIFEST in files or journal.METRICS in files:
+            yield Path(folder)
+
+
+def _read(path: Path, root: Path) -> PastRun | None:
+    manifest = journal.read_json(path / journal.MANIFEST)
+    tail: list[Row] = []
+    if not isinstance(manifest.get("settings"), dict):
+        log.warning("%s is no run of runner's, so it is passed over.", path)
+        return None
+    if manifest["format_version"] != journal.FORMAT_VERSION:
+        log.warning("%s is of a newer format, so it is passed over. Upgrade runner.", path)
+        return None
+    scores = journal.read_json(path / journal.RESULTS).get("metrics", {})
+    if os.access(metrics := path / journal.METRICS, os.R_OK):
+        with metrics.open("rb") as file:
+            for end, row in journal.rows_backwards(file):
+                if not tail and end < metrics.stat().st_size:
+                    log.warning("%s ends in a half-written line, which is passed over.", metrics)
+                tail.append(row)
+                if (scores := scores or validation_in(row)) or len(tail) == _LOOKBACK:
+                    break
+    if not tail:
+        log.warning("%s has no metrics, so it is passed over.", path)
+        return None
+    return PastRun(
+        os.path.relpath(path, root) if path != root else path.absolute().name,
+        path,
+        manifest,
+        tail[0],
+        scores,
+    )
+
+
+def validation_in(row: Row) -> dict[str, float]:
+    """Returns the validation metrics in a line, by their own names."""
+    prefix = journal.VALIDATION
+    return {key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix)}

@@ -1,0 +1,52 @@
+"""The top-level sections of a configuration, each with its settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from runner.config.settings import Settings, setting
+from runner.config.system import System
+from runner.convert.rules import Conversion
+from runner.data.dataset import Dataset
+from runner.data.sharding import Sharding
+from runner.export.settings import Exporting
+from runner.net.compression import Compression
+from runner.net.modules import Model
+from runner.optimize.ranging import Ranging
+from runner.optimize.searching import Searching
+from runner.optimize.sweeping import Sweeping
+from runner.optimize.trainer import Trainer
+from runner.sessions.evaluation import Evaluation
+
+
+class Explaining(Settings):
+    """What `explain` shows."""
+
+    key: str = setting("", "Only the values at or below this dotted key.")
+
+
+class Reporting(Settings):
+    """What `report` and `runs` cover."""
+
+    folder: str | None = setting(
+        None, "A run, or a folder with runs below it. By default the run folder, or else this one."
+    )
+    path: str = setting("report.html", "The page that `report` writes.")
+
+
+SECTIONS: Mapping[str, type[Settings]] = {
+    "system": System,
+    "dataset": Dataset,
+    "model": Model,
+    "train": Trainer,
+    "eval": Evaluation,
+    "compress": Compression,
+    "search": Searching,
+    "profile": Ranging,
+    "export": Exporting,
+    "convert": Conversion,
+    "records": Sharding,
+    "sweep": Sweeping,
+    "explain": Explaining,
+    "report": Reporting,
+}
