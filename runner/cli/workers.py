@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from runner.control import children, signals
+from runner.errors import listing
 
 _GRACE_SECONDS = 5
 """How long the chief gets to end by itself once another worker has failed."""

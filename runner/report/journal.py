@@ -31,7 +31,7 @@ class Journal:
     """
 
     def __init__(self, folder: Path, step: int) -> None:
-        self._path = folder / METRICS
+        self._path, self._first = folder / METRICS, step
         with self._writing():
             self._file = self._path.open("a+b", buffering=0)
             kept = (end for end, row in rows_backwards(self._file) if row["step"] <= step)
@@ -47,6 +47,12 @@ class Journal:
         with self._writing():
             self._append(rows)
             self._summarize(rows[-1]["step"], rows[-1])
+
+    def fill_to(self, step: int) -> None:
+        """Logs the steps up to `step` whose metrics an error took with it, by number alone."""
+        with self._writing():
+            _, last = next(rows_backwards(self._file), (0, {"step": self._first}))
+            self._append([{"step": each} for each in range(last["step"] + 1, step + 1)])
 
     def add_validation(self, step: int, metrics: Mapping[str, float]) -> None:
         """Adds to the line of the last step."""

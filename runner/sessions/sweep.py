@@ -8,6 +8,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -19,8 +20,8 @@ from runner.checkpoint.folder import LATEST
 from runner.config import syntax
 from runner.config.audit import audit
 from runner.config.config import Config
-from runner.control import children
-from runner.errors import RunError, UserError
+from runner.control import children, signals
+from runner.errors import RunError, Stopped, UserError
 from runner.optimize.sweeping import Span
 from runner.report import journal
 from runner.report.runs import validation_in
@@ -172,6 +173,10 @@ class Sweep:
             finally:
                 process.terminate()  # If it still runs, it saves.
                 process.wait()
+        if process.returncode - 128 in signals.STOPS:  # It has saved, so it is no failure.
+            raise Stopped(process.returncode)
+        if process.returncode < 0:
+            time.sleep(1)  # Whatever killed it may be about to kill this process too.
         return True
 
     def _base(self, folder: Path) -> Config:

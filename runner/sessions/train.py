@@ -90,6 +90,8 @@ class Train(Learning):
                 with suppress(_Interrupted):
                     self._loop(job, saves)
             except UserError:  # The steps before a bad example are sound.
+                if self._journal is not None:
+                    self._journal.fill_to(self._progress.step)
                 self._save(saves)
                 raise
             if job.saves_at_end:

@@ -173,7 +173,8 @@ def test_steps_before_a_bad_example_are_saved(cli, tiny):
     line = f"tiny.yaml dataset.path.train={as_folders(cli)} system.batch_size_per_gpu=1 train"
     Path("images/0/0.png").write_bytes(b"oops")
     assert "0.png" in cli(line, status=2).err
-    assert hdf5.read_record(tiny / f"{names_in(tiny)[0]}.hdf5").progress.step > 0
+    step = hdf5.read_record(tiny / f"{names_in(tiny)[0]}.hdf5").progress.step
+    assert step == len((tiny / "metrics.jsonl").read_text().splitlines()) > 0
 
 
 def test_real_kills(cli, tiny, tmp_path):
