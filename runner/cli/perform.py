@@ -26,8 +26,7 @@ def perform(stages: Sequence[Stage]) -> dict[str, Any]:
     """
     shared = next((stage for stage in stages if stage.action.workers == "together"), None)
     is_chief = Cluster.find((shared or stages[0]).experiment.system).index == 0
-    if not is_chief:
-        messages.set_level("error")
+    messages.set_level(stages[0].experiment.system.log.level if is_chief else "error")
     if not (is_chief or shared):
         return {}
     left = prepare(stages, is_chief=is_chief)
