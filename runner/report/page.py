@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
@@ -63,7 +64,7 @@ def _details(run: PastRun, *, is_open: bool) -> Iterator[str]:
     versions = ", ".join(f"{name} {each}" for name, each in start["versions"].items())
     commit = f", commit {start['git']}" if start["git"] else ""
     yield f"<details{' open' * is_open}><summary>{escape(run.name)}</summary>"
-    yield f"<pre>{escape(' '.join(start['command']))}</pre>"
+    yield f"<pre>{escape(shlex.join(start['command']))}</pre>"
     yield f"<p>{escape(start['time'] + ', on ' + start['layout'] + '; ' + versions + commit)}</p>"
     yield '<div class="row">'
     layers = Table(("layer", "shape", "MACs", "weights"), run.manifest["layers"])
@@ -86,7 +87,8 @@ def _confusion(results: Mapping[str, Any]) -> str:
     if len(names) > _MOST_CLASSES:
         rows = [(names[a], names[b], n) for (a, b), n in counts.most_common() if a != b]
         return _table(Table(("class", "taken for", "count"), rows[:100]))
-    head = "".join(f"<th><span>{escape(name)}</span></th>" for name in names)
+    turned = ' class="turned"' * any(len(name) > 2 for name in names)
+    head = "".join(f"<th><span{turned}>{escape(name)}</span></th>" for name in names)
     lines = [f"<tr><td>true \\ predicted</td>{head}</tr>"]
     for label, name in enumerate(names):
         row = [int(counts[label, guess]) for guess in range(len(names))]
@@ -109,7 +111,11 @@ def _table(table: Table) -> str:
         number = f' class="n" data-value="{value}"' if isinstance(value, int | float) else ""
         return f"<td{number}>{escape(cell(value))}</td>"
 
-    head = "".join(f"<th><button>{escape(name)}</button></th>" for name in table.columns)
+    sides = (' class="n"' * table.is_numeric(n) for n in range(len(table.columns)))
+    head = "".join(
+        f"<th{side}><button>{escape(name)}</button></th>"
+        for name, side in zip(table.columns, sides, strict=True)
+    )
     body = "".join(f"<tr>{''.join(map(show, row))}</tr>" for row in table.rows)
     content = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
     return f'<div class="scroll"><table class="sortable">{content}</table></div>'

@@ -51,7 +51,9 @@ def find(root: Path) -> list[PastRun]:
     """Returns the runs at or below `root`, and notes the folders that only look like one."""
     runs = [run for path in _candidates(root) if (run := _read(path, root))]
     if not runs:
-        raise UserError(f"there is no run with metrics in {root}. Train one, or set report.folder.")
+        raise UserError(
+            f"there is no run with metrics in {root.absolute()}. Train one, or set report.folder."
+        )
     return runs
 
 

@@ -27,6 +27,10 @@ class Table:
             self.columns, self.rows, {name: sum(filter(None, each)) for name, each in cells.items()}
         )
 
+    def is_numeric(self, column: int) -> bool:
+        """Returns whether a column holds numbers, and so is aligned to the right."""
+        return any(isinstance(row[column], int | float) for row in self.rows)
+
     def as_data(self) -> dict[str, Any]:
         """Returns the rows by column name as `items`, and any totals as `footer`."""
         items = [dict(zip(self.columns, row, strict=True)) for row in self.rows]
@@ -48,9 +52,7 @@ class Table:
         from rich.cells import cell_len  # rich's own tables take seconds for a thousand rows.
 
         widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-        numeric = [
-            any(isinstance(row[n], int | float) for row in self.rows) for n in range(len(widths))
-        ]
+        numeric = list(map(self.is_numeric, range(len(widths))))
 
         def spread(line: Sequence[str]) -> str:
             gaps = (

@@ -123,6 +123,11 @@ class Sweep:
                         stack.enter_context(lock.held(folder / _CLAIM))
                         if not self._study.trials()[each.number].state.is_finished():
                             return self._study.reopen(each)
+            if (taken := self.folder / f"trial-{len(self._study.trials())}").exists():
+                raise UserError(  # Its results would pass for those of the new trial's values.
+                    f"{taken} belongs to another sweep. Set another sweep.folder, or restore "
+                    "sweep.name and sweep.storage."
+                )
             if trial := self._study.begin():
                 trial.set_user_attr("host", socket.gethostname())
                 stack.enter_context(lock.held(self._folder_of(trial) / _CLAIM))

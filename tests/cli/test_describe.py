@@ -28,6 +28,7 @@ def test_explain_says_who_set_a_value_and_what_it_replaced(cli, tiny):
 
 def test_explain_narrows(cli, tiny):
     assert len(cli("tiny.yaml explain.key=train explain").out.splitlines()) == 2
+    assert "Nothing here differs" in cli("tiny.yaml explain.key=export explain").out
     assert "default is 1" in cli("tiny.yaml explain.key=train.accumulate explain").out
     assert "Did you mean 'train'" in cli("tiny.yaml explain.key=trian explain", status=2).err
 

@@ -107,6 +107,7 @@ def page(cli, tiny):
 
 def test_names_stay_text(page):
     assert "<img src=x" not in page.read_text()
+    assert "&#x27;system.search_path.checkpoint=" in page.read_text()  # Quoted for a shell.
     assert not re.search("https?:", page.read_text())
     names = [row[0] for row in csv.reader(Path("report.runs.csv").read_text().splitlines())]
     assert names == ["run", "plain", f"'{HOSTILE}"]

@@ -94,6 +94,12 @@ def test_two_processes_share_a_storage(sweeper):
         assert states(first) == dict.fromkeys(range(5), "done")
 
 
+def test_a_new_study_does_not_take_the_results_of_an_old_one(cli, sweeper):
+    assert states(sweeper(RANGE, "sweep.trials=1")) == {0: "done"}
+    other = "sweep.name=other sweep.trials=1 sweep.space.train.learning_rate=[5]"
+    assert "trial-0 belongs to another sweep" in cli(f"tiny.yaml {other} sweep", status=2).err
+
+
 def test_poor_trials_are_pruned(sweeper):
     words = [
         "sweep={sampler: grid, prune: true}",

@@ -19,8 +19,9 @@ log = logging.getLogger(__name__)
 @ACTIONS.register("explain")
 def explain(run: Run) -> None:
     """Print each value that is no default, who set it and what it replaced. See explain.key."""
-    for line in explanation.explain(run.experiment):
-        print(line)
+    print(
+        "\n".join(explanation.explain(run.experiment)) or "Nothing here differs from its default."
+    )
 
 
 @ACTIONS.register("check")
