@@ -37,7 +37,12 @@ def open_journal(experiment: Experiment, keeper: Keeper, record: Record) -> jour
     earlier = journal.read_json(folder / journal.MANIFEST)
     names = (journal.METRICS, journal.MANIFEST, journal.CONFIG, journal.RESULTS, journal.EVENTS)
     paths = [path for name in names for path in folder.glob(name)]
-    if paths and earlier.get("run") != record.run and paths != [folder / journal.RESULTS]:
+    start = _start(record)
+    # A line that was killed before its first save begins again, with no checkpoint to move.
+    commands = [each.get("command") for each in earlier.get("starts", ())]
+    is_retry = not (keeper.aside or record.progress.step) and commands[-1:] == [start["command"]]
+    is_same = is_retry or earlier.get("run") == record.run
+    if not is_same and set(paths) - {folder / journal.RESULTS}:
         keeper.set_aside(paths)
         earlier = {}
     elif keeper.aside:  # The same run, from an older checkpoint: its later steps are kept there.
@@ -48,7 +53,7 @@ def open_journal(experiment: Experiment, keeper: Keeper, record: Record) -> jour
     costs = {node.name: network.cost(node) for node in network.nodes}
     manifest = {
         "run": record.run,
-        "starts": [*earlier.get("starts", ()), _start(record)],
+        "starts": [*earlier.get("starts", ()), start],
         "settings": _resolved(experiment, record.config),
         "layers": [
             [name, network.shapes[name], *((cost.macs, cost.weights) if cost else (None, None))]

@@ -65,9 +65,9 @@ def test_a_full_or_unwritable_folder_is_found_before_training(cli, tiny, monkeyp
     assert "No space left" in cli("tiny.yaml train", status=2).err
 
 
-def test_a_disk_that_fills_later_leaves_earlier_checkpoints_whole(cli, tiny, monkeypatch):
+def test_a_disk_that_fills_later_leaves_earlier_checkpoints_whole(cli, tiny, monkeypatch, at_step):
     cli("tiny.yaml system.max_epochs=1 train")
-    monkeypatch.setattr("os.fsync", fill_the_disk)
+    at_step(1, lambda: monkeypatch.setattr("os.fsync", fill_the_disk))
     line = "tiny.yaml system.max_epochs=0 system.checkpoint.save.keep=1 train"
     assert "checkpoint-2.hdf5: No space left" in cli(line, status=1).err
     assert latest(tiny).record.name == "checkpoint-1"

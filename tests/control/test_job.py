@@ -134,5 +134,6 @@ def test_a_stalled_run_times_out(cli, tiny, monkeypatch):
     assert "TIMEOUT_IN_MS is 'soon'" in cli("tiny.yaml train", status=2).err
 
 
-def test_the_debug_level_traces_each_run(cli, tiny):
+def test_the_debug_level_traces_each_run(cli, tiny, monkeypatch):
+    monkeypatch.setattr("runner.sessions.pace._RUN_SECONDS", 0)
     assert cli("tiny.yaml system.log.level=debug train").err.count("Session.run of") > 10

@@ -72,4 +72,4 @@ def test_a_grouped_convolution_only_warns_of_extras(caplog):
 def test_two_scaled_hadamards_cannot_share_a_module():
     scaled = {"type": "hadamard", "variable_scales": True}
     with pytest.raises(UserError, match=r"'net/l0' and 'net/l1' both need .*'net/channel_scale'"):
-        declare(chain(scaled, scaled))
+        declare(chain(scaled, scaled), 1)

@@ -44,7 +44,7 @@ def test_modules_nest_and_only_what_leads_to_the_output_is_built():
         ("net/outer/second/conv", (8, 8, 12)),
         ("net/outer/second/end_True", (8, 8, 12)),
     ]
-    assert declare(network)["net/outer/second/conv/weights"].shape == (3, 3, 10, 12)
+    assert declare(network, 1)["net/outer/second/conv/weights"].shape == (3, 3, 10, 12)
 
 
 @pytest.mark.parametrize(
