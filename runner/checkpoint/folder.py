@@ -136,13 +136,18 @@ def _numbered(files: Mapping[str, Path], pattern: re.Pattern[str]) -> dict[float
     }
 
 
+def is_periodic(path: Path) -> bool:
+    """Tells whether a file has a name that training gives to its own saves."""
+    return bool(EPOCH.fullmatch(path.stem) or STEP.fullmatch(path.stem))
+
+
 def _has_content(path: Path) -> bool:
     return os.path.isfile(path) and path.stat().st_size > 0
 
 
 def _is_unreadable(path: Path) -> bool:
     """Tells whether a file with the name of one of training's own has no record to be read."""
-    if path.suffix != hdf5.SUFFIX or not (EPOCH.fullmatch(path.stem) or STEP.fullmatch(path.stem)):
+    if path.suffix != hdf5.SUFFIX or not is_periodic(path):
         return False
     try:
         hdf5.read_record(path)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.checkpoint import formats, hdf5, lock, retention
-from runner.checkpoint.folder import BEST, EPOCH, STEP, RunFolder
+from runner.checkpoint.folder import BEST, RunFolder, is_periodic
 from runner.checkpoint.stored import Checkpoint, Record
 from runner.config.system import Saving
 from runner.errors import RunError
@@ -88,7 +88,7 @@ class Keeper:
         others = [
             path
             for path, record in self._records.items()
-            if _is_periodic(path) and not _leads_to(record, start)
+            if is_periodic(path) and not _leads_to(record, start)
         ]
         best = self._path_of(BEST)
         if best in self._records and not _leads_to(self._records[best], start):
@@ -128,8 +128,8 @@ class Keeper:
         hdf5.write(path, state.entries, state.arrays(), state.record)
         self._records[path] = state.record
         log.debug("Wrote %s.", path)
-        if _is_periodic(path):
-            periodic = {each: self._records[each] for each in self._records if _is_periodic(each)}
+        if is_periodic(path):
+            periodic = {each: self._records[each] for each in self._records if is_periodic(each)}
             for each in (self._path_of(_START), *retention.expired(periodic, self._saving)):
                 if self._records.pop(each, None):
                     _delete(each)
@@ -139,7 +139,7 @@ class Keeper:
         if old is None or old.run != record.run:
             return False
         # When the data grows, the run comes to an epoch's number a second time.
-        return not _is_periodic(path) or old.progress.step == record.progress.step
+        return not is_periodic(path) or old.progress.step == record.progress.step
 
     def set_aside(self, paths: Iterable[Path]) -> None:
         """Moves files to the new folder `aside`, and says so."""
@@ -166,10 +166,6 @@ def store(folder: RunFolder, name: str, state: Checkpoint) -> Checkpoint:
     with Keeper(folder) as keeper:
         path = keeper.save(name, lambda: state)
     return formats.read(path)
-
-
-def _is_periodic(path: Path) -> bool:
-    return bool(EPOCH.fullmatch(path.stem) or STEP.fullmatch(path.stem))
 
 
 def _leads_to(record: Record, start: Record) -> bool:

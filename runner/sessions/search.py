@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import ClassVar
 
 from runner.checkpoint import formats
 from runner.checkpoint.keeper import Keeper
@@ -23,9 +22,9 @@ from runner.optimize.searching import Cursor
 from runner.overriders.site import Values
 from runner.report.progress import meter
 from runner.sessions.experiment import Experiment
-from runner.sessions.learning import Diverged, Learning
+from runner.sessions.learning import Diverged
 from runner.sessions.pace import Pace
-from runner.sessions.validator import Validator
+from runner.sessions.tuning import Tuning
 
 log = logging.getLogger(__name__)
 
@@ -50,15 +49,12 @@ class _Standing:
         return cls(cursors=cursors, **data)
 
 
-class Search(Learning):
+class Search(Tuning):
     """Moves overriders' state towards more compression, for as long as accuracy holds.
 
     The last state that passed is saved after each trial, so a search resumes with the trial that
     was interrupted.
     """
-
-    _is_shared: ClassVar[bool] = True
-    _learns_together: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -66,7 +62,6 @@ class Search(Learning):
         start: Checkpoint | None = None,
         author: Author | None = None,
     ) -> None:
-        self._validator: Validator | None = None
         super().__init__(config, start)
         self._settings, self._author = self._experiment.searching, author or Author(action="search")
         self._horizon = self._settings.max_epochs.fine_tune
@@ -74,8 +69,8 @@ class Search(Learning):
     def search(self) -> dict[str, float]:
         """Returns each searched variable's result. That state is saved as `backtrack`."""
         with ExitStack() as stack:
-            writes = self._team.is_chief and self._system.checkpoint.save
-            keeper = stack.enter_context(Keeper(self._experiment.run_folder)) if writes else None
+            folder = self._experiment.run_folder
+            keeper = stack.enter_context(Keeper(folder)) if self._writes else None
             first = self._start and self._start.record
             state, standing = self._resumed() or self._begun()
             self._team.gather(None, patient=True)  # All have read the folder.
@@ -92,11 +87,6 @@ class Search(Learning):
                 is_new = True
         self._load(replace(state, path=None))
         return {name: cursor.value for name, cursor in standing.cursors.items()}
-
-    def close(self) -> None:
-        if self._validator is not None:
-            self._validator.close()
-        super().close()
 
     def _identity(self) -> tuple[int, list[object]]:
         """Returns what tells this search from others. More trials may be asked of the same one."""
@@ -193,5 +183,4 @@ class Search(Learning):
                 shown.advance(steps * self._step_size)
         if not is_validated:
             return float(np.mean([each.metrics[self._task.running_metric] for each in found]))
-        self._validator = self._validator or Validator(self._experiment, self._snapshot())
-        return self._validator.score(self._snapshot())
+        return self._open_validator().score(self._snapshot())

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
 
 from runner.checkpoint import hdf5
 from runner.checkpoint.keeper import Keeper
@@ -24,10 +23,10 @@ from runner.report.journal import Journal
 from runner.report.progress import meter
 from runner.sessions import narration, recording
 from runner.sessions.experiment import Experiment
-from runner.sessions.learning import Diverged, Learning, Stepped
+from runner.sessions.learning import Diverged, Stepped
 from runner.sessions.pace import Pace
 from runner.sessions.saves import Saves
-from runner.sessions.validator import Validator
+from runner.sessions.tuning import Tuning
 
 log = logging.getLogger(__name__)
 
@@ -39,15 +38,12 @@ class _Interrupted(Exception):
     """A request to stop came during validation, which resuming then repeats."""
 
 
-class Train(Learning):
+class Train(Tuning):
     """Trains a network, going on from the checkpoint that is configured.
 
     with Train(config) as session:
         session.train()
     """
-
-    _is_shared: ClassVar[bool] = True
-    _learns_together: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -63,7 +59,6 @@ class Train(Learning):
         self._shown: dict[str, float] = {}
         self._saves: Saves | None = None
         self._journal: Journal | None = None
-        self._validator: Validator | None = None
 
     def register_command(self, name: str, function: Callable[[Train], object]) -> None:
         """Has creating `commands/<name>` in the run folder call `function` with this session."""
@@ -113,11 +108,6 @@ class Train(Learning):
             return hdf5.read(self._saves.last[1])
         return self._snapshot()
 
-    def close(self) -> None:
-        if validator := getattr(self, "_validator", None):
-            validator.close()
-        super().close()
-
     def _loop(self, job: Job, saves: Saves) -> None:
         steps, pace = self._steps_left(), Pace(self._system.run_timeout())
         total = None if math.isinf(steps) else self._after(int(steps)).examples
@@ -141,10 +131,6 @@ class Train(Learning):
     def _steps_to_update(self) -> float:
         epoch = self._experiment.compression.next_update(self._progress.epoch)
         return max(1, self._steps_to(epoch))
-
-    @property
-    def _writes(self) -> bool:
-        return self._team.is_chief and self._system.checkpoint.save is not None
 
     def _has_work(self) -> bool:
         stopping = self._experiment.trainer.early_stopping
@@ -180,8 +166,7 @@ class Train(Learning):
                 raise _Interrupted
 
         if self._is_validation_due():
-            self._validator = self._validator or Validator(self._experiment, self._snapshot())
-            validation, scores = self._validator.validate(self._snapshot(), between_batches)
+            validation, scores = self._open_validator().validate(self._snapshot(), between_batches)
             if self._journal is not None:
                 self._journal.add_validation(self._progress.step, scores.metrics)
             self._record = replace(self._record, validation=validation)
