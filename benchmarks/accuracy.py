@@ -24,7 +24,7 @@ from runner.sessions.experiment import Experiment
 def hold_out(config: Config, count: int, path: Path) -> None:
     """Points `config` at a new split of its own training data."""
     source = Experiment(config).source("train")
-    x, y, _ = source.read(np.arange(len(source)))
+    x, y, *_ = source.read(np.arange(len(source)))
     np.savez(path, x_train=x[:-count], y_train=y[:-count], x_val=x[-count:], y_val=y[-count:])
     config["dataset.path"] = {"train": path, "validate": path}
 

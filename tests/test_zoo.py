@@ -47,9 +47,14 @@ def test_macs_are_as_published(name):
     assert macs_of(experiment_of(name).network) == MACS[name]
 
 
-def test_cifarnet_has_mayos_variables():
-    expected = json.loads((DATA / "zoo.json").read_text())["cifarnet"]
-    experiment = experiment_of("cifarnet", 10)
+def test_tiny_yolo_on_voc_is_as_published():
+    assert parameters_of(Experiment(Config("tiny_yolo.yaml", "voc.yaml"))) == 15_861_773
+
+
+@pytest.mark.parametrize(("model", "dataset"), [("cifarnet", "cifar10"), ("tiny_yolo", "voc")])
+def test_the_variables_are_mayos(model, dataset):
+    expected = json.loads((DATA / "zoo.json").read_text())[model]
+    experiment = Experiment(Config(f"{model}.yaml", f"{dataset}.yaml"))
     found = {"macs": macs_of(experiment.network), "trainable": {}, "nontrainable": {}}
     for name, each in experiment.parameters.items():
         found["trainable" if each.trainable else "nontrainable"][name] = list(each.shape)
@@ -63,7 +68,7 @@ def test_shortcuts_which_no_count_would_miss_are_there(name, count):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_builds_without_warnings(name, cli):
-    assert cli(f"{name}.yaml digits.yaml info").err == ""
+    assert cli(f"{name}.yaml {'voc' if 'yolo' in name else 'digits'}.yaml info").err == ""
 
 
 def test_the_table_in_the_docs_is_true():

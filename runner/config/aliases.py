@@ -44,7 +44,7 @@ _OVERRIDERS = {
 }
 
 _ALIASES: Mapping[str, Mapping[str, str]] = {
-    "task": _under("mayo.task.image", Classify="classify"),
+    "task": _under("mayo.task.image", Classify="classify", YOLOv2="detect"),
     "activation": {
         **_same("tensorflow.nn", "relu relu6 leaky_relu elu selu gelu silu"),
         **_same("tensorflow.nn", "sigmoid tanh softplus softsign softmax"),

@@ -5,15 +5,17 @@ from __future__ import annotations
 import itertools
 import logging
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from runner.data import boxes
 from runner.data.decoded import Decoded
 from runner.data.draws import Draws
 from runner.data.order import Order
 from runner.data.preprocess import Recipe
 from runner.data.preprocess.base import REFUSAL
 from runner.data.sources import Examples, Source
-from runner.data.sources.base import MAX_BOXES, BadExample
+from runner.data.sources.base import BadExample
 from runner.errors import UserError
 from runner.lazy import Array, Tensor, np, tf, v1
 
@@ -24,13 +26,14 @@ class Batch(NamedTuple):
     """Examples ready for the network. The first axis of each tensor has the static batch size.
 
     Attributes:
-        labels: As the data numbers them.
+        targets: What the task learns: labels as the data numbers them, boxes or values. Images to
+            test have none, and get the `Stage.window` of their preprocessing in its place.
         weights: 1 for a real example, and 0 for padding or one that is skipped.
         positions: Each example's place in the stream.
     """
 
     images: Tensor
-    labels: Tensor
+    targets: Tensor
     weights: Tensor
     positions: Tensor
 
@@ -42,11 +45,13 @@ class _Chunk(NamedTuple):
         pixels: Those of all the images, in one vector.
         runs: For each stretch of images of one size: the range of its examples, its place in
             `pixels`, its height and its width. A skipped example has a height of 0.
+        labels, values, boxes: Zeros, where the source has none.
     """
 
     pixels: Tensor
     runs: Tensor
     labels: Tensor
+    values: Tensor
     boxes: Tensor
     indices: Tensor
     positions: Tensor
@@ -131,10 +136,12 @@ class Batches:
 
     def _load(self, first: Tensor) -> _Chunk:
         positions = tf.range(first, tf.minimum(first + self._length, self._order.stop))
-        dtypes = [tf.as_dtype(self._source.dtype), tf.int64, tf.int64, tf.float32, tf.int64]
+        source, floats = self._source, tf.float32
+        dtypes = [tf.as_dtype(source.dtype), tf.int64, tf.int64, floats, floats, tf.int64]
         arrays = tf.numpy_function(self._read, [positions], dtypes)
-        shapes = [None], [None, 5], [None], [None, None, 4], [None]
-        return _Chunk(*map(tf.ensure_shape, arrays, shapes), positions)  # type: ignore[call-arg]
+        rows = (), [5], (), source.value_shape, [source.most_boxes, boxes.COLUMNS], ()
+        shaped = (tf.ensure_shape(x, [None, *row]) for x, row in zip(arrays, rows, strict=True))
+        return _Chunk(*shaped, positions)  # type: ignore[call-arg]
 
     def _read(self, positions: Array) -> tuple[Array, ...]:
         indices = self._order.indices(positions)
@@ -148,19 +155,19 @@ class Batches:
         except Exception as error:
             self._failures[positions[0]] = error  # TensorFlow would keep only its text.
             raise
-        runs, start, place = [], 0, 0
-        for sides, group in itertools.groupby((part.images for part in parts), np.shape):
-            images = list(group)
-            count = len(images) * sides[0]
-            runs.append((start, start + count, place, *sides[1:3]))
-            start, place = start + count, place + len(images) * images[0].size
-        pixels = np.concatenate([part.images for part in parts], axis=None)
-        boxes = np.zeros((len(indices), MAX_BOXES if self._source.has_boxes else 0, 4), np.float32)
-        for row, part in enumerate(parts):
-            if part.boxes is not None:
-                boxes[row : row + len(part.boxes)] = part.boxes
-        labels = np.concatenate([part.labels for part in parts])
-        return pixels, np.array(runs, np.int64), labels, boxes, indices
+        labels, values, rows = map(np.concatenate, zip(*map(self._targets, parts), strict=True))
+        return *_packed([part.images for part in parts]), labels, values, rows, indices
+
+    def _targets(self, part: Examples) -> tuple[Array, Array, Array]:
+        count, source = len(part.images), self._source
+        labels = np.zeros(count) if part.labels is None else part.labels
+        values = np.zeros((count, *source.value_shape)) if part.values is None else part.values
+        rows = np.zeros((count, 0, boxes.COLUMNS)) if part.boxes is None else part.boxes
+        return (
+            np.asarray(labels, np.int64),
+            np.asarray(values, np.float32),
+            boxes.padded(rows, source.most_boxes),
+        )
 
     def _read_one(self, files: Decoded, index: Array) -> Examples:
         try:
@@ -171,26 +178,35 @@ class Batches:
             if index not in self.skipped:
                 log.warning("skipped %s", error.summary)
             self.skipped.add(int(index))
-            return Examples(np.zeros((1, 0, 0, 0), self._source.dtype), np.array([-1]))
+            return Examples(np.zeros((1, 0, 0, 0), self._source.dtype))
 
     def _prepare(self, chunk: _Chunk) -> Batch:
         """Preprocesses the first run of `chunk`."""
         start, stop, place, height, width = tf.unstack(chunk.runs[0])
-        labels, boxes, indices, positions = (each[start:stop] for each in chunk[2:])
+        labels, values, rows, indices, positions = (each[start:stop] for each in chunk[2:])
+        source, recipe, is_sound = self._source, self._recipe, height > 0
 
-        def prepared() -> Tensor:
-            shape = tf.stack([stop - start, height, width, self._source.image_shape[2]])
+        def targets(placed: Tensor, window: Tensor) -> Tensor:
+            return {"labels": labels, "values": values, "boxes": placed, None: window}[
+                recipe.learns
+            ]
+
+        def prepared() -> tuple[Tensor, Tensor]:
+            shape = tf.stack([stop - start, height, width, source.image_shape[2]])
             pixels = tf.reshape(chunk.pixels[place : place + tf.reduce_prod(shape)], shape)
-            pixels.set_shape([None, *self._source.image_shape])
-            given = tf.ensure_shape(boxes, [None, MAX_BOXES, 4]) if self._source.has_boxes else None
-            return self._recipe.apply(pixels, Draws(self._seed, positions), indices, given)
+            pixels.set_shape([None, *source.image_shape])
+            draws, given = Draws(self._seed, positions), rows if source.most_boxes else None
+            images, stage = recipe.apply(pixels, draws, indices, given)
+            return images, targets(stage.boxes, stage.window)
 
-        def blank() -> Tensor:
-            return tf.zeros([stop - start, *self._recipe.shape])
+        def blank() -> tuple[Tensor, Tensor]:
+            return tf.zeros([stop - start, *recipe.shape]), targets(
+                rows, tf.zeros([stop - start, 4])
+            )
 
-        images = tf.cond(height > 0, prepared, blank) if self._skip_bad else prepared()
+        images, wanted = tf.cond(is_sound, prepared, blank) if self._skip_bad else prepared()
         return Batch(
-            images, labels, tf.fill([stop - start], tf.cast(height > 0, tf.float32)), positions
+            images, wanted, tf.fill([stop - start], tf.cast(is_sound, tf.float32)), positions
         )
 
     def _padded(self, batch: Batch) -> Batch:
@@ -199,6 +215,17 @@ class Batches:
             return tf.ensure_shape(x, [self._size, *x.shape[1:]])
 
         return Batch(*map(pad, batch))
+
+
+def _packed(stacks: Sequence[Array]) -> tuple[Array, Array]:
+    """Returns the `pixels` and the `runs` of a chunk."""
+    runs, start, place = [], 0, 0
+    for sides, group in itertools.groupby(stacks, np.shape):
+        images = list(group)
+        count = len(images) * sides[0]
+        runs.append((start, start + count, place, *sides[1:3]))
+        start, place = start + count, place + len(images) * images[0].size
+    return np.concatenate(stacks, axis=None), np.array(runs, np.int64)
 
 
 def _each_run(chunk: _Chunk) -> Any:

@@ -11,13 +11,11 @@ from runner.data.classes import Classes, match
 from runner.data.inventory import Inventory
 from runner.data.sources import Source
 from runner.data.sources.base import Split
-from runner.data.view import View
+from runner.data.view import DROPPED, View
 from runner.errors import Origin, UserError, listing, suggest
 from runner.lazy import Array, np
 
 log = logging.getLogger(__name__)
-
-_DROPPED = -2
 
 
 class Catalog:
@@ -71,8 +69,9 @@ class Catalog:
         self._warn_of_gaps()
         relabel = self._relabel(source)
         masks: list[Array] = []
-        if _DROPPED in relabel:
-            masks.append(np.isin(source.labels, np.flatnonzero(np.not_equal(relabel, _DROPPED))))
+        # An image keeps its place among the boxes: those of other classes become background.
+        if DROPPED in relabel and self._files.target == "labels":
+            masks.append(np.isin(source.labels, np.flatnonzero(np.not_equal(relabel, DROPPED))))
         if self._holds_out:
             masks.append(shares.held_out(source, self._dataset.hold_out) == (split == "validate"))
         if split == "train" and self._select.fraction < 1:
@@ -136,11 +135,11 @@ class Catalog:
         else:
             return list(range(classes.count))
         places = match(own, classes.names)
-        if None in places and not self._select.classes:
-            raise self._strangers(source, own, places)
+        if not self._select.classes:
+            self._refuse_strangers(source, own, places)
         kept = {place: place + files.background for place in self._kept() if place is not None}
-        labels = [_DROPPED if place is None else kept.get(place, _DROPPED) for place in places]
-        if max(labels) >= classes.count:
+        labels = [DROPPED if place is None else kept.get(place, DROPPED) for place in places]
+        if max(labels, default=0) >= classes.count:
             raise UserError(
                 f"there are {len(classes.names)} classes, more than dataset.task.num_classes "
                 f"allows at {classes.count}. Raise it, or set it to null.",
@@ -148,18 +147,24 @@ class Catalog:
             )
         return first + labels
 
-    def _strangers(
+    def _refuse_strangers(
         self, source: Source, own: Sequence[str], places: Sequence[int | None]
-    ) -> UserError:
-        names = [name for name, place in zip(own, places, strict=True) if place is None]
-        owner = "labels file" if self._files.listed else "training data"
-        example = np.argmax(source.labels == places.index(None)) if source.class_names else 0
-        return UserError(
-            f"the {'checkpoint' if self._trained else owner} lacks the classes "
-            f"{listing(map(repr, names))}. {suggest(names[0], self.classes.names)} Rename or "
-            "remove them, or leave them out with dataset.select.classes.",
-            Origin(source.name_of(int(example))),
-        )
+    ) -> None:
+        """Raises a UserError if the source has examples of a class that has no place."""
+        strangers = {
+            name: example
+            for label, name in enumerate(own)
+            if places[label] is None
+            if (example := source.first_with(label) if source.class_names else 0) is not None
+        }
+        for name, example in strangers.items():
+            owner = "labels file" if self._files.listed else "training data"
+            raise UserError(
+                f"the {'checkpoint' if self._trained else owner} lacks the classes "
+                f"{listing(map(repr, strangers))}. {suggest(name, self.classes.names)} Rename or "
+                "remove them, or leave them out with dataset.select.classes.",
+                Origin(source.name_of(example)),
+            )
 
     def _warn_of_gaps(self) -> None:
         path, named = self._dataset.path, len(self.classes.names)

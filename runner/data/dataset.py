@@ -7,14 +7,14 @@ import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from runner import shipped
 from runner.config.settings import Settings, group, setting
 from runner.config.text import read_text
 from runner.config.types import Count, Many
 from runner.data.download import Download
-from runner.data.sources.base import Split
+from runner.data.sources.base import FORMATS, Format, Split, Target
 from runner.data.sources.images import is_hidden, is_image
 from runner.errors import UserError, listing
 
@@ -57,6 +57,9 @@ class Dataset(Settings):
     )
     task: Any = setting(None, "What a label, a loss and a metric are.")
     path: Paths = group("Where the data is.")
+    format: Annotated[Format | None, FORMATS.field] = setting(
+        None, "How the data is stored. By default, its content tells."
+    )
     search_path: Many[str] = setting((), "Folders to try after system.search_path.dataset.")
     num_examples_per_epoch: Counts = group("Counted when absent.")
     select: Selection = group("A part of the data.")
@@ -77,7 +80,7 @@ class Dataset(Settings):
         return self.path.train if split == "train" else self.path.validation
 
     def locate(
-        self, split: Split, folders: Sequence[str], *, required: bool = True
+        self, split: Split, folders: Sequence[str], target: Target, *, required: bool = True
     ) -> tuple[Path, ...]:
         """Returns the files of `split`, looking in the working directory and then in `folders`.
 
@@ -88,10 +91,10 @@ class Dataset(Settings):
             matches = self._matches(pattern, folders)
             if required and not matches:
                 raise self._missing(split, pattern, folders)
-            found += [_split_in(path, split) or path for path in _unpacked(matches)]
+            found += [_split_in(path, split, target) or path for path in _unpacked(matches)]
         if split == "validate" and not self.patterns(split):
             roots = (path for each in self.path.train for path in self._matches(each, folders))
-            found += filter(None, (_split_in(root, split) for root in roots))
+            found += filter(None, (_split_in(root, split, target) for root in roots))
         if required and not found:
             raise UserError(f"dataset.path.{split} is not set. {self.advice}", self.path.origin())
         return tuple(found)
@@ -146,13 +149,15 @@ def name_from(path: str) -> str:
     return next((part for part in reversed(list(fixed)) if part.lower() not in generic), "data")
 
 
-def _split_in(path: Path, split: Split) -> Path | None:
+def _split_in(path: Path, split: Split, target: Target) -> Path | None:
     """Returns the folder of `split` in `path`, if that holds splits and not classes."""
     inside = {each.name.lower(): each for each in _folders_in(path)}
     named = {
         key: [inside.pop(name) for name in names if name in inside]
         for key, names in _SPLIT_FOLDERS.items()
     }
+    if target != "labels":  # Then no folder is a class.
+        return next(iter(named[split]), None) if named["train"] else None
     train = next(filter(_folders_in, named["train"]), None)
     # A class may be called train too. It then holds images itself, as do the folders beside it.
     if train is None or (any(map(_has_images, inside.values())) and _has_images(train)):

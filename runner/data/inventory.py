@@ -10,8 +10,8 @@ from pathlib import Path
 from runner.data.classes import match
 from runner.data.dataset import Dataset
 from runner.data.sources import Request, Source, open_source
-from runner.data.sources.base import Split
-from runner.errors import listing
+from runner.data.sources.base import Split, Target, format_of
+from runner.errors import UserError, listing
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ class Inventory:
         declared: `dataset.task.num_classes`, if it is given.
         background: 1 if the data's label 0 is a background, else 0.
         channels: What image files are decoded to.
+        target: What the task learns. Values have no classes.
     """
 
     def __init__(
@@ -33,21 +34,21 @@ class Inventory:
         declared: int | None,
         background: int,
         channels: int,
+        target: Target,
     ) -> None:
-        self.dataset, self.declared, self.background = dataset, declared, background
+        self.dataset, self.background, self.target = dataset, background, target
+        self.declared = 0 if target == "values" else declared
         self._folders, self._channels = folders, channels
         self._opened: dict[Split, Source] = {}
 
     def paths(self, split: Split) -> tuple[Path, ...]:
         """Returns those files of `split` that exist."""
-        return self.dataset.locate(split, self._folders, required=False)
+        return self.dataset.locate(split, self._folders, self.target, required=False)
 
     def open(self, split: Split) -> Source:
         """Returns the examples of `split` as they are stored."""
         if split not in self._opened:
-            paths = self.dataset.locate(split, self._folders)
-            request = Request(paths, split, self._channels, self.declared, self.dataset.skip_bad)
-            self._opened[split] = open_source(request)
+            self._opened[split] = open_source(self._request(split), self.dataset.format)
         return self._opened[split]
 
     @cached_property
@@ -60,42 +61,53 @@ class Inventory:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The names of all the classes, if they are known."""
-        return self.listed or self._class_folders
+        return self.listed or self._own_names
 
     @cached_property
     def count(self) -> int:
         """The number of all the labels."""
-        if self.declared or self.names:
-            return self.declared or len(self.names) + self.background
-        return int(self.open("train").labels.max()) + 1
+        if self.declared is not None:
+            return self.declared
+        return (
+            len(self.names) + self.background if self.names else self.open("train").count_labels()
+        )
 
     @cached_property
     def names_or_numbers(self) -> tuple[str, ...]:
         """The names of all the classes, or else their labels as text."""
         return self.names or tuple(map(str, range(self.background, self.count)))
 
-    def describe(self, folders: Sequence[str]) -> Sequence[str]:
-        """Returns the names of class folders: their own, or their lines in the labels file.
+    def describe(self, own: Sequence[str]) -> Sequence[str]:
+        """Returns the names that a source gives its classes, or their lines in the labels file.
 
-        Lines that mention no folder, and are as many, stand for the folders in sorted order.
+        Lines that mention none of those, and are as many, stand for them in order.
         """
-        if set(match(folders, self.listed)) != {None} or len(self.listed) != len(
-            self._class_folders
-        ):
-            return folders
-        pairs = zip(self._class_folders, self.listed, strict=True)
+        if set(match(own, self.listed)) != {None} or len(self.listed) != len(self._own_names):
+            return own
+        pairs = zip(self._own_names, self.listed, strict=True)
         log.info(
-            "The labels file mentions no folder, so it names them in sorted order: %s.",
-            listing((f"{folder} is {line!r}" for folder, line in pairs), 3),
+            "The labels file mentions no class of the data, so it names them in order: %s.",
+            listing((f"{name} is {line!r}" for name, line in pairs), 3),
             extra={"once": True},
         )
-        places = zip(folders, match(folders, self._class_folders), strict=True)
+        places = zip(own, match(own, self._own_names), strict=True)
         return [name if place is None else self.listed[place] for name, place in places]
 
     @cached_property
-    def _class_folders(self) -> tuple[str, ...]:
-        """Those of the training data, or else of the validation data."""
+    def _own_names(self) -> tuple[str, ...]:
+        """The names in the training data, such as its folders', or else in the validation data."""
         for split in ("train", "validate"):
-            if paths := self.paths(split):
-                return self.open(split).class_names if paths[0].is_dir() else ()
+            if self.paths(split):
+                return self.open(split).class_names if self._may_name(split) else ()
         return ()
+
+    def _may_name(self, split: Split) -> bool:
+        try:
+            return format_of(self._request(split), self.dataset.format).names_classes
+        except UserError:  # Opening the split says so, and not every action needs to.
+            return False
+
+    def _request(self, split: Split) -> Request:
+        paths = self.dataset.locate(split, self._folders, self.target)
+        skip_bad = self.dataset.skip_bad
+        return Request(paths, split, self._channels, self.declared, skip_bad, self.target)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from runner.config.settings import Settings, setting
 from runner.config.types import Count
-from runner.data.sources.records import CORNERS, IMAGE, LABEL
-from runner.errors import RunError
-from runner.lazy import Array, tf
+from runner.data import boxes
+from runner.data.sources import Examples
+from runner.data.sources.records import BOX_LABEL, CORNERS, IMAGE, KINDS, LABEL
+from runner.errors import RunError, UserError
+from runner.lazy import tf
 
 
 class Sharding(Settings):
@@ -46,15 +48,21 @@ def pattern(split: str) -> str:
     return f"{split}-*.tfrecord"
 
 
-def serialized(image: bytes, label: int, text: str, boxes: Array | None) -> bytes:
-    """Returns one `tf.train.Example`. `boxes` is [N, 4], in which rows of zeros are padding."""
-    example = tf.train.Example()
-    features = example.features.feature
+def serialized(image: bytes, example: Examples, names: Mapping[int, str]) -> bytes:
+    """Returns one example, with its `image` file, as a `tf.train.Example`."""
+    if example.values is not None:
+        raise UserError("records hold classes and boxes, and this task learns neither.")
+    record = tf.train.Example()
+    features = record.features.feature
+    label = -1 if example.labels is None else int(example.labels[0])
     features[IMAGE].bytes_list.value.append(image)
     features[LABEL].int64_list.value.append(label)
-    features["image/class/text"].bytes_list.value.append(text.encode(errors="backslashreplace"))
-    if boxes is not None and len(boxes := boxes[boxes.any(axis=1)]):
-        for key, values in zip(CORNERS, boxes.T.tolist(), strict=True):
+    text = names.get(label, "").encode(errors="backslashreplace")
+    features["image/class/text"].bytes_list.value.append(text)
+    if example.boxes is not None and len(rows := example.boxes[boxes.is_real(example.boxes)]):
+        for key, values in zip(CORNERS, rows.T.tolist(), strict=False):
             features[key].float_list.value.extend(values)
-        features["image/object/bbox/label"].int64_list.value.extend([label] * len(boxes))
-    return example.SerializeToString(deterministic=True)
+        features[BOX_LABEL].int64_list.value.extend(map(int, rows[:, boxes.LABEL]))
+        for kind, key in KINDS.items():
+            features[key].int64_list.value.extend(map(int, rows[:, boxes.KIND] == kind))
+    return record.SerializeToString(deterministic=True)

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from runner import atomic
 from runner.lazy import Array, np
-from runner.report import figures
+from runner.report import figures, marks
+from runner.report.marks import Mark
+from runner.report.metrics import is_fraction
 
 _COLUMNS = 8
 _CELL_INCHES = 1.6
@@ -20,7 +22,7 @@ _SMALLEST_IMAGE, _SMALLEST_MAP = 128, 48
 
 def image(path: Path, pixels: Array) -> None:
     """Draws one image of [height, width, channels], stretched over the whole range of levels."""
-    _save(path, _enlarged(_viewable(_levels(pixels)), _SMALLEST_IMAGE))
+    save(path, _enlarged(_viewable(_levels(pixels)), _SMALLEST_IMAGE))
 
 
 def thumbnail(pixels: Array) -> bytes:
@@ -34,11 +36,11 @@ def thumbnail(pixels: Array) -> bytes:
 
 
 def curves(path: Path, epochs: Sequence[float], metrics: Mapping[str, Sequence[float]]) -> None:
-    """Draws fractions against epochs."""
+    """Draws those of the `metrics` that are fractions against epochs."""
     figure = figures.figure(6.4, 4)
     axes = figure.add_subplot(xlabel="epoch", ylabel="%")
-    for name, values in metrics.items():
-        axes.plot(epochs, 100 * np.array(values), ".-", label=name)
+    for name in filter(is_fraction, metrics):
+        axes.plot(epochs, 100 * np.array(metrics[name]), ".-", label=name)
     axes.grid(alpha=0.3)
     axes.legend()
     figures.save(figure, path)
@@ -53,10 +55,17 @@ def channels(path: Path, maps: Array) -> None:
     tiles = np.pad(tiles, [(1, 1), (1, 1), (0, rows * columns - count)], constant_values=255)
     height, width, _ = tiles.shape
     grid = tiles.reshape(height, width, rows, columns).transpose(2, 0, 3, 1)
-    _save(path, grid.reshape(rows * height, columns * width))
+    save(path, grid.reshape(rows * height, columns * width))
 
 
-def batch(path: Path, images: Array, captions: Sequence[str], *, title: str) -> None:
+def batch(
+    path: Path,
+    images: Array,
+    captions: Sequence[str],
+    outlines: Sequence[Sequence[Mark]],
+    *,
+    title: str,
+) -> None:
     """Draws [N, height, width, channels] on one scale, which the title states."""
     rows = math.ceil(len(images) / _COLUMNS)
     height = rows * (_CELL_INCHES + 0.2) + 0.5
@@ -69,7 +78,12 @@ def batch(path: Path, images: Array, captions: Sequence[str], *, title: str) -> 
     )
     for index, (pixels, caption) in enumerate(zip(_levels(images), captions, strict=True)):
         axes = figure.add_subplot(grid[index])
-        axes.imshow(_viewable(pixels), cmap="gray", vmin=0, vmax=255)
+        axes.imshow(_viewable(pixels), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 1, 0))
+        axes.set_aspect(pixels.shape[0] / pixels.shape[1])
+        for mark in outlines[index]:
+            top, left, bottom, right = mark.corners
+            xs, ys = (left, right, right, left, left), (top, top, bottom, bottom, top)
+            axes.plot(xs, ys, color=marks.colour(mark), lw=1, scalex=False, scaley=False)
         axes.set_axis_off()
         style = {"ha": "center", "va": "top", "size": 8, "transform": axes.transAxes}
         figures.text(axes, 0.5, -0.03, caption, most=24, **style)
@@ -139,7 +153,8 @@ def _enlarged(pixels: Array, side: int) -> Array:
     return pixels.repeat(factor, axis=0).repeat(factor, axis=1)
 
 
-def _save(path: Path, pixels: Array) -> None:
+def save(path: Path, pixels: Array) -> None:
+    """Writes uint8 pixels as they are."""
     from PIL import Image
 
     with atomic.replacing(path) as temporary:

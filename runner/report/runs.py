@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ def compare(runs: Sequence[PastRun]) -> Table:
             *map(run.last.get, ("loss", "epoch", "step")),
             *map(run.manifest["settings"].get, differing),
         )
-        for run in sorted(runs, key=lambda run: -next(iter(run.scores.values()), -1))
+        for run in sorted(runs, key=lambda run: -next(iter(run.scores.values()), -math.inf))
     ]
     return Table(("run", *metrics, "loss", "epoch", "step", *differing), rows)
 

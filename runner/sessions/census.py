@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runner.data.batches import Batches
 from runner.data.order import Shuffled
+from runner.data.sources import Examples
 from runner.data.sources.base import BadExample, Split
 from runner.data.survey import survey
 from runner.lazy import Array, tf, v1
@@ -27,10 +28,11 @@ class Census:
     """What one split holds.
 
     Attributes:
-        labels: The number of examples with each label, unreadable ones included.
+        labels: How many things of each label the examples show. An unreadable one counts as one.
         sizes: The number of images of each height and width.
     """
 
+    count: int
     labels: Counter[int]
     sizes: Counter[tuple[int, ...]]
     unreadable: list[str]
@@ -39,22 +41,27 @@ class Census:
     def of(cls, experiment: Experiment, split: Split) -> Census:
         """Reads every example of `split`."""
         source, threads = experiment.source(split), experiment.system.preprocess.num_threads
-        census = cls(Counter(source.labels.tolist()), Counter(), [])
-        sizes = survey(
-            source, range(len(source)), lambda _, each: each.images.shape[1:3], threads=threads
-        )
+        task, census = experiment.task, cls(len(source), Counter(), Counter(), [])
+
+        def visit(index: int, example: Examples) -> tuple[tuple[int, ...], list[int]]:
+            return example.images.shape[1:3], task.labels_in(getattr(example, task.learns)[0])
+
         with meter(f"reading {split}", len(source)) as shown:
-            for size in sizes:
-                if isinstance(size, BadExample):
-                    census.unreadable.append(size.summary)
+            for index, found in enumerate(
+                survey(source, range(len(source)), visit, threads=threads)
+            ):
+                if isinstance(found, BadExample):
+                    census.unreadable.append(found.summary)
+                    census.labels[int(source.labels[index])] += 1
                 else:
-                    census.sizes[size] += 1
+                    census.sizes[found[0]] += 1
+                    census.labels.update(found[1])
                 shown.advance(1)
         return census
 
     def summary(self) -> str:
         """Returns the counts and the range of sizes, then a line for each unreadable example."""
-        text = f"{self.labels.total():,} examples, {len(self.unreadable):,} unreadable"
+        text = f"{self.count:,} examples, {len(self.unreadable):,} unreadable"
         for name, sides in zip(("height", "width"), zip(*self.sizes, strict=True), strict=False):
             low, high = min(sides), max(sides)
             text += f", {name} {low}" if low == high else f", {name} {low} to {high}"
@@ -84,11 +91,16 @@ def tables(experiment: Experiment, splits: Mapping[Split, Census]) -> list[Table
 
 def draw_batch(experiment: Experiment, split: Split) -> Path:
     """Draws the start of a shuffled batch, as the network would get it. Returns the picture."""
-    images, labels = _batch(experiment, split)
-    names, dataset = label_names(experiment), experiment.dataset.name
+    images, targets = _batch(experiment, split)
+    names, dataset, task = label_names(experiment), experiment.dataset.name, experiment.task
     path = experiment.system.search_path.plot_folder(dataset) / "batch.png"
-    captions = [f"{label}: {names.get(label, '(no class)')}" for label in labels.tolist()]
-    pictures.batch(path, images, captions, title=f"{dataset}, {split}")
+    captions = [
+        ", ".join(f"{each}: {names.get(each, '(no class)')}" for each in dict.fromkeys(labels))
+        for labels in map(task.labels_in, targets)
+    ]
+    pictures.batch(
+        path, images, captions, list(map(task.outline, targets)), title=f"{dataset}, {split}"
+    )
     return path
 
 
@@ -114,4 +126,4 @@ def _batch(experiment: Experiment, split: Split) -> tuple[Array, Array]:
             raise batches.explain(error) or error from None
         finally:
             batches.stop(session)
-    return batch.images[batch.weights > 0], batch.labels[batch.weights > 0]
+    return batch.images[batch.weights > 0], batch.targets[batch.weights > 0]

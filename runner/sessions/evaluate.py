@@ -12,6 +12,7 @@ from runner.errors import UserError
 from runner.sessions import recording
 from runner.sessions.inference import Inference
 from runner.tasks import Scores
+from runner.tasks.base import as_data
 
 log = logging.getLogger(__name__)
 
@@ -44,16 +45,17 @@ class Evaluate(Inference):
 
     def _score(self, between_batches: Callable[[], None]) -> Scores:
         own = [
-            pair
-            for predictions, labels, indices in self._predict("eval", between_batches)
-            for pair in zip(indices.tolist(), self._task.judge(predictions, labels), strict=True)
+            (index, as_data(verdict))
+            for predictions, targets, indices in self._predict("eval", between_batches)
+            for index, verdict in zip(
+                indices.tolist(), self._task.judge(predictions, targets), strict=True
+            )
         ]
         pairs = itertools.chain(*self._team.gather(own, patient=True))
         if not (verdicts := dict(sorted(pairs, key=itemgetter(0)))):
             raise UserError("none of the validation examples can be read.")
-        return Scores(
-            self._task.score(list(verdicts.values())), len(verdicts), verdicts, self._activity
-        )
+        metrics = {k: float(v) for k, v in self._task.score(list(verdicts.values())).items()}
+        return Scores(metrics, len(verdicts), verdicts, self._activity)
 
     def _build(self) -> None:
         source = self._experiment.source("validate")

@@ -71,7 +71,7 @@ class Experiment:
             # Where only the data can tell the classes, any number will do for a check.
             count = self.catalog.known_count
             if has_model:
-                network = self.network if count else self._wire(Classes(2))
+                network = self.network if count is not None else self._wire(Classes(2))
                 self.trainer.frozen(network)
                 self.trainer.segments(network)
             return
@@ -204,9 +204,8 @@ class Experiment:
         """The dataset's classes and examples."""
         task, folders = self.task, self.system.search_path.dataset
         has_background = int(task.background_class.has)
-        return Catalog(
-            Inventory(self.dataset, folders, task.num_classes, has_background, task.channels)
-        )
+        known = task.num_classes, has_background, task.channels, task.learns
+        return Catalog(Inventory(self.dataset, folders, *known))
 
     @property
     def classes(self) -> Classes:
@@ -218,7 +217,7 @@ class Experiment:
         """The `model` section, wired for this dataset."""
         self.require("model")
         count = self.catalog.known_count
-        return self._wire(Classes(count) if count else self.classes)
+        return self._wire(self.classes if count is None else Classes(count))
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:

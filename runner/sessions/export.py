@@ -8,8 +8,9 @@ import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,13 @@ from runner.lazy import Array, Tensor, hushed, np, tf, v1
 from runner.net.context import Mode
 from runner.net.forward import declare, forward
 from runner.net.modules import INPUT
-from runner.net.network import Network
-from runner.overriders.chains import ACTIVATION, Chain
+from runner.net.network import Network, Node
+from runner.overriders import Overrider
+from runner.overriders.chains import ACTIVATION, GRADIENT, Chain
 from runner.overriders.levels import Int8Quantizer
 from runner.overriders.site import Values
 from runner.sessions.inference import Inference
+from runner.tasks import Task
 
 _UNKNOWN_OP = re.compile(r"'tf\.(\w+)' op is neither|No Op registered for (\w+)")
 _COMPARED = 8
@@ -90,7 +93,8 @@ class Export(Inference):
             if other.shape != experiment.parameters[name].shape and "/gradient/" not in name:
                 raise self._refusal(other.layer, f"{name} has a value for each example of a batch")
         self._given = v1.placeholder(tf.float32, [None, *self._network.shapes[INPUT]])
-        self._expected = _outputs(self._keeping(variables=True), weights, self._given)
+        network = _keeping(self._network, lambda target, _: not target.startswith(f"{GRADIENT}."))
+        self._expected = self._outputs_of(network, weights, self._given)
         if split := self._split():
             source = experiment.source(split)
             self._input = self._open(source, Shuffled(len(source), self._system.seed), "validate")
@@ -112,42 +116,43 @@ class Export(Inference):
         for start in range(0, count, self._layout.batch_size):
             yield self._session.run(self._batch.images, self._input.feeds(1))[: count - start]
 
-    def _keeping(self, *, variables: bool) -> Network:
-        """Returns the network without its overriders on gradients, and perhaps on variables."""
+    def _outputs_of(self, network: Network, weights: Mapping[str, Any], images: Tensor) -> Tensor:
+        mode = Mode(lambda each: tf.convert_to_tensor(weights[each.name]))
+        return self._task.predict(forward(network, images, mode)[0][network.output.name])
 
-        def is_kept(target: str) -> bool:
-            return target == ACTIVATION or (variables and not target.startswith("gradient."))
-
-        nodes = [
-            replace(node, overriders={k: v for k, v in node.overriders.items() if is_kept(k)})
-            for node in self._network.nodes
-        ]
-        return replace(self._network, nodes=tuple(nodes))
-
-    def _model(self, values: Values) -> Model:
-        settings, network = self._experiment.exporting, self._keeping(variables=False)
-        network = _without_int8(network) if settings.int8 else network
-        arrays = {name: values[name] for name in declare(network, 1)}
-        for each in (each for each in self._experiment.attachments if each.kind == "variable"):
-            arrays[each.scope] = each.overridden(values) + np.float32(0)  # That makes -0 a 0.
-            # Loaded under these overriders again, the values must not go through them twice.
-            switches = (name for name in self._weights if name.endswith(".enable"))
-            arrays |= {k: np.array(False) for k in switches if k.startswith(f"{each.scope}/")}
-        recipe = self._task.recipe("validate")
+    def _about(self) -> dict[str, Any]:
+        """Returns what a program needs to know to feed the export, and to read its outputs."""
+        task, recipe = self._task, self._task.recipe("validate")
         names = {kind: name for name, kind in STEPS.items()}
-        about = {
+        return {
             "classes": self._experiment.classes.names,
-            "first_class_at": int(self._task.background_class.use),
+            "first_class_at": int(task.background_class.use),
+            "task": {k: v for k, v in _plain(task).items() if k not in Task.fields()},
             "input": {"shape": recipe.shape, "scale": "RGB or grey in 0..1, before the steps"},
             "moment": recipe.moment.as_dict(),
             "steps": [
                 _plain(step) | {"type": names.get(type(step), "fit")} for step in recipe.steps
             ],
         }
-        calibration = (lambda: self._images(settings.calibration)) if settings.int8 else None
-        return Model(
-            arrays, lambda *given: _outputs(network, *given), recipe.shape, about, calibration
+
+    def _model(self, values: Values) -> Model:
+        settings = self._experiment.exporting
+        # TFLite does the int8 rounding itself. Its imitation counts steps, which int8 cannot hold.
+        network = _keeping(
+            self._network,
+            lambda target, each: (
+                target == ACTIVATION and not (settings.int8 and isinstance(each, Int8Quantizer))
+            ),
         )
+        arrays = {name: values[name] for name in declare(network, 1)}
+        for each in (each for each in self._experiment.attachments if each.kind == "variable"):
+            arrays[each.scope] = each.overridden(values) + np.float32(0)  # That makes -0 a 0.
+            # Loaded under these overriders again, the values must not go through them twice.
+            switches = (name for name in self._weights if name.endswith(".enable"))
+            arrays |= {k: np.array(False) for k in switches if k.startswith(f"{each.scope}/")}
+        calibration = (lambda: self._images(settings.calibration)) if settings.int8 else None
+        build = partial(self._outputs_of, network)
+        return Model(arrays, build, self._network.shapes[INPUT], self._about(), calibration)
 
     def _write_and_run(self, model: Model, path: Path, images: Array) -> Array:
         kind = FORMATS[self._experiment.exporting.format]
@@ -204,23 +209,18 @@ class Export(Inference):
         )
 
 
-def _without_int8(network: Network) -> Network:
-    """Leaves that rounding to TFLite. Its imitation counts steps, which int8 cannot hold."""
+def _keeping(network: Network, is_kept: Callable[[str, Overrider], bool]) -> Network:
+    """Returns the network with only those overriders that pass, given each with its target."""
 
-    def plain(chain: Chain) -> Chain:
-        return Chain([each for each in chain.members if not isinstance(each, Int8Quantizer)])
+    def chains(node: Node) -> Iterator[tuple[str, Chain]]:
+        for target, chain in node.overriders.items():
+            if members := [each for each in chain.members if is_kept(target, each)]:
+                yield target, Chain(members)
 
-    nodes = [
-        replace(node, overriders={k: plain(v) for k, v in node.overriders.items()})
-        for node in network.nodes
-    ]
+    nodes = (replace(node, overriders=dict(chains(node))) for node in network.nodes)
     return replace(network, nodes=tuple(nodes))
 
 
-def _outputs(network: Network, weights: Mapping[str, Any], images: Tensor) -> Tensor:
-    mode = Mode(lambda each: tf.convert_to_tensor(weights[each.name]))
-    return forward(network, images, mode)[0][network.output.name]
-
-
 def _plain(settings: Settings) -> dict[str, Any]:
-    return {key: value for key, value in settings.as_dict().items() if value is not None}
+    values = ((key, value) for key, value in settings.as_dict().items() if value is not None)
+    return {key: _plain(value) if isinstance(value, Settings) else value for key, value in values}

@@ -16,8 +16,10 @@ class Gating(Inference):
         count = self._experiment.classes.count
         totals: dict[str, Any] = {}
         examples = np.zeros(count)
-        for (_, channels), labels, _ in self._outputs("gates"):
-            members = labels[:, None] == np.arange(count)
+        for (_, channels), targets, _ in self._outputs("gates"):
+            members = np.zeros((len(targets), count))
+            for row, target in enumerate(targets):
+                members[row] = np.isin(range(count), self._task.labels_in(target))
             examples += members.sum(0)
             totals = {name: totals.get(name, 0) + members.T @ on for name, on in channels.items()}
         return {name: each / np.maximum(examples, 1)[:, None] for name, each in totals.items()}

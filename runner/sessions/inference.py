@@ -55,22 +55,22 @@ class Inference(Session):
 
     def _predict(
         self, status: str, between_batches: Callable[[], None] = lambda: None
-    ) -> Iterator[tuple[Any, Array, Array]]:
-        """Yields the predictions, labels and indices of each batch, and counts the channels on."""
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """Yields the predictions, targets and indices of each batch, and counts the channels on."""
         self._activity = Activity()
-        for (predictions, channels), labels, indices in self._outputs(status, between_batches):
+        for (predictions, channels), targets, indices in self._outputs(status, between_batches):
             self._activity.add(self._network, channels)
-            if not all(np.isfinite(each).all() for each in tf.nest.flatten(predictions)):
+            if not np.isfinite(predictions).all():
                 log.warning("the network gives NaN or infinite outputs. Did it diverge?")
-            yield predictions, labels, indices
+            yield predictions, targets, indices
 
     def _outputs(
         self, status: str, between_batches: Callable[[], None] = lambda: None
     ) -> Iterator[tuple[Any, Array, Array]]:
-        """Yields what `_infer` gives for this worker's real examples, with labels and indices."""
+        """Yields what `_infer` gives for this worker's real examples, with targets and indices."""
         self._input.seek(self._session, 0)
         size, batch = self._layout.batch_size, self._batch
-        fetches = (self._predictions, batch.labels, batch.positions), batch.weights
+        fetches = (self._predictions, batch.targets, batch.positions), batch.weights
         with meter(status, self._count) as shown:
             for position in range(0, self._count, size * self._team.count):
                 if position + size * self._team.index < self._count:

@@ -9,6 +9,7 @@ from runner.checkpoint.stored import Checkpoint, Progress, Record
 from runner.config.changes import changes, spell
 from runner.errors import listing
 from runner.optimize.trainer import Trainer
+from runner.report.metrics import spelt
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +43,5 @@ def explain_idleness(progress: Progress, *, has_stopped_early: bool) -> None:
 
 def status(progress: Progress, metrics: Mapping[str, float]) -> str:
     """Describes the run in a line."""
-    parts = (
-        f"{name} {value:.4f}" if name.endswith(("loss", "threshold")) else f"{name} {value:.1%}"
-        for name, value in metrics.items()
-    )
+    parts = map(" ".join, spelt(metrics, decimals=1).items())
     return ", ".join((f"epoch {progress.epoch:.2f}", f"step {progress.step}", *parts))

@@ -40,7 +40,8 @@ class Plot(Session):
         batch, maps = self._session.run([self._batch, self._maps])
         stems = _stems(maps)
         for index in batch.weights.nonzero()[0]:
-            name = f"{index}/input-{batch.labels[index]}.png"
+            labels = sorted(set(self._task.labels_in(batch.targets[index])))[:8]
+            name = f"{index}/{'-'.join(map(str, ('input', *labels)))}.png"
             yield name, partial(pictures.image, pixels=batch.images[index])
             for layer, values in maps.items():
                 yield f"{index}/{stems[layer]}.png", partial(pictures.channels, maps=values[index])

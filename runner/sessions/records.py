@@ -71,9 +71,7 @@ def _records(experiment: Experiment, split: Split) -> Iterator[bytes]:
     source, system, names = experiment.source(split), experiment.system, label_names(experiment)
 
     def record(index: int, example: Examples) -> bytes:
-        label, boxes = int(example.labels[0]), None if example.boxes is None else example.boxes[0]
-        image = portable(source, index, example.images[0])
-        return sharding.serialized(image, label, names.get(label, ""), boxes)
+        return sharding.serialized(portable(source, index, example.images[0]), example, names)
 
     order = Shuffled(len(source), system.seed) if split == "train" else Sequential(len(source))
     indices = map(int, order.indices(np.arange(len(source))))

@@ -16,6 +16,7 @@ from runner.checkpoint.keeper import Keeper
 from runner.checkpoint.stored import Author, Checkpoint
 from runner.config.changes import leaves
 from runner.config.config import Config
+from runner.errors import UserError
 from runner.lazy import np
 from runner.net.estimates import Activity, estimate
 from runner.optimize.searching import Cursor
@@ -181,6 +182,10 @@ class Search(Tuning):
                 with pace.timing(steps):
                     found += self._advance(steps, learns=learns)
                 shown.advance(steps * self._step_size)
-        if not is_validated:
-            return float(np.mean([each.metrics[self._task.running_metric] for each in found]))
-        return self._open_validator().score(self._snapshot())
+        if is_validated:
+            return self._open_validator().score(self._snapshot())
+        if (name := self._task.running_metric) not in self._names:
+            raise UserError(
+                f"this task has no {name!r} in training. Set search.accuracy.data=validate."
+            )
+        return float(np.mean([each.metrics[name] for each in found]))

@@ -88,7 +88,7 @@ class Step:
         loss = tf.add_n([task.loss(tape.output, side, label_smoothing=smoothing) for side in sides])
         if task.reduction == "sum":
             loss *= self.size / sides[0].weights.shape[0]
-        scored = [task.metrics(tape.output, side) for side in sides]
+        scored = [task.batch_metrics(tape.output, side) for side in sides]
         metrics = {name: tf.add_n([each[name] for each in scored]) for name in scored[0]}
         metrics |= {"loss": tf.add_n([loss, *tape.effects.losses]), **gates.conclude(tape.effects)}
 

@@ -1,6 +1,7 @@
 """What a label, a loss and a metric are. Importing this package registers every task."""
 
-from runner.tasks import classify
-from runner.tasks.base import TASKS, Scores, Task
+from runner.tasks import classify, detect
+from runner.tasks.base import TASKS, Task
+from runner.tasks.scores import Scores
 
-__all__ = ["TASKS", "Scores", "Task", "classify"]
+__all__ = ["TASKS", "Scores", "Task", "classify", "detect"]

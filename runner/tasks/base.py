@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from runner.config.registry import Registry
 from runner.config.settings import Component, Settings, group, setting
@@ -13,30 +12,22 @@ from runner.data.batches import Batch
 from runner.data.classes import Classes
 from runner.data.preprocess import Moment, Preprocess, Recipe
 from runner.data.preprocess.recipe import PartialShape, Purpose
-from runner.lazy import Array, Tensor
-from runner.net.estimates import Activity
+from runner.data.sources.base import Target
+from runner.errors import UserError
+from runner.lazy import Array, Tensor, tf
 from runner.net.network import Network
+from runner.net.shapes import Shape, show
+from runner.report.marks import Mark
+
+MOST_MISTAKES = 24
+"""The examples that `analyse` picks for the report."""
 
 
-@dataclass(frozen=True)
-class Scores:
-    """The result of an evaluation.
+class Finding(NamedTuple):
+    """What `test` makes of one image: plain data, and uint8 pictures by their folders' names."""
 
-    Attributes:
-        metrics: Fractions by name, such as `top1`. The first is the one to judge by.
-        count: The examples scored.
-        verdicts: What the task made of each, by its index. Their form may change.
-        activity: How often gated channels were on. Its form may change too.
-    """
-
-    metrics: Mapping[str, float]
-    count: int
-    verdicts: Mapping[int, Any] = field(default_factory=dict, repr=False, compare=False)
-    activity: Activity = field(default_factory=Activity, repr=False, compare=False)
-
-    def __str__(self) -> str:
-        metrics = ", ".join(f"{name}: {value:.2%}" for name, value in self.metrics.items())
-        return f"{metrics} [{self.count} images]"
+    data: Any
+    pictures: Mapping[str, Array] = {}
 
 
 class Background(Settings):
@@ -52,10 +43,13 @@ class Background(Settings):
 
 
 class Task(Component):
-    """`dataset.task`."""
+    """`dataset.task`. A subclass writes `output_shape`, `losses`, `judge` and `score`."""
+
+    learns: ClassVar[Target] = "labels"
+    """Which part of the examples the `targets` are."""
 
     reduction: ClassVar[Literal["mean", "sum"]] = "mean"
-    """How `loss` combines a batch's examples. Splitting a batch preserves that."""
+    """How the loss combines a batch's examples. Splitting a batch preserves that."""
 
     running_metric: ClassVar[str] = "accuracy"
     """The one of `metrics` that judges a stretch of training. Higher is better."""
@@ -69,36 +63,64 @@ class Task(Component):
 
     def recipe(self, purpose: Purpose) -> Recipe:
         """Returns the preprocessing for training, evaluation or `test`."""
-        return self.preprocess.recipe(purpose, self.default_preprocess, self.moment)
+        return self.preprocess.recipe(purpose, self.default_preprocess, self.moment, self.learns)
 
     @property
     def channels(self) -> int:
         """The channels that image files are decoded to."""
         return self.shape.channels or self.recipe("test").target.channels
 
-    def check(self, network: Network, classes: Classes) -> None:
-        """Raises a UserError unless the network's output suits this task."""
+    # What a task defines.
+
+    def output_shape(self, classes: Classes) -> Shape:
+        """Returns the shape that the network must give for one example."""
         raise NotImplementedError
 
-    def loss(self, outputs: Tensor, batch: Batch, *, label_smoothing: float) -> Tensor:
-        """Returns the scalar to minimise. Examples of weight 0 add nothing to it."""
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Returns each example's loss, as [N]."""
         raise NotImplementedError
 
-    def metrics(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Returns fractions to watch during training, each a mean over the batch."""
+    def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        """Returns what to watch during training, each as [N]."""
         return {}
 
-    def predict(self, outputs: Tensor) -> Any:
-        """Returns a tensor, or a nest of them, with a row for each example."""
+    def predict(self, outputs: Tensor) -> Tensor:
+        """Returns what is judged, described and exported, with a row for each example."""
         return outputs
 
-    def judge(self, predictions: Any, labels: Array) -> Sequence[Any]:
-        """Returns all that `score` needs to know of each example, as data that JSON can hold."""
+    def judge(self, predictions: Array, targets: Array) -> Iterable[Any]:
+        """Returns all that `score` needs to know of each example: numbers, or lists of them."""
         raise NotImplementedError
 
-    def score(self, verdicts: Sequence[Any]) -> dict[str, float]:
-        """Turns what `judge` gave into metrics. The first is the one to go by: higher is better."""
+    def score(self, verdicts: Sequence[Any]) -> Mapping[str, float]:
+        """Turns what `judge` gave into metrics. The first is a fraction, and higher is better."""
         raise NotImplementedError
+
+    def describe(self, predictions: Array, classes: Classes) -> Iterable[Any]:
+        """Returns what `test` writes for each example."""
+        return predictions
+
+    # What a built-in task may define besides.
+
+    def check(self, network: Network, classes: Classes) -> None:
+        """Raises a UserError unless the network's output suits this task."""
+        last, wanted = network.output, tuple(self.output_shape(classes))
+        if (shape := network.shapes[last.name]) != wanted:
+            raise UserError(
+                f"layer {last.name!r} gives {show(shape)}, and the task needs {show(wanted)}. "
+                + self.shape_advice(),
+                last.origin,
+            )
+
+    def shape_advice(self) -> str:
+        """Says how to get the `output_shape`."""
+        return "Change the last layer, or dataset.task."
+
+    def encode(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Any:
+        """Returns the targets as `losses` takes them, under `train.label_smoothing`."""
+        if smoothing:
+            raise UserError("this task smooths no labels. Set train.label_smoothing=0.")
+        return targets
 
     def analyse(self, verdicts: Mapping[int, Any], classes: Classes) -> dict[str, Any]:
         """Returns more for `report` to show, as JSON data, from the verdicts by example.
@@ -108,9 +130,66 @@ class Task(Component):
         """
         return {}
 
-    def describe(self, predictions: Any, classes: Classes) -> Sequence[Any]:
-        """Turns what `predict` gave into plain data, an item for each example."""
-        raise NotImplementedError
+    def present(
+        self, predictions: Array, windows: Array, classes: Classes, read: Callable[[int], Array]
+    ) -> Iterable[Finding]:
+        """Is `describe`, for a task that refers to the original images.
+
+        Args:
+            windows: The part of each that the network saw, as `Stage.window` gives it.
+            read: Returns the RGB pixels of the image in a row.
+        """
+        return (Finding(as_data(each)) for each in self.describe(predictions, classes))
+
+    def labels_in(self, target: Array) -> list[int]:
+        """Returns the label of each thing that one example shows, as the data numbers them."""
+        return [int(target)] if self.learns == "labels" else []
+
+    def outline(self, target: Array) -> list[Mark]:
+        """Returns the boxes to draw on one example."""
+        return []
+
+    # What the sessions call.
+
+    def loss(self, outputs: Tensor, batch: Batch, *, label_smoothing: float) -> Tensor:
+        """Returns the scalar to minimise. Examples of weight 0 add nothing to it."""
+        losses = self.losses(outputs, self.encode(outputs, batch.targets, label_smoothing))
+        reduce = tf.reduce_sum if self.reduction == "sum" else tf.reduce_mean
+        return reduce(self._weighted(losses, batch, "losses"))
+
+    def batch_metrics(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Returns the mean of each of the `metrics`."""
+        metrics = self.metrics(outputs, batch.targets).items()
+        return {k: tf.reduce_mean(self._weighted(v, batch, "metrics")) for k, v in metrics}
+
+    def names_of(self, outputs: Iterable[int], classes: Classes) -> list[str | int]:
+        """Returns the names of classes that are numbered as the network's outputs are."""
+        names = ("background",) * self.background_class.use + classes.names if classes.names else ()
+        return [names[i] if i < len(names) else i for i in outputs]
+
+    def _weighted(self, values: Tensor, batch: Batch, method: str) -> Tensor:
+        if values.shape != batch.weights.shape:  # Broadcasting would hide the mistake.
+            raise UserError(
+                f"{type(self).__name__}.{method} gives the shape {values.shape} for a batch of "
+                f"{batch.weights.shape[0]}. It must give one number for each example.",
+                self.origin("type"),
+            )
+        return tf.cast(values, tf.float32) * batch.weights
 
 
 TASKS = Registry("task", Task)
+
+
+def one_hot(labels: Tensor, count: int, smoothing: float) -> Tensor:
+    """Returns a row of `count` shares for each label. One outside that range gets zeros."""
+    shares = tf.one_hot(labels, count)
+    return shares + smoothing * (tf.reduce_mean(shares, -1, keepdims=True) - shares)
+
+
+def as_data(value: Any) -> Any:
+    """Returns what a task gave as plain Python data, which workers can exchange and files hold."""
+    if isinstance(value, Mapping):
+        return {key: as_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_data, value))
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -4,52 +4,51 @@ from __future__ import annotations
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from runner.data.batches import Batch
 from runner.data.classes import Classes
 from runner.errors import UserError
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.network import Network
-from runner.net.shapes import show
-from runner.tasks.base import TASKS, Task
+from runner.net.shapes import Shape
+from runner.tasks.base import MOST_MISTAKES, TASKS, Task, one_hot
 
 log = logging.getLogger(__name__)
-
-_MOST_MISTAKES = 24
 
 
 @TASKS.register("classify")
 class Classify(Task):
     """One class for each image, learnt by softmax cross-entropy on the network's logits."""
 
+    def output_shape(self, classes: Classes) -> Shape:
+        return (classes.count + self.background_class.offset,)
+
     def check(self, network: Network, classes: Classes) -> None:
-        last, wanted = network.output, classes.count + self.background_class.offset
-        shape = network.shapes[last.name]
-        message = (
-            f"layer {last.name!r} gives {show(shape)}, and {wanted} classes need N x {wanted}. "
-            "End in num_outputs: $(dataset.task.num_classes), flattened or squeezed."
-        )
-        if len(shape) != 1 or shape[0] < wanted:
-            raise UserError(message, last.origin)
-        if shape[0] > wanted:
-            log.warning("%s: %s", last.origin, message)
+        try:
+            super().check(network, classes)
+        except UserError as error:
+            shape = network.shapes[network.output.name]
+            if len(shape) != 1 or shape < self.output_shape(classes):
+                raise
+            log.warning("%s", error)  # Outputs to spare do no harm.
 
-    def loss(self, outputs: Tensor, batch: Batch, *, label_smoothing: float) -> Tensor:
-        targets = tf.one_hot(batch.labels + self.background_class.offset, outputs.shape[1])
-        targets += label_smoothing * (tf.reduce_mean(targets, 1, keepdims=True) - targets)
+    def shape_advice(self) -> str:
+        return "End in num_outputs: $(dataset.task.num_classes), flattened or squeezed."
+
+    def encode(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        return one_hot(targets + self.background_class.offset, outputs.shape[1], smoothing)
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         # TensorFlow's fused op would have a wrong gradient for an example of no class.
-        losses = -tf.reduce_sum(targets * tf.nn.log_softmax(outputs), axis=1)
-        return tf.reduce_mean(losses * batch.weights)
+        return -tf.reduce_sum(targets * tf.nn.log_softmax(outputs), axis=1)
 
-    def metrics(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
-        hits = tf.equal(tf.argmax(outputs, 1), batch.labels + self.background_class.offset)
-        return {"accuracy": tf.reduce_mean(tf.cast(hits, tf.float32) * batch.weights)}
+    def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        return {"accuracy": tf.equal(tf.argmax(outputs, 1), targets + self.background_class.offset)}
 
-    def judge(self, predictions: Array, labels: Array) -> Sequence[Any]:
-        labels = labels + self.background_class.offset
+    def judge(self, predictions: Array, targets: Array) -> Sequence[Any]:
+        labels = targets + self.background_class.offset
         credits = (_credits(predictions, labels, k).tolist() for k in (1, 5))
         own = np.take_along_axis(predictions, labels.clip(0)[:, None], axis=1)[:, 0]
         shortfalls = np.nan_to_num(predictions.max(1) - own)
@@ -64,12 +63,10 @@ class Classify(Task):
         known = {index: each for index, each in verdicts.items() if each[2] >= 0}
         confusion = Counter((label, guess) for _, _, label, guess, _ in known.values())
         count = max(classes.count + self.background_class.offset, *(1 + g for _, g in confusion), 0)
-        names, credits = list(map(str, self._names(range(count), classes))), defaultdict(list)
+        names, credits = list(map(str, self.names_of(range(count), classes))), defaultdict(list)
         for top1, _, label, *_ in known.values():
             credits[label].append(top1)
-        worst = sorted((i for i in known if known[i][4]), key=lambda i: -known[i][4])[
-            :_MOST_MISTAKES
-        ]
+        worst = sorted((i for i in known if known[i][4]), key=lambda i: -known[i][4])
         return {
             "classes": names,
             "per_class": [
@@ -78,16 +75,12 @@ class Classify(Task):
             "confusion": [[*pair, total] for pair, total in sorted(confusion.items())],
             "mistakes": [
                 {"index": i, "caption": f"{names[known[i][2]]}, taken for {names[known[i][3]]}"}
-                for i in worst
+                for i in worst[:MOST_MISTAKES]
             ],
         }
 
     def describe(self, predictions: Array, classes: Classes) -> Sequence[str | int]:
-        return self._names(predictions.argmax(axis=1).tolist(), classes)
-
-    def _names(self, outputs: Iterable[int], classes: Classes) -> list[str | int]:
-        names = ("background",) * self.background_class.use + classes.names if classes.names else ()
-        return [names[i] if i < len(names) else i for i in outputs]
+        return self.names_of(predictions.argmax(axis=1).tolist(), classes)
 
 
 def _credits(predictions: Array, labels: Array, k: int) -> Array:

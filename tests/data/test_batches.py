@@ -71,7 +71,7 @@ def test_the_working_directory_comes_before_the_search_path():
         Path(name).touch()
     config = Config("dataset.name=x")
     config["dataset.path.train"] = ["part*", "one", "own[1]"]
-    found = Experiment(config).dataset.locate("train", ["a", "b"])
+    found = Experiment(config).dataset.locate("train", ["a", "b"], "labels")
     assert list(map(str, found)) == ["a/part1", "b/part2", "a/one", "own[1]"]
 
 

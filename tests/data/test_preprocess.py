@@ -28,16 +28,16 @@ def run(steps, images, *, dynamic=False, fit=False, shape=(8, 8, 3), start=0, bo
     config = Config()
     config["steps"] = {"train": steps, "shape": dict(zip(ImageShape.fields(), shape, strict=True))}
     preprocess = Preprocess.read(config.reader().root.child("steps"))
-    recipe = preprocess.recipe("train", Preprocess(), Moment(**MOMENT))
+    recipe = preprocess.recipe("train", Preprocess(), Moment(**MOMENT), "labels")
     with tf.Graph().as_default(), v1.Session() as session:
         sides = (None, None) if dynamic else images.shape[1:3]
         given = v1.placeholder(tf.float32, [None, *sides, images.shape[3]])
         positions = v1.placeholder(tf.int64, [None])
         if boxes is not None:
-            boxes = tf.gather(np.float32(boxes), positions)
+            boxes = tf.gather(np.pad(np.float32(boxes), [(0, 0), (0, 0), (0, 2)]), positions)
         output, shared = given, (Draws(0, positions), positions, boxes)
         if fit:
-            output = recipe.apply(given, *shared)
+            output, _ = recipe.apply(given, *shared)
         else:
             for step in preprocess.train:
                 output = step.apply(output, Stage(recipe.target, recipe.moment, *shared))

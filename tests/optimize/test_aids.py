@@ -37,7 +37,7 @@ def test_mixup_blends_images_and_labels_alike():
     labels = tf.range(count, dtype=tf.int64)
     images = tf.reshape(tf.cast(labels % 2, tf.float32), [count, 1, 1, 1])
     own, other = mix(Batch(images, labels % 2, tf.ones(count), labels), alpha=0.4, seed=0)
-    blend = sum(side.weights.numpy() * side.labels.numpy() for side in (own, other))
+    blend = sum(side.weights.numpy() * side.targets.numpy() for side in (own, other))
     np.testing.assert_allclose(own.images[:, 0, 0, 0], blend, atol=1e-6)
     shares = np.random.default_rng(0).beta(0.4, 0.4, 100_000)
     assert np.mean(other.weights) == pytest.approx(np.minimum(shares, 1 - shares).mean(), abs=0.01)

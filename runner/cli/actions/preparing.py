@@ -33,7 +33,8 @@ def data_info(run: Run) -> None:
     experiment = run.experiment
     splits = {split: census.Census.of(experiment, split) for split in open_splits(experiment)}
     for table in census.tables(experiment, splits):
-        table.show()
+        if table.rows:
+            table.show()
     for split, found in splits.items():
         print(f"{split}: {found.summary()}", flush=True)
     if readable := [split for split, found in splits.items() if found.sizes]:

@@ -60,10 +60,24 @@ def evaluate_all(run: Run) -> dict[float, Scores]:
 
 @ACTIONS.register("test", needs=Asset.NETWORK | Asset.TEST_IMAGES | Asset.WEIGHTS)
 def test(run: Run) -> dict[str, Any]:
-    """Predict for the images in system.search_path.run.inputs, into predictions.yaml."""
+    """Predict for the images in system.search_path.run.inputs, into predictions.yaml. A detector
+    also draws its boxes."""
+    folder = Path(run.experiment.system.search_path.run.outputs[0]).expanduser()
+    predictions, taken = {}, set[str]()
     with Test(run.experiment, run.state) as session:
-        predictions = session.predict()
-    path = Path(run.experiment.system.search_path.run.outputs[0], "predictions.yaml").expanduser()
-    atomic.write_text(path, syntax.dump(predictions))
-    log.info("Wrote %s.", path)
+        for path, finding in session.findings():
+            predictions[path] = finding.data
+            for kind, pixels in finding.pictures.items():
+                pictures.save(folder / _picture_name(kind, Path(path), taken), pixels)
+    atomic.write_text(written := folder / "predictions.yaml", syntax.dump(predictions))
+    log.info("Wrote %s%s.", written, f", and {len(taken)} pictures beside it" * bool(taken))
     return predictions
+
+
+def _picture_name(kind: str, image: Path, taken: set[str]) -> str:
+    """Names the picture after the image, with its suffix too if another has the same stem."""
+    name = f"{kind}/{image.stem}.png"
+    while name.casefold() in taken:
+        name = f"{name.removesuffix('.png')}{image.suffix or '_'}.png"
+    taken.add(name.casefold())
+    return name

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from runner.config.audit import Extras
@@ -10,6 +9,7 @@ from runner.config.registry import Registry
 from runner.config.settings import Component, Settings, setting
 from runner.config.types import Count, Many, Positive
 from runner.data.draws import Draws
+from runner.data.preprocess.framing import Framing
 from runner.errors import Origin, UserError
 from runner.lazy import Array, Tensor, tf
 
@@ -32,27 +32,57 @@ class Moment(Settings):
     std: Many[Positive] = setting((), "The standard deviation of each channel.")
 
 
-@dataclass(frozen=True)
 class Stage:
     """What the steps on one batch share.
 
-    Attributes:
+    Args:
         indices: Each example's index in its source.
-        boxes: float32 [N, B, 4] of ymin, xmin, ymax, xmax in 0..1, if the data has boxes. Rows of
-            zeros are padding. Steps do not move them.
+        boxes: float32 [N, B, 6] in the images as they were read, if the data has any.
     """
 
-    target: ImageShape
-    moment: Moment
-    draws: Draws
-    indices: Tensor
-    boxes: Tensor | None = None
+    def __init__(
+        self,
+        target: ImageShape,
+        moment: Moment,
+        draws: Draws,
+        indices: Tensor,
+        boxes: Tensor | None = None,
+    ) -> None:
+        self.target, self.moment, self.draws = target, moment, draws
+        self._indices, self._boxes = indices, boxes
+        self._framing = Framing.whole(tf.size(indices))
+
+    @property
+    def boxes(self) -> Tensor | None:
+        """The boxes as they lie in the current images."""
+        return None if self._boxes is None else self._framing.place(self._boxes)
+
+    @property
+    def window(self) -> Tensor:
+        """The part of each original image that the current one spans, as `Framing` gives it."""
+        return self._framing.window
+
+    def move(
+        self, images: Tensor, top: Tensor, left: Tensor, height: Tensor, width: Tensor
+    ) -> None:
+        """Has the boxes follow a step that keeps this window of `images`.
+
+        Each number is in pixels, for all images or for each. The window may overhang, and a
+        negative height or width mirrors it.
+        """
+        corners = zip((top, left, top + height, left + width), sides(images) * 2, strict=True)
+        shares = (
+            tf.cast(pixels, tf.float32) / tf.cast(side, tf.float32) for pixels, side in corners
+        )
+        count = tf.shape(self._indices)
+        part = tf.stack([tf.broadcast_to(each, count) for each in shares], axis=1)
+        self._framing = self._framing.narrowed(part)
 
     def require(self, condition: Tensor, images: Tensor, problem: str, origin: Origin) -> Tensor:
         """Returns `images`, or refuses them: at once if `condition` is known, else when it is."""
         known = tf.get_static_value(condition)
         if known is None:
-            data = [f"{REFUSAL}: {origin}: {problem}", self.indices[0]]
+            data = [f"{REFUSAL}: {origin}: {problem}", self._indices[0]]
             with tf.control_dependencies([tf.debugging.Assert(condition, data)]):
                 return tf.identity(images)
         if not known:
@@ -77,6 +107,7 @@ class Step(Component):
 
         The channels are static. Where the source's images differ in size, the sides are dynamic.
         Randomness must come from `stage.draws`, so that it follows from each example's position.
+        A step that crops, pads or mirrors must tell `stage.move`.
         """
         raise NotImplementedError
 

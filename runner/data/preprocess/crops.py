@@ -6,6 +6,7 @@ from typing import Annotated
 
 from runner.config.settings import setting
 from runner.config.types import Count, Index, Limits, Positive
+from runner.data import boxes
 from runner.data.preprocess.base import STEPS, Stage, Step, sides
 from runner.data.preprocess.geometry import Sized, rounded
 from runner.lazy import Tensor, tf, v1
@@ -22,6 +23,7 @@ class CentralCrop(Step):
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         height, width = sides(images)
         top, left = self._margin(height), self._margin(width)
+        stage.move(images, top, left, height - 2 * top, width - 2 * left)
         return images[:, top : height - top, left : width - left]
 
     def _margin(self, side: Tensor) -> Tensor:
@@ -34,7 +36,13 @@ class CropOrPad(Sized):
     """Crops each side centrally, or pads it with zeros. An odd pixel is at the bottom or right."""
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
-        return tf.image.resize_with_crop_or_pad(images, *self.size(stage))
+        size = self.size(stage)
+        top, left = (
+            tf.maximum(old - new, 0) // 2 - tf.maximum(new - old, 0) // 2
+            for old, new in zip(sides(images), size, strict=True)
+        )
+        stage.move(images, top, left, *size)
+        return tf.image.resize_with_crop_or_pad(images, *size)
 
 
 class Crop(Sized):
@@ -63,6 +71,7 @@ class CenterCrop(Crop):
 
     def cut(self, images: Tensor, stage: Stage, spare: tuple[Tensor, Tensor]) -> Tensor:
         top, left = (rounded(pixels / 2) for pixels in spare)
+        stage.move(images, top, left, *self.size(stage))
         return tf.slice(images, [0, top, left, 0], [-1, *self.size(stage), -1])
 
 
@@ -74,14 +83,17 @@ class RandomCrop(Crop):
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         if self.padding:
-            border = self.padding, self.padding
+            border, grown = (self.padding,) * 2, (side + 2 * self.padding for side in sides(images))
+            stage.move(images, -self.padding, -self.padding, *grown)
             images = tf.pad(images, [(0, 0), border, border, (0, 0)])
         return super().apply(images, stage)
 
     def cut(self, images: Tensor, stage: Stage, spare: tuple[Tensor, Tensor]) -> Tensor:
-        for axis, pixels, length in zip((1, 2), spare, self.size(stage), strict=True):
-            # A small image must fail in `require`, and not by a division by zero beside it.
-            starts = stage.draws.below(tf.maximum(pixels, 0) + 1)
+        # A small image must fail in `require`, and not by a division by zero beside it.
+        top, left = (stage.draws.below(tf.maximum(pixels, 0) + 1) for pixels in spare)
+        size = self.size(stage)
+        stage.move(images, top, left, *size)
+        for axis, starts, length in zip((1, 2), (top, left), size, strict=True):
             images = tf.gather(images, starts[:, None] + tf.range(length), axis=axis, batch_dims=1)
         return images
 
@@ -106,32 +118,39 @@ class DistortBbox(Step):
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         size = stage.target.height, stage.target.width
-        boxes = tf.zeros([tf.shape(images)[0], 1, 4]) if stage.boxes is None else stage.boxes
+        if (rows := stage.boxes) is None:
+            rows = tf.zeros([tf.shape(images)[0], 1, 4])
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-        def stretch(example: tuple[Tensor, Tensor, Tensor]) -> Tensor:
-            return v1.image.resize_bilinear(self._window(*example)[None], size)[0]
+        def stretch(example: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            image, (start, extent) = example[0], self._window(*example)
+            part = tf.ensure_shape(tf.slice(image, start, extent), [None, None, image.shape[2]])
+            resized = v1.image.resize_bilinear(part[None], size)[0]
+            return resized, tf.concat([start[:2], extent[:2]], axis=0)
 
         # The windows differ in size, so they are taken one by one.
-        return tf.map_fn(
+        stretched, windows = tf.map_fn(
             stretch,
-            (images, tf.clip_by_value(boxes, 0, 1), stage.draws.seeds()),
-            fn_output_signature=tf.TensorSpec([*size, images.shape[3]]),
+            (images, tf.clip_by_value(rows[..., :4], 0, 1), stage.draws.seeds()),
+            fn_output_signature=(
+                tf.TensorSpec([*size, images.shape[3]]),
+                tf.TensorSpec([4], tf.int32),
+            ),
         )
+        stage.move(images, *tf.unstack(windows, axis=1))
+        return stretched
 
-    def _window(self, image: Tensor, boxes: Tensor, seed: Tensor) -> Tensor:
-        is_real = tf.reduce_all(boxes[:, 2:] > boxes[:, :2], axis=1)
-        start, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
+    def _window(self, image: Tensor, corners: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
+        return tf.image.stateless_sample_distorted_bounding_box(
             tf.shape(image),
-            tf.boolean_mask(boxes, is_real)[None],
+            tf.boolean_mask(corners, boxes.is_real(corners))[None],
             seed,
             min_object_covered=0.1,
             aspect_ratio_range=self.aspect_ratio,
             area_range=self.area,
             max_attempts=100,
             use_image_if_no_bounding_boxes=True,
-        )
-        return tf.ensure_shape(tf.slice(image, start, extent), [None, None, image.shape[2]])
+        )[:2]
 
 
 @STEPS.register("cutout")

@@ -40,6 +40,7 @@ class Resize(Sized):
                 rounded(tf.cast(new_width, tf.float32) / ratio), 1, height
             )
             top, left = (height - new_height) // 2, (width - new_width) // 2
+            stage.move(images, top, left, new_height, new_width)
             images = images[:, top : top + new_height, left : left + new_width]
         return v1.image.resize_bilinear(images, size)
 
@@ -97,8 +98,9 @@ class RandomFlip(Step):
     """Mirrors half of the images left to right."""
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
-        flips = stage.draws.uniform()[:, None, None, None] < 0.5
-        return tf.where(flips, tf.reverse(images, [2]), images)
+        flips, (height, width) = stage.draws.uniform() < 0.5, sides(images)
+        stage.move(images, 0, tf.where(flips, width, 0), height, tf.where(flips, -width, width))
+        return tf.where(flips[:, None, None, None], tf.reverse(images, [2]), images)
 
 
 def rounded(x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from runner.config.types import Count, Many
 from runner.data.draws import Draws
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
 from runner.data.preprocess.geometry import Resize
+from runner.data.sources.base import Target
 from runner.errors import UserError
 from runner.lazy import Tensor, tf
 
@@ -52,15 +53,20 @@ class Preprocess(Settings):
             )
         return ImageShape(**sides)
 
-    def recipe(self, purpose: Purpose, fallback: Preprocess, moment: Moment) -> Recipe:
+    def recipe(
+        self, purpose: Purpose, fallback: Preprocess, moment: Moment, learns: Target
+    ) -> Recipe:
         """Returns the steps for one purpose, with those of `fallback` where this gives none."""
         first = self if self.gives(purpose) else fallback
         # The final steps come as a pair, or images could be normalised twice.
         final = self if any(map(self.gives, _FINAL)) else fallback
         steps = first.validation if purpose == "validate" else getattr(first, purpose)
-        fit = Fit(fill=purpose != "test")
+        fit = Fit(fill=purpose != "test" and learns != "boxes")  # Filling would cut boxes off.
         return Recipe(
-            (*steps, *final.final_cpu, fit, *final.final_gpu), self.input_shape(fallback), moment
+            (*steps, *final.final_cpu, fit, *final.final_gpu),
+            self.input_shape(fallback),
+            moment,
+            None if purpose == "test" else learns,
         )
 
 
@@ -76,18 +82,19 @@ class Fit(Resize):
         elif have != want:
             raise UserError(
                 f"the images have {have} channels and the network takes {want}. "
-                f"Set dataset.task.preprocess.shape.channels={have}."
+                f"Set dataset.task.preprocess.shape.channels={have}, or reshape the data."
             )
         return super().apply(images, stage)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All the steps for one purpose, in order."""
+    """All the steps for one purpose, in order, and what a task `learns` from their images."""
 
     steps: tuple[Step, ...]
     target: ImageShape
     moment: Moment
+    learns: Target | None
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -96,7 +103,7 @@ class Recipe:
 
     def apply(
         self, images: Tensor, draws: Draws, indices: Tensor, boxes: Tensor | None = None
-    ) -> Tensor:
+    ) -> tuple[Tensor, Stage]:
         """Maps decoded images to the network's input. The other arguments are as in `Stage`."""
         stage = Stage(self.target, self.moment, draws, indices, boxes)
         images = tf.image.convert_image_dtype(images, tf.float32)
@@ -108,4 +115,4 @@ class Recipe:
                 f"{self.shape}. Move steps that change the size to final_cpu.",
                 self.steps[-1].origin(),
             )
-        return tf.ensure_shape(images, [None, *self.shape])
+        return tf.ensure_shape(images, [None, *self.shape]), stage

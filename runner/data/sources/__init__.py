@@ -1,8 +1,8 @@
 """The formats that data is stored in. Importing this package registers them all."""
 
-# Formats are tried in this order. CIFAR comes last, since it has no header to be sure by.
-from runner.data.sources import folders, idx, npz, records  # isort: skip
-from runner.data.sources import cifar  # isort: skip
+# Formats are tried from last to first, and those with no header to be sure by must wait.
+from runner.data.sources import cifar, voc  # isort: skip
+from runner.data.sources import coco, folders, idx, npz, records  # isort: skip
 from runner.data.sources.base import FORMATS, Examples, Request, Source, open_source
 
 __all__ = [
@@ -11,9 +11,11 @@ __all__ = [
     "Request",
     "Source",
     "cifar",
+    "coco",
     "folders",
     "idx",
     "npz",
     "open_source",
     "records",
+    "voc",
 ]

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-from runner.data.sources.base import Examples, Source
+from runner.data.sources.base import Examples, Request, Source
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np
 
@@ -16,58 +16,56 @@ log = logging.getLogger(__name__)
 
 
 class Arrays(Source):
-    """The arrays of one or more files, checked and joined."""
+    """The inputs and the targets of one or more files, checked and joined."""
 
-    def __init__(self, files: Mapping[Path, Examples], num_classes: int | None) -> None:
-        parts = [_checked(each, num_classes, Origin(str(path))) for path, each in files.items()]
-        for path, (images, *_) in zip(files, parts, strict=True):
-            if (images.shape[1:], images.dtype) != (parts[0][0].shape[1:], parts[0][0].dtype):
+    def __init__(self, files: Mapping[Path, tuple[Array, Array]], request: Request) -> None:
+        parts = [_checked(*pair, request, Origin(str(path))) for path, pair in files.items()]
+        forms = [f"{x.dtype} images of {x.shape[1:]}, for {y.shape[1:]}" for x, y in parts]
+        for path, form in zip(files, forms, strict=True):
+            if form != forms[0]:
                 raise UserError(
-                    f"holds {images.dtype} images of {images.shape[1:]}, unlike "
-                    f"{next(iter(files))}. The files of a split must agree.",
+                    f"holds {form.removesuffix(', for ()')}, unlike {next(iter(files))}. The files "
+                    "of a split must agree.",
                     Origin(str(path)),
                 )
-        self._paths = list(files)
-        self._starts = [0, *itertools.accumulate(len(part.labels) for part in parts)]
-        shards = [part.images for part in parts]
-        self._images = shards[0] if len(shards) == 1 else np.concatenate(shards)
-        self.labels = np.concatenate([part.labels for part in parts])
+        self._paths, self._target = list(files), request.target
+        self._starts = [0, *itertools.accumulate(len(images) for images, _ in parts)]
+        self._images, self._targets = (
+            each[0] if len(each) == 1 else np.concatenate(each) for each in zip(*parts, strict=True)
+        )
         _, height, width, channels = self._images.shape
-        self.image_shape = height, width, channels
-        self.dtype = self._images.dtype.name
+        self.image_shape, self.dtype = (height, width, channels), self._images.dtype.name
+        self.value_shape = self._targets.shape[1:]
+        self.labels = self._targets if request.target == "labels" else np.full(len(self), -1)
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self._images)
 
     def read(self, indices: Array) -> Examples:
-        return Examples(self._images[indices], self.labels[indices])
+        return Examples(self._images[indices], **{self._target: self._targets[indices]})
 
     def name_of(self, index: int) -> str:
         file = bisect.bisect(self._starts, index) - 1
         return f"{self._paths[file]}, example {index - self._starts[file]}"
 
 
-def _checked(examples: Examples, num_classes: int | None, origin: Origin) -> Examples:
-    images, labels = _images(examples.images, origin), _labels(examples.labels, origin)
-    if len(images) != len(labels):
-        raise UserError(f"has {len(images)} images and {len(labels)} labels.", origin)
-    num_classes = num_classes or int(labels.max(initial=0)) + 1
-    if len(wrong := np.flatnonzero((labels < 0) | (labels >= num_classes))):
-        raise UserError(
-            f"example {wrong[0]} has the label {labels[wrong[0]]}, outside 0..{num_classes - 1}. "
-            "Labels count from 0, up to dataset.task.num_classes.",
-            origin,
-        )
-    return Examples(images, labels)
+def _checked(x: Array, y: Array, request: Request, origin: Origin) -> tuple[Array, Array]:
+    x = _images(x, origin)
+    y = _values(y, origin) if request.target == "values" else _labels(y, request, origin)
+    if len(x) != len(y):
+        raise UserError(f"has {len(x)} images and {len(y)} {request.target}.", origin)
+    return x, y
 
 
 def _images(images: Array, origin: Origin) -> Array:
-    if images.ndim not in (3, 4) or images.dtype.kind not in "buif" or 0 in images.shape[1:]:
+    if images.ndim not in (2, 3, 4) or images.dtype.kind not in "buif" or 0 in images.shape[1:]:
         raise UserError(
             f"its images are {images.dtype} of shape {images.shape}. They must be numbers of "
-            "shape [N, height, width] or [N, height, width, channels].",
+            "shape [N, height, width], [N, height, width, channels] or [N, features].",
             origin,
         )
+    if images.ndim == 2:  # Features are no pixels, so they keep their scale.
+        return _finite(images, "features", origin)[:, None, None]
     if images.ndim == 4 and images.shape[1] in (1, 3) and images.shape[3] > 4:
         log.warning("%s: channels must come last, and these images are %s.", origin, images.shape)
     images = images if images.ndim == 4 else images[..., None]
@@ -75,11 +73,9 @@ def _images(images: Array, origin: Origin) -> Array:
         return images
     low, high = images.min(initial=0), images.max(initial=0)
     if images.dtype.kind in "bf":
-        if not np.isfinite([low, high]).all():
-            raise UserError("its images hold NaN or infinite values. Replace them.", origin)
         if high > 16:
             log.warning("%s: float images are not scaled to 0..1, and reach %g.", origin, high)
-        return images.astype(np.float32, copy=False)
+        return _finite(images, "images", origin)
     if low >= 0 and high <= 255:
         return images.astype(np.uint8)
     if images.dtype == np.uint16:
@@ -87,7 +83,7 @@ def _images(images: Array, origin: Origin) -> Array:
     raise UserError(f"its pixels run from {low} to {high}. Use 0..255, or floats.", origin)
 
 
-def _labels(labels: Array, origin: Origin) -> Array:
+def _labels(labels: Array, request: Request, origin: Origin) -> Array:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1 or labels.dtype.kind not in "buif" or (labels != labels // 1).any():
@@ -96,4 +92,30 @@ def _labels(labels: Array, origin: Origin) -> Array:
             "number for each image.",
             origin,
         )
+    count = request.num_classes or int(labels.max(initial=0)) + 1
+    if len(wrong := np.flatnonzero((labels < 0) | (labels >= count))):
+        raise UserError(
+            f"example {wrong[0]} has the label {int(labels[wrong[0]])}, outside 0..{count - 1}. "
+            "Labels count from 0, up to dataset.task.num_classes.",
+            origin,
+        )
     return labels.astype(np.int64)
+
+
+def _values(values: Array, origin: Origin) -> Array:
+    """Returns [N, ...] with at least one more axis, as a network's outputs have."""
+    if not values.ndim or values.dtype.kind not in "buif":
+        raise UserError(
+            f"its values are {values.dtype} of shape {values.shape}. They must be numbers, with a "
+            "row for each example.",
+            origin,
+        )
+    return _finite(values[:, None] if values.ndim == 1 else values, "values", origin)
+
+
+def _finite(numbers: Array, what: str, origin: Origin) -> Array:
+    with np.errstate(over="ignore"):
+        numbers = numbers.astype(np.float32, copy=False)
+    if not np.isfinite([numbers.min(initial=0), numbers.max(initial=0)]).all():
+        raise UserError(f"its {what} hold NaN or infinite values. Replace them.", origin)
+    return numbers

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import ClassVar
 
 from runner.data.sources.arrays import Arrays
-from runner.data.sources.base import FORMATS, Examples, Format, Request, Source, opened
+from runner.data.sources.base import FORMATS, Format, Request, Source, opened
 from runner.errors import Origin, UserError
-from runner.lazy import np
+from runner.lazy import Array, np
 
 _PIXELS = 3 * 32 * 32
 
@@ -16,20 +17,22 @@ _PIXELS = 3 * 32 * 32
 class Cifar(Format):
     """Rows of one label, or of a coarse and a fine one, and then three planes of 32 x 32."""
 
+    names_classes: ClassVar[bool] = False
+
     def recognises(self, path: Path, head: bytes) -> bool:
         # There is no header to go by: only the size, and a first label that is small.
         fits = path.suffix.lower() == ".bin" or _label_bytes(path.stat().st_size) is not None
         return fits and len(head) > _PIXELS and head[0] < 20
 
     def open(self, request: Request) -> Source:
-        return Arrays({path: _read(path) for path in request.paths}, request.num_classes)
+        return Arrays({path: _read(path) for path in request.paths}, request)
 
 
 def _label_bytes(size: int) -> int | None:
     return next((count for count in (1, 2) if size % (count + _PIXELS) == 0), None)
 
 
-def _read(path: Path) -> Examples:
+def _read(path: Path) -> tuple[Array, Array]:
     with opened(path) as file:
         data = file.read()
     if (labels := _label_bytes(len(data))) is None:
@@ -39,4 +42,4 @@ def _read(path: Path) -> Examples:
         )
     rows = np.frombuffer(data, np.uint8).reshape(-1, labels + _PIXELS)
     images = rows[:, labels:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-    return Examples(np.ascontiguousarray(images), rows[:, labels - 1])
+    return np.ascontiguousarray(images), rows[:, labels - 1]

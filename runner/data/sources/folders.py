@@ -9,7 +9,8 @@ from pathlib import Path
 
 from runner.data.classes import plain
 from runner.data.sources.base import FORMATS, Format, Request, Source
-from runner.data.sources.images import ImageFiles, is_hidden, is_image
+from runner.data.sources.images import ImageFiles, is_image
+from runner.data.sources.walking import entries, files_below
 from runner.errors import Origin, UserError, listing
 
 log = logging.getLogger(__name__)
@@ -31,8 +32,8 @@ class _ClassFolders(ImageFiles):
         files: dict[str, list[str]] = {}
         strays: list[str] = []
         for root in request.paths:
-            for entry in _entries(str(root)):
-                images = list(_images(entry.path, strays, set())) if entry.is_dir() else []
+            for entry in entries(str(root)):
+                images = list(_images(entry.path, strays)) if entry.is_dir() else []
                 if images:
                     files.setdefault(plain(entry.name), []).extend(images)
                 else:
@@ -80,23 +81,9 @@ def _warn_of_depth(request: Request, files: dict[str, list[str]]) -> None:
     )
 
 
-def _images(folder: str, strays: list[str], seen: set[str]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in seen:  # Links may lead in a circle.
-        return
-    seen.add(real)
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from _images(entry.path, strays, seen)
-        elif is_image(entry.path):
-            yield entry.path
+def _images(folder: str, strays: list[str]) -> Iterator[str]:
+    for path in files_below(folder):
+        if is_image(path):
+            yield path
         else:
-            strays.append(entry.path)
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            shown = (entry for entry in entries if not is_hidden(entry.name))
-            return sorted(shown, key=lambda entry: plain(entry.name))
-    except OSError as error:
-        raise UserError(f"cannot be listed: {error.strerror}.", Origin(folder)) from None
+            strays.append(path)

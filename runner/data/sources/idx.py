@@ -6,9 +6,10 @@ import math
 import re
 import struct
 from pathlib import Path
+from typing import ClassVar
 
 from runner.data.sources.arrays import Arrays
-from runner.data.sources.base import FORMATS, Examples, Format, Request, Source, opened
+from runner.data.sources.base import FORMATS, Format, Request, Source, opened
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np
 
@@ -19,12 +20,14 @@ _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: 
 class Idx(Format):
     """A file of images, gzipped or not, with its labels beside it under the usual name."""
 
+    names_classes: ClassVar[bool] = False
+
     def recognises(self, path: Path, head: bytes) -> bool:
         return _is_idx(head)
 
     def open(self, request: Request) -> Source:
-        files = {path: Examples(_read(path), _read(_labels_of(path))) for path in request.paths}
-        return Arrays(files, request.num_classes)
+        files = {path: (_read(path), _read(_labels_of(path))) for path in request.paths}
+        return Arrays(files, request)
 
 
 def _is_idx(head: bytes) -> bool:

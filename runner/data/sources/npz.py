@@ -5,11 +5,12 @@ from __future__ import annotations
 import zipfile
 import zlib
 from pathlib import Path
+from typing import ClassVar
 
 from runner.data.sources.arrays import Arrays
-from runner.data.sources.base import FORMATS, Examples, Format, Request, Source, Split
+from runner.data.sources.base import FORMATS, Format, Request, Source, Split, Target
 from runner.errors import Origin, UserError, listing
-from runner.lazy import np
+from runner.lazy import Array, np
 
 _PAIRS = (("images", "labels"), ("x", "y"))
 _SPLITS = {"train": ("train",), "validate": ("validate", "validation", "valid", "val", "test")}
@@ -23,15 +24,18 @@ class Npz(Format):
     `train_images` and `val_images` do.
     """
 
+    targets: ClassVar[tuple[Target, ...]] = ("labels", "values")
+    names_classes: ClassVar[bool] = False
+
     def recognises(self, path: Path, head: bytes) -> bool:
         return head.startswith(b"PK")
 
     def open(self, request: Request) -> Source:
         files = {path: _read(path, request.split) for path in request.paths}
-        return Arrays(files, request.num_classes)
+        return Arrays(files, request)
 
 
-def _read(path: Path, split: Split) -> Examples:
+def _read(path: Path, split: Split) -> tuple[Array, Array]:
     forms = [form for word in _SPLITS[split] for form in (f"{{}}_{word}", f"{word}_{{}}")]
     pairs = [[form.format(name) for name in pair] for form in (*forms, "{}") for pair in _PAIRS]
     try:
@@ -39,7 +43,8 @@ def _read(path: Path, split: Split) -> Examples:
             names = {name.lower(): name for name in archive.files}
             for pair in pairs:
                 if set(pair) <= set(names):
-                    return Examples(*(np.asarray(archive[names[name]]) for name in pair))
+                    x, y = (np.asarray(archive[names[name]]) for name in pair)
+                    return x, y
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"is no .npz of plain arrays ({error}). Write it with numpy.savez.", Origin(str(path))

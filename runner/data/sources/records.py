@@ -7,18 +7,21 @@ import functools
 import io
 import itertools
 import logging
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+from runner.data import boxes
 from runner.data.cache import cached
 from runner.data.sources.base import (
     FORMATS,
-    MAX_BOXES,
     BadExample,
     Examples,
     Format,
     Request,
     Source,
+    Target,
+    check_box_count,
 )
 from runner.data.sources.images import decode, decoded_channels
 from runner.data.sources.shard import Shard, length_in
@@ -28,11 +31,18 @@ log = logging.getLogger(__name__)
 
 IMAGE, LABEL = "image/encoded", "image/class/label"
 CORNERS = tuple(f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax"))
+BOX_LABEL = "image/object/bbox/label"
+KINDS = {boxes.DIFFICULT: "image/object/difficult", boxes.CROWD: "image/object/is_crowd"}
+_HINTS = 100
+"""The boxes that `distort_bbox` gets to see where the task learns none, as in mayo."""
 
 
 @FORMATS.register("tfrecord")
 class TfRecord(Format):
     """Shards of encoded images, gzipped or not."""
+
+    targets: ClassVar[tuple[Target, ...]] = ("labels", "boxes")
+    names_classes: ClassVar[bool] = False
 
     def recognises(self, path: Path, head: bytes) -> bool:
         return length_in(head) is not None
@@ -42,8 +52,6 @@ class TfRecord(Format):
 
 
 class _Records(Source):
-    has_boxes = True
-
     def __init__(self, request: Request) -> None:
         self._shards = list(map(Shard, request.paths))
         for damage in filter(None, (shard.damage for shard in self._shards)):
@@ -52,19 +60,23 @@ class _Records(Source):
             log.warning("skipped %s", damage.summary)
         self._starts = [0, *itertools.accumulate(map(len, self._shards))]
         self.image_shape = None, None, decoded_channels(request.channels)
+        self._learns_boxes = request.target == "boxes"
+        self.most_boxes = int(self._box_facts[0]) if self._learns_boxes else _HINTS
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     @functools.cached_property
-    def labels(self) -> Array:  # type: ignore[override]
-        files = (
-            cached(s.path, ".labels", functools.partial(_scan_labels, s)) for s in self._shards
-        )
-        return np.concatenate([np.fromfile(file, "<i8") for file in files])
+    def labels(self) -> Array:
+        return self._scanned(".labels", lambda features: [_label(features)])
+
+    def count_labels(self) -> int:
+        return int(self._box_facts[1]) + 1 if self._learns_boxes else super().count_labels()
 
     def read(self, indices: Array) -> Examples:
-        return Examples(*map(np.stack, zip(*map(self._example, indices), strict=True)))
+        images, labels, rows = zip(*map(self._example, indices), strict=True)
+        found = np.concatenate([boxes.padded(each[None], max(map(len, rows))) for each in rows])
+        return Examples(np.stack(images), None if self._learns_boxes else np.array(labels), found)
 
     def encoded(self, index: int) -> bytes:
         return _image(_features(*self._locate(index)), *self._locate(index))
@@ -83,12 +95,29 @@ class _Records(Source):
         file = io.BytesIO(_image(features, shard, place))
         # mayo never turned images by their EXIF tag, and boxes refer to the stored pixels.
         image = decode(file, self.image_shape[2], shard.name_of(place), as_shown=False)
-        corners = [features[key].float_list.value[:MAX_BOXES] for key in CORNERS]
-        if len(set(map(len, corners))) > 1:
-            raise shard.error(place, "has boxes that lack some of their four sides.")
-        boxes = np.zeros((MAX_BOXES, 4), np.float32)
-        boxes[: len(corners[0])] = np.transpose(corners)
-        return image, _label(features), boxes
+        label = _label(features)
+        try:
+            rows = _boxes(features, None if self._learns_boxes else label)
+        except ValueError as error:
+            raise shard.error(place, str(error)) from None
+        if self._learns_boxes:
+            check_box_count(len(rows), shard.name_of(place))
+        return image, label, rows
+
+    @functools.cached_property
+    def _box_facts(self) -> Array:
+        """The most boxes in one record, and the highest label of any."""
+
+        def facts(features: Any) -> list[int]:
+            labels = features[BOX_LABEL].int64_list.value
+            return [min(len(labels), boxes.MAX_BOXES), max(labels, default=-1)]
+
+        return self._scanned(".boxes", facts).reshape(-1, 2).max(axis=0, initial=0)
+
+    def _scanned(self, suffix: str, pick: Callable[[Any], list[int]]) -> Array:
+        """Returns what `pick` takes from each record's features. It is kept for the next run."""
+        files = (cached(s.path, suffix, functools.partial(_scan, s, pick)) for s in self._shards)
+        return np.concatenate([np.fromfile(file, "<i8") for file in files])
 
 
 def _features(shard: Shard, index: int) -> Any:
@@ -110,11 +139,27 @@ def _label(features: Any) -> int:
     return next(iter(features[LABEL].int64_list.value), -1)
 
 
-def _scan_labels(shard: Shard, target: Path) -> None:
-    def label(index: int) -> int:
-        try:
-            return _label(_features(shard, index))
-        except BadExample:
-            return -1  # Reading the example itself reports it.
+def _boxes(features: Any, label: int | None) -> Array:
+    """Returns a record's boxes: under their own labels, or all under `label`."""
+    corners = [features[key].float_list.value for key in CORNERS]
+    if len(set(map(len, corners))) > 1:
+        raise ValueError("has boxes that lack some of their four sides.")
+    count = len(corners[0])
+    labels = features[BOX_LABEL].int64_list.value if label is None else [label] * count
+    if len(labels) > count or (count and not labels):
+        raise ValueError(f"has {count} boxes, and {len(labels)} values of {BOX_LABEL!r}.")
+    rows = np.zeros((len(labels), boxes.COLUMNS), np.float32)  # Any further corners are padding.
+    rows[:, :4], rows[:, boxes.LABEL] = np.transpose(corners)[: len(labels)], labels
+    for kind, key in KINDS.items():
+        rows[np.flatnonzero(features[key].int64_list.value[: len(rows)]), boxes.KIND] = kind
+    return rows
 
-    np.array([label(index) for index in range(len(shard))], "<i8").tofile(target)
+
+def _scan(shard: Shard, pick: Callable[[Any], list[int]], target: Path) -> None:
+    def features(index: int) -> Any:
+        try:
+            return _features(shard, index)
+        except BadExample:  # Reading the example itself reports it.
+            return tf.train.Example().features.feature
+
+    np.array([pick(features(index)) for index in range(len(shard))], "<i8").tofile(target)

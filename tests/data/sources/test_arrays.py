@@ -76,7 +76,7 @@ def test_npz_names_dtypes_and_shards():
     [
         ({"x": IMAGES, "y": LABELS + 1}, "example 2 has the label 3, outside 0..2"),
         ({"x": IMAGES, "y": np.eye(5)}, "one whole number for each image"),
-        ({"x": IMAGES.reshape(5, 6), "y": LABELS}, r"shape \(5, 6\)"),
+        ({"x": IMAGES.ravel(), "y": LABELS}, r"shape \(30,\)"),
         ({"x": IMAGES * np.nan, "y": LABELS}, "NaN"),
         ({"x": IMAGES[:0], "y": LABELS[:0]}, "no examples"),
         ({"x": np.array([{}]), "y": LABELS}, "no .npz of plain arrays"),

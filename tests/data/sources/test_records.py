@@ -42,10 +42,10 @@ def test_shards_that_tensorflow_wrote_are_read_in_any_order():
     source = open_source(Request(paths, "train", channels=3))
     assert_array_equal(source.labels, np.arange(9) % 3)
     for index in (8, 0, 4, 3):
-        images, labels, boxes = source.read(np.array([index]))
+        images, labels, boxes, _ = source.read(np.array([index]))
         assert_array_equal(images, np.full((1, 6, 6 + index % 2, 3), index))
         assert labels == [index % 3]
-        assert_allclose(boxes[0, :2], [[0.1, 0.2, 0.8, 0.9], [0, 0, 0, 0]])
+        assert_allclose(boxes[0, :, :4], [[0.1, 0.2, 0.8, 0.9]])
     assert source.name_of(5) == "c, record 1"
 
 

@@ -1,0 +1,181 @@
+"""Pascal VOC: an XML file of objects for each image."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import ClassVar
+
+from runner.config.text import read_text
+from runner.data import boxes
+from runner.data.sources import markup
+from runner.data.sources.annotated import Annotated, Scene, Thing
+from runner.data.sources.base import FORMATS, BadExample, Format, Request, Source, Split, Target
+from runner.data.sources.images import SUFFIXES
+from runner.data.sources.markup import Element
+from runner.data.sources.walking import files_below
+from runner.errors import Origin, UserError, brief, listing
+
+log = logging.getLogger(__name__)
+
+_LISTS = {"train": ("train", "trainval"), "validate": ("val", "test")}
+_SETS, _NOTES, _PHOTOS = "imagesets", "annotations", "jpegimages"
+_MAX_LIST_BYTES = 1 << 28
+
+
+@FORMATS.register("voc")
+class Voc(Format):
+    """Pascal VOC's XML files: a folder of them, a glob, or a list in ImageSets/."""
+
+    targets: ClassVar[tuple[Target, ...]] = ("boxes",)
+
+    def recognises(self, path: Path, head: bytes) -> bool:
+        if path.is_dir():
+            return any(map(_is_xml, files_below(str(path))))
+        return _is_xml(str(path)) or _root_of_list(path) is not None
+
+    def open(self, request: Request) -> Source:
+        images = _Images()
+        notes = (note for path in request.paths for note in _notes(path, request.split))
+        source = Annotated((_scene(note, images) for note in notes), request)
+        if all(path.is_dir() and not _child(path, _SETS) for path in request.paths):
+            _tell_of_unused(request, source)
+        return source
+
+
+class _Images:
+    """Finds the image of an annotation. Each folder is listed once."""
+
+    def __init__(self) -> None:
+        self._listed: dict[Path, dict[str, list[Path]]] = {}
+        self._places: dict[Path, list[Path]] = {}
+
+    def find(self, note: Path, stated: str) -> Path | None:
+        """Goes by the annotation's own name first, since the one in it does not follow renaming."""
+        name = PureWindowsPath(stated)  # That reads both kinds of slash.
+        for stem in (note.stem, os.path.splitext(note.stem)[0], name.stem):
+            for folder in self._places_for(note.parent):
+                if found := self._in(folder).get(stem.casefold()):
+                    return max(found, key=lambda each: (each.name == name.name, each.stem == stem))
+        return None
+
+    def _places_for(self, folder: Path) -> list[Path]:
+        """Lists `folder`, then its twin under a folder of images beside it or above it."""
+        if folder not in self._places:
+            full = Path(os.path.abspath(folder))
+            twins = [
+                beside / full.relative_to(top)
+                for top in (full, full.parent)
+                for name in (_PHOTOS, "images", "imgs", "img")
+                if (beside := _child(top.parent, name))
+            ]
+            self._places[folder] = [folder, *twins, full.parent]
+        return self._places[folder]
+
+    def _in(self, folder: Path) -> dict[str, list[Path]]:
+        if folder not in self._listed:
+            self._listed[folder] = defaultdict(list)
+            for path in sorted(folder.glob("*")):
+                if path.suffix.lower() in SUFFIXES:
+                    self._listed[folder][path.stem.casefold()].append(path)
+        return self._listed[folder]
+
+
+def _notes(path: Path, split: Split) -> Iterator[Path]:
+    """Yields the XML files that `path` stands for."""
+    if path.is_dir() and (chosen := _list_in(path, split)):
+        log.info("Reading the images that %s lists.", chosen, extra={"once": True})
+        path = chosen
+    if path.is_dir():
+        yield from map(Path, filter(_is_xml, files_below(str(path))))
+    elif root := _root_of_list(path):
+        folder = _child(root, _NOTES) or root / "Annotations"
+        lines = (line.strip() for line in read_text(path, max_bytes=_MAX_LIST_BYTES).split("\n"))
+        yield from (folder / f"{_identifier(line)}.xml" for line in lines if line)
+    elif _is_xml(str(path)):
+        yield path
+
+
+def _identifier(line: str) -> str:
+    """Drops the flag that follows an image's name in the list of one class."""
+    name, _, flag = line.rpartition(" ")
+    return name.strip() if name and flag in ("-1", "0", "1") else line
+
+
+def _scene(note: Path, images: _Images) -> Scene | BadExample:
+    try:
+        root = markup.read(note)
+        if root.tag != "annotation":
+            raise BadExample(f"starts with <{root.tag}>, and not <annotation>.", root.origin)
+        if (image := images.find(note, root.text_of("filename"))) is None:
+            raise BadExample(
+                "has no image of its name beside it, or in JPEGImages/ or images/.", root.origin
+            )
+        size = root.child("size")
+        height, width = (
+            _number(size, side) if size and size.text_of(side) else 0
+            for side in ("height", "width")
+        )
+        return Scene(str(image), (height, width), list(map(_thing, root.children("object"))))
+    except BadExample as error:
+        return error
+
+
+def _thing(element: Element) -> Thing:
+    name, box = element.text_of("name"), element.child("bndbox")
+    if not name or box is None:
+        raise BadExample("has an <object> without a <name> or a <bndbox>.", element.origin)
+    top, left, bottom, right = (_number(box, key) for key in ("ymin", "xmin", "ymax", "xmax"))
+    if bottom > top and right > left:  # VOC counts pixels from 1, and includes the last.
+        top, left = top - 1, left - 1
+    is_difficult = element.text_of("difficult").lower() in ("1", "true", "yes")
+    return Thing(name, (top, left, bottom, right), boxes.DIFFICULT * is_difficult, box.origin)
+
+
+def _number(parent: Element, tag: str) -> float:
+    try:
+        value = float(parent.text_of(tag))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        cause = f"<{tag}> is {brief(parent.text_of(tag))}, and must be a number such as 12.5."
+        raise BadExample(cause, (parent.child(tag) or parent).origin)
+    return value
+
+
+def _tell_of_unused(request: Request, source: Source) -> None:
+    used = {os.path.abspath(source.name_of(index)) for index in range(len(source))}
+    files = (file for path in request.paths for file in files_below(str(path)))
+    images = (file for file in files if os.path.splitext(file)[1].lower() in SUFFIXES)
+    if unused := [file for file in images if os.path.abspath(file) not in used]:
+        log.info("Passed over, with no annotation: %s.", listing(unused, 3), extra={"once": True})
+
+
+def _list_in(root: Path, split: Split) -> Path | None:
+    """Returns the list of `split`, if `root` is laid out as VOC's own folders are."""
+    if not (sets := _child(root, _SETS)) or not (main := _child(sets, "main")):
+        return None
+    if found := next(filter(None, (_child(main, f"{name}.txt") for name in _LISTS[split])), None):
+        return found
+    raise UserError(
+        f"has no {' or '.join(f'{name}.txt' for name in _LISTS[split])}. Name one of its lists in "
+        f"dataset.path.{split}.",
+        Origin(str(main)),
+    )
+
+
+def _root_of_list(path: Path) -> Path | None:
+    folders = Path(os.path.abspath(path)).parents
+    return next((each.parent for each in folders[:2] if each.name.lower() == _SETS), None)
+
+
+def _child(folder: Path, name: str) -> Path | None:
+    return next((each for each in sorted(folder.glob("*")) if each.name.lower() == name), None)
+
+
+def _is_xml(path: str) -> bool:
+    return path.lower().endswith(".xml")

@@ -1,0 +1,29 @@
+"""Listing folders as a file manager shows them, in an order that is the same on every system."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from runner.data.classes import plain
+from runner.data.sources.images import is_hidden
+from runner.errors import Origin, UserError
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    """Returns what lies directly in `folder`."""
+    try:
+        with os.scandir(folder) as found:
+            shown = (entry for entry in found if not is_hidden(entry.name))
+            return sorted(shown, key=lambda entry: plain(entry.name))
+    except OSError as error:
+        raise UserError(f"cannot be listed: {error.strerror}.", Origin(folder)) from None
+
+
+def files_below(folder: str, seen: set[str] | None = None) -> Iterator[str]:
+    """Yields the files at any depth. Links may lead in a circle, so folders are `seen` once."""
+    seen = set() if seen is None else seen
+    if (real := os.path.realpath(folder)) not in seen:
+        seen.add(real)
+        for entry in entries(folder):
+            yield from files_below(entry.path, seen) if entry.is_dir() else [entry.path]

@@ -1,0 +1,48 @@
+"""Labelled boxes, drawn on an image."""
+
+from __future__ import annotations
+
+import colorsys
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from runner.lazy import Array, np
+
+_SMALLEST = 400
+"""In pixels. A smaller image is enlarged by a whole factor, so that the text fits."""
+
+
+class Mark(NamedTuple):
+    """A box, whose `corners` are top, left, bottom and right as shares of the image's sides."""
+
+    corners: Sequence[float]
+    label: int
+    text: str = ""
+
+
+def colour(mark: Mark) -> str:
+    """Returns the colour of a mark's label. The golden ratio keeps nearby labels' hues apart."""
+    parts = colorsys.hsv_to_rgb(mark.label * 0.618034 % 1, 0.65, 1)
+    return "#" + bytes(round(255 * part) for part in parts).hex()
+
+
+def drawn(pixels: Array, marks: Sequence[Mark]) -> Array:
+    """Returns RGB `pixels` with the `marks` on them, the first on top."""
+    import matplotlib
+    from PIL import Image, ImageDraw, ImageFont
+
+    factor = math.ceil(_SMALLEST / max(pixels.shape[:2]))
+    image = Image.fromarray(pixels.repeat(factor, axis=0).repeat(factor, axis=1))
+    size, pen = max(image.size) // 40, ImageDraw.Draw(image)
+    # Pillow's own font has only Latin letters.
+    font = ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
+    for mark in reversed(marks):
+        top, left, bottom, right = np.multiply(mark.corners, image.size[::-1] * 2).tolist()
+        pen.rectangle((left, top, right, bottom), outline=colour(mark), width=max(2, size // 6))
+        text = " ".join(mark.text.split())
+        width, height = font.getlength(text) + 4, size + 4
+        x, y = max(0, min(left, image.width - width)), max(0, top - height)
+        pen.rectangle((x, y, x + width, y + height), fill=colour(mark))
+        pen.text((x + 2, y + 1), text, "black", font)
+    return np.asarray(image)

@@ -1,0 +1,47 @@
+"""How much boxes overlap, and suppressing those that overlap a better one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from runner.data import boxes
+from runner.lazy import Array, np
+
+_TINY = 1e-12
+
+
+def shared_area(a: Any, b: Any, library: Any = np) -> Any:
+    """Returns the area that boxes have in common, for arrays or for tensors. They broadcast."""
+    starts, ends = (
+        library.maximum(a[..., :2], b[..., :2]),
+        library.minimum(a[..., 2:4], b[..., 2:4]),
+    )
+    sides = library.maximum(ends - starts, 0)
+    return sides[..., 0] * sides[..., 1]
+
+
+def iou(a: Any, b: Any, library: Any = np) -> Any:
+    """Returns that area over the area of their union."""
+    shared = shared_area(a, b, library)
+    return shared / library.maximum(boxes.area(a) + boxes.area(b) - shared, _TINY)
+
+
+def share_inside(a: Array, b: Array) -> Array:
+    """Returns the share of `a` that lies in `b`."""
+    return shared_area(a, b) / np.maximum(boxes.area(a), _TINY)
+
+
+def suppress(
+    corners: Array, labels: Array, scores: Array, threshold: float, most: int
+) -> list[int]:
+    """Returns the indices of up to `most` boxes, the best first.
+
+    A box is left out if its IoU with a kept one of its own class is above `threshold`.
+    """
+    waiting, kept = np.argsort(-scores, kind="stable"), list[int]()
+    while len(waiting) and len(kept) < most:
+        best, rest = waiting[0], waiting[1:]
+        kept.append(int(best))
+        is_twin = (labels[rest] == labels[best]) & (iou(corners[rest], corners[best]) > threshold)
+        waiting = rest[~is_twin]
+    return kept

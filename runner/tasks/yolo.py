@@ -1,0 +1,121 @@
+"""YOLOv2's grid: how outputs stand for boxes, and the loss. Redmon and Farhadi 2017.
+
+A slot is one anchor of one cell. Slots run by row, then column, then anchor, and each holds tx, ty,
+tw, th, objectness and a logit for each class.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from runner.config.settings import Settings, setting
+from runner.config.types import NonNegative
+from runner.data import boxes
+from runner.lazy import Array, Tensor, np, tf
+from runner.tasks.overlap import iou
+
+_MOST_LOG_SIZE = 10.0
+"""Keeps a wild tw or th from making a box of infinite size."""
+
+
+class Scales(Settings):
+    """`dataset.task.scales`: the weights of the loss's terms."""
+
+    present: NonNegative = setting(5, "Objectness, in the slot of a true box.", key="object")
+    absent: NonNegative = setting(1, "Objectness, in the other slots.", key="noobject")
+    coordinate: NonNegative = setting(1, "The place and the size.")
+    label: NonNegative = setting(1, "The class probabilities.", key="class")
+
+
+class Truth(NamedTuple):
+    """The true boxes of a batch, as [N, B, ...].
+
+    Attributes:
+        slots: One-hot. It is all zeros for a box that is not learnt.
+        codes: What sigmoid(tx), sigmoid(ty), tw and th should be.
+        classes: What the class probabilities should be.
+    """
+
+    corners: Tensor
+    slots: Tensor
+    codes: Tensor
+    classes: Tensor
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`cells` x `cells` cells, each with these `anchors` of width and height in cells."""
+
+    cells: int
+    anchors: Sequence[tuple[float, float]]
+
+    def decode(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns each slot's corners, objectness and class probabilities."""
+        slots = self._slots(outputs)
+        origins, anchors = self._layout()
+        centres = (origins + tf.sigmoid(slots[..., :2])) / self.cells
+        halves = anchors / (2 * self.cells) * tf.exp(tf.minimum(slots[..., 2:4], _MOST_LOG_SIZE))
+        left, top, right, bottom = tf.split(
+            tf.concat([centres - halves, centres + halves], 2), 4, 2
+        )
+        corners = tf.concat([top, left, bottom, right], 2)
+        return corners, tf.sigmoid(slots[..., 4]), tf.nn.softmax(slots[..., 5:])
+
+    def encode(self, rows: Tensor, classes: Tensor) -> Truth:
+        """Gives each box to the cell of its centre and the anchor that its shape fits best.
+
+        Of several boxes with one slot, the first gets it. A box with no share of any of the
+        `classes` gets none, and neither does one that is not plain.
+        """
+        top, left, bottom, right = tf.unstack(rows[..., :4] * self.cells, axis=2)
+        centres = tf.stack([left + right, top + bottom], 2) / 2
+        sizes = tf.maximum(tf.stack([right - left, bottom - top], 2), 1e-6)
+        cells = tf.clip_by_value(tf.floor(centres), 0, self.cells - 1)
+        anchors = tf.constant(self.anchors, tf.float32)
+        shared = tf.reduce_prod(tf.minimum(sizes[:, :, None], anchors), 3)
+        either = tf.reduce_prod(sizes, 2, keepdims=True) + tf.reduce_prod(anchors, 1) - shared
+        best = tf.argmax(shared / either, 2, tf.int32)
+        index = tf.cast(cells[..., 1] * self.cells + cells[..., 0], tf.int32) * len(self.anchors)
+        is_learnt = boxes.is_real(rows) & tf.equal(rows[..., boxes.KIND], boxes.PLAIN)
+        is_learnt &= tf.reduce_any(classes > 0, 2)
+        slots = tf.one_hot(tf.where(is_learnt, index + best, -1), self.cells**2 * len(self.anchors))
+        slots *= tf.cast(tf.cumsum(slots, axis=1) <= 1, tf.float32)
+        codes = tf.concat([centres - cells, tf.math.log(sizes / tf.gather(anchors, best))], 2)
+        return Truth(rows[..., :4], slots, codes, classes)
+
+    def losses(self, outputs: Tensor, truth: Truth, scales: Scales, threshold: float) -> Tensor:
+        """Returns each image's loss. A slot that overlaps a box past `threshold` is not blamed."""
+        own = truth.slots @ self._slots(outputs)
+        codes = tf.concat([tf.sigmoid(own[..., :2]), own[..., 2:4]], 2)
+        by_box = (
+            scales.coordinate * tf.reduce_sum((codes - truth.codes) ** 2, 2)
+            + scales.present * (1 - tf.sigmoid(own[..., 4])) ** 2
+            + scales.label * tf.reduce_sum((tf.nn.softmax(own[..., 5:]) - truth.classes) ** 2, 2)
+        )
+        corners, objectness, _ = self.decode(outputs)
+        overlap = tf.reduce_max(iou(corners[:, None], truth.corners[:, :, None], tf), 1)
+        is_empty = tf.cast(overlap <= threshold, tf.float32) * (1 - tf.reduce_sum(truth.slots, 1))
+        present = tf.reduce_sum(by_box * tf.reduce_sum(truth.slots, 2), 1)
+        return present + scales.absent * tf.reduce_sum(is_empty * objectness**2, 1)
+
+    def recall(self, outputs: Tensor, truth: Truth, threshold: float) -> Tensor:
+        """Returns the share of each image's boxes that their slots get right, or 1 of none."""
+        corners, _, classes = self.decode(outputs)
+        is_placed = iou(truth.slots @ corners, truth.corners, tf) >= threshold
+        is_named = tf.equal(tf.argmax(truth.slots @ classes, 2), tf.argmax(truth.classes, 2))
+        is_learnt = tf.reduce_sum(truth.slots, 2)
+        missed = tf.reduce_sum(tf.where(is_placed & is_named, 0.0, is_learnt), 1)
+        return 1 - missed / tf.maximum(tf.reduce_sum(is_learnt, 1), 1)
+
+    def _slots(self, outputs: Tensor) -> Tensor:
+        count = len(self.anchors)
+        return tf.reshape(outputs, [-1, self.cells**2 * count, outputs.shape[3] // count])
+
+    def _layout(self) -> tuple[Array, Array]:
+        """Returns each slot's column and row, and its anchor."""
+        rows, columns, anchors = np.indices((self.cells, self.cells, len(self.anchors))).reshape(
+            3, -1
+        )
+        return np.array([columns, rows], "f4").T, np.array(self.anchors, "f4")[anchors]

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from runner.data import boxes
+from runner.tasks.precision import Detections, average_precisions, judge
+from tests.scenes import pycocotools_score
+
+
+def as_bbox(corners):
+    top, left, bottom, right = (corners * [480, 640, 480, 640]).tolist()
+    return [left, top, right - left, bottom - top]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_mean_is_that_of_pycocotools(seed):
+    random, verdicts, annotations, detections = np.random.default_rng(seed), [], [], []
+    for image in range(40):
+        corners = np.sort(random.random((8, 2, 2)), axis=1).reshape(8, 4)
+        # Class 4 is found and never there. Rounded scores have ties, and near copies compete.
+        labels, crowds = random.integers(4, size=8), random.random(8) < 0.15
+        truth = np.c_[corners, labels, boxes.CROWD * crowds][: image % 7]
+        copies = random.integers(8, size=image % 11 * 2)
+        moved = corners[copies] + random.normal(0, 0.03, (len(copies), 4))
+        found = Detections(
+            np.sort(moved.reshape(-1, 2, 2), axis=1).reshape(-1, 4),
+            np.where(random.random(len(copies)) < 0.8, labels[copies], 4),
+            np.sort(random.random(len(copies)).round(2))[::-1],
+        )
+        verdicts.append(judge(found, truth))
+        annotations += [
+            {"image_id": image, "category_id": int(row[4]), "bbox": as_bbox(row[:4])}
+            | {"iscrowd": int(row[5] > 0), "area": 1, "id": 1 + 10 * image + number}
+            for number, row in enumerate(truth)
+        ]
+        detections += [
+            {"image_id": image, "category_id": int(label), "bbox": as_bbox(box), "score": score}
+            for box, label, score in zip(*found, strict=True)
+        ]
+    ids = {"images": [{"id": n} for n in range(40)], "categories": [{"id": n} for n in range(5)]}
+    expected = pycocotools_score({**ids, "annotations": annotations}, detections)
+    assert 0.05 < expected < 0.9
+    assert np.mean([*average_precisions(verdicts).values()]) == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_difficult_box_need_not_be_found_and_may_be():
+    truth = np.array([[0, 0, 0.5, 0.5, 1, boxes.PLAIN], [0.5, 0.5, 1, 1, 1, boxes.DIFFICULT]])
+    found = Detections(truth[[1, 1, 0, 0], :4], np.ones(4), np.array([0.9, 0.8, 0.7, 0.6]))
+    assert judge(found, truth) == ([1], [(1, 0.7, True), (1, 0.6, False)])
+
+
+def test_a_class_that_is_never_found_scores_nothing():
+    assert average_precisions([([3], [])]) == {3: 0}
