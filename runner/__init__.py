@@ -3,7 +3,7 @@
 The names in `__all__` are the public API. Everything else may change between releases.
 """
 
-from runner import tflex
+from runner import plugin, tflex
 from runner.checkpoint.saver import Saver
 from runner.cli.main import run
 from runner.config.config import Config
@@ -24,6 +24,7 @@ __all__ = [
     "Test",
     "Train",
     "UserError",
+    "plugin",
     "run",
     "tflex",
 ]

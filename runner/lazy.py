@@ -11,7 +11,7 @@ from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
-__all__ = ["Array", "Tensor", "h5py", "hushed", "np", "tf", "v1"]
+__all__ = ["Array", "Tensor", "h5py", "hushed", "np", "prepare_tensorflow", "tf", "v1"]
 
 Tensor = Any
 """A `tf.Tensor`. TensorFlow ships no types, so this alias is for the reader."""
@@ -59,7 +59,8 @@ def _keras_held_back() -> Iterator[None]:
             del modules[name]
 
 
-def _tensorflow() -> ModuleType:
+def prepare_tensorflow() -> None:
+    """Sets the variables that TensorFlow reads as it starts, unless the user has."""
     # Without this, every Session gets the number of threads that the process's first one had.
     os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
     if "tensorflow" not in sys.modules:
@@ -70,6 +71,11 @@ def _tensorflow() -> ModuleType:
         if os.uname().machine == "x86_64":
             # TensorFlow turns oneDNN on for some of these CPUs only, and it helps the others too.
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def _tensorflow() -> ModuleType:
+    prepare_tensorflow()
+    if "tensorflow" not in sys.modules:
         with _keras_held_back(), hushed():  # The oneDNN banner ignores the log level.
             importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
     return importlib.import_module("tensorflow")

@@ -8,6 +8,7 @@ import numpy as np
 from runner import Config, Train
 from runner.checkpoint import hdf5
 from runner.checkpoint.folder import RunFolder
+from runner.config.config import reader_of
 from runner.lazy import tf, v1
 from runner.net.context import Mode
 from runner.net.forward import run_segment
@@ -27,14 +28,14 @@ def network_of(model, shape=(8, 8, 3)):
     """Returns the network of a `model` section, given as YAML text or as data."""
     config = config_of(model) if isinstance(model, str) else Config()
     config["model"] = {"name": "net", **({} if isinstance(model, str) else model)}
-    return Network.of(Model.read(config.reader().root.child("model")), tuple(shape))
+    return Network.of(Model.read(reader_of(config).root.child("model")), tuple(shape))
 
 
 def run_layer(definition, *inputs, training=False, position=0):
     """Runs one layer with random weights. Returns its output, those weights and its effects."""
     config = Config()
     config["layer"] = definition
-    layer = LAYERS.read(config.reader().root.child("layer"))
+    layer = LAYERS.read(reader_of(config).root.child("layer"))
     names = tuple(f"in{index}" for index in range(len(inputs)))
     random, weights = np.random.default_rng(1), {}
 

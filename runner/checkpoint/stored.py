@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import functools
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -182,3 +184,8 @@ class Checkpoint:
 
     def __str__(self) -> str:
         return "the state in memory" if self.path is None else str(self.path)
+
+
+def checksum(arrays: Iterable[Array]) -> int:
+    """Returns a number that tells these values from others."""
+    return functools.reduce(lambda found, array: zlib.crc32(array.tobytes(), found), arrays, 0)

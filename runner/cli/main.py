@@ -16,6 +16,7 @@ from runner.cli.describe import completion
 from runner.cli.perform import perform
 from runner.cli.plan import plan
 from runner.cli.usage import USAGE, help_text
+from runner.config.config import Config, names_file
 from runner.control import children, signals
 from runner.errors import RunError, Stopped, UserError, listing
 from runner.report import messages
@@ -63,10 +64,10 @@ def _command(argv: Sequence[str]) -> None:
         ) from None
     if arguments["--version"]:
         print(f"runner {shipped.version()}")
-    elif arguments["--completion"]:
-        print(completion.script(arguments["--completion"]), end="")
-    elif arguments["--help"] or not arguments["<word>"]:
-        print(help_text())
+    elif (shell := arguments["--completion"]) or arguments["--help"] or not arguments["<word>"]:
+        # Both texts cover the plug-ins, which a Config imports.
+        Config(*filter(names_file, arguments["<word>"]), allow_code=arguments["--allow-code"])
+        print(completion.script(shell) if shell else help_text() + "\n", end="")
     else:
         stages = plan(arguments["<word>"], allow_code=arguments["--allow-code"])
         systems = [each.experiment.system for each in stages if each.action.workers == "together"]

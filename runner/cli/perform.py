@@ -48,7 +48,8 @@ def _run_all(stages: Sequence[Stage], team: Team) -> dict[str, Any]:
     run, results = None, {}
     for stage in stages:
         run = run if run and stage.continues else Run(stage.experiment, stage.start)
-        run.experiment, run.author, run.is_chief = stage.experiment, stage.author, team.is_chief
+        run.experiment, run.is_chief = stage.experiment, team.is_chief
+        run.experiment.author = stage.author
         if team.is_chief:
             messages.set_level(stage.experiment.system.log.level)
         takes_part = team.is_chief or stage.action.workers != "chief"

@@ -17,7 +17,7 @@ from runner.cli import resuming
 from runner.cli.actions import ACTIONS
 from runner.cli.run import Action, Asset, Stage
 from runner.config.audit import audit
-from runner.config.config import Config, names_file
+from runner.config.config import Config, names_file, reader_of
 from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
 from runner.errors import UserError, brief, redacted, suggest
@@ -94,7 +94,7 @@ def _action(word: str) -> Action:
 
 def _run_of(experiment: Experiment) -> tuple[Any, ...]:
     """Returns what must stay the same for a state to be carried from one stage to the next."""
-    root = experiment.config.reader().root
+    root = reader_of(experiment.config).root
     loads = root.child("system").child("checkpoint").table.history.get("load")
     return loads, root.child("model").get("name"), experiment.name
 
@@ -140,6 +140,6 @@ def _check_assets(stages: Sequence[Stage]) -> None:
             saved[experiment.run_folder.path.absolute()] |= action.makes
     # Last of all, since these import TensorFlow.
     for experiment, source, purpose in inputs:
-        experiment.rehearse(source, purpose)
+        experiment.task.recipe(purpose).rehearse(source)
     for experiment in networks:
         _ = experiment.attachments

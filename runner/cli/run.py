@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from runner.checkpoint import keeper
 from runner.checkpoint.stored import Author, Checkpoint
+from runner.config.registry import claim
 from runner.overriders.site import Values
 from runner.sessions.base import Session
 from runner.sessions.experiment import Experiment
@@ -39,14 +40,12 @@ class Run:
     Attributes:
         state: What later actions go on from, in place of `system.checkpoint.load`.
         scores: The last evaluation of that state.
-        author: The line, and the action's place in it.
         is_chief: Whether this is the worker that writes files.
     """
 
     experiment: Experiment
     state: Checkpoint | None = None
     scores: Scores | None = None
-    author: Author = field(default_factory=Author)
     is_chief: bool = True
 
     def current(self) -> Checkpoint | None:
@@ -69,8 +68,9 @@ class Run:
 
     def store(self, name: str, state: Checkpoint) -> None:
         """Saves `state` as the latest checkpoint, and has later actions go on from it."""
-        record = replace(state.record, author=self.author, config=self.experiment.config.to_yaml())
-        self.state = keeper.store(self.experiment.run_folder, name, replace(state, record=record))
+        experiment = self.experiment
+        record = replace(state.record, author=experiment.author, config=experiment.config.to_yaml())
+        self.state = keeper.store(experiment.run_folder, name, replace(state, record=record))
         log.info("Saved %s.", self.state)
 
 
@@ -90,11 +90,11 @@ class Action:
 
     name: str
     function: Function
-    needs: Asset
-    makes: Asset
-    also_needs: Callable[[Experiment], Asset] | None
-    resumes: bool
-    workers: Workers
+    needs: Asset = Asset.NOTHING
+    makes: Asset = Asset.NOTHING
+    also_needs: Callable[[Experiment], Asset] | None = None
+    resumes: bool = False
+    workers: Workers = "chief"
 
 
 @dataclass(frozen=True)
@@ -129,9 +129,8 @@ class Actions(dict[str, Action]):
         """Returns a decorator that registers a function under a name not yet taken."""
 
         def add(function: Function) -> Function:
-            if name in self:
-                raise ValueError(f"the action {name!r} is registered twice")
-            self[name] = Action(name, function, needs, makes, also_needs, resumes, workers)
+            action = Action(name, function, needs, makes, also_needs, resumes, workers)
+            claim(self, "action", name, action)
             return function
 
         return add

@@ -7,6 +7,10 @@ import textwrap
 
 from runner import shipped
 from runner.cli.actions import ACTIONS
+from runner.cli.describe.declared import summary
+from runner.config.plugins import ADDITIONS, Addition
+from runner.config.settings import Settings
+from runner.sessions.sections import SECTIONS
 
 USAGE = """\
 Usage:
@@ -14,11 +18,12 @@ Usage:
 
 Words apply from left to right, and each action sees the configuration as it stands there:
   FILE.yaml     Merge a file: one of yours, or a shipped one.
+  FILE.py       Import a plug-in. This needs --allow-code.
   key=value     Override one setting. The key is a dotted path, and the value is YAML.
   ACTION        Run an action.
 
 Options:
-  --allow-code        Let the configuration run Python: !eval, !exec and imported names.
+  --allow-code        Let the configuration run Python: plug-ins, !eval, !exec and imported names.
   --completion=SHELL  Print a script that completes words in bash or zsh.
   -h --help           Show this text.
   --version           Show the version.
@@ -37,16 +42,29 @@ def help_text() -> str:
     actions = [
         _row(name, action.function.__doc__ or "") for name, action in sorted(ACTIONS.items())
     ]
-    folders = itertools.groupby(shipped.files(), key=lambda path: path.parent.name)
+    whole = (path for path in shipped.files() if path.parent.name != "parts")
+    folders = itertools.groupby(whole, key=lambda path: path.parent.name)
     files = [_row(folder, " ".join(path.name for path in paths)) for folder, paths in folders]
-    return "\n".join([USAGE, "Actions:", *actions, "", _EXAMPLES, "Shipped files:", *files])
+    added = [_row(each.name, _about(each)) for each in ADDITIONS if each.table is not SECTIONS]
+    plugins = ["Plug-ins:", *added, ""] * bool(added)
+    return "\n".join(
+        [USAGE, "Actions:", *actions, "", *plugins, _EXAMPLES, "Shipped files:", *files]
+    )
+
+
+def _about(addition: Addition) -> str:
+    inherited = getattr(addition.table, "base", Settings).fields()
+    own = [key for key in addition.cls.fields() if key not in inherited]
+    return f"({addition.kind}) {summary(addition.cls)}" + f" Settings: {', '.join(own)}." * bool(
+        own
+    )
 
 
 def _row(name: str, text: str) -> str:
     return textwrap.fill(
-        " ".join(text.split()),
+        " ".join(text.split()) or "(no description)",
         width=100,
-        initial_indent=f"  {name:<18}",
+        initial_indent=f"  {name:<17} ",
         subsequent_indent=" " * 20,
         break_on_hyphens=False,
     )

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import operator
-import runpy
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from runner.errors import Origin, UserError, brief
@@ -30,17 +33,53 @@ def import_name(name: str, origin: Origin, *, allowed: bool) -> Any:
         if ":" in name:
             file, attribute = name.rsplit(":", 1)
             beside = Path(origin.source).parent / file
-            return runpy.run_path(file if Path(file).exists() else str(beside))[attribute]
+            return getattr(module_at(Path(file) if Path(file).exists() else beside), attribute)
         module, attribute = name.rsplit(".", 1)
         if name.startswith("tensorflow."):  # In these files, that means TensorFlow 1.
             return operator.attrgetter(name.removeprefix("tensorflow."))(v1)
         return getattr(importlib.import_module(module), attribute)
 
 
-@contextmanager
-def _running(what: str, origin: Origin, allowed: bool) -> Iterator[None]:
+def module_at(path: Path) -> ModuleType:
+    """Imports a file, unless it has been. While it runs, it can import those beside it."""
+    from importlib.machinery import SourceFileLoader
+
+    path = path.resolve()
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.endswith(path.name) and Path(file).resolve() == path:
+            return module
+    name = path.stem
+    while "." in name or name in sys.modules or _is_installed_elsewhere(name, path):
+        name = f"_{name.replace('.', '_')}"
+    spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(path)))
+    assert spec is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    sys.path.append(folder := str(path.parent))  # Last, so that it hides no installed module.
+    try:
+        loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    finally:
+        del sys.path[-1 - sys.path[::-1].index(folder)]
+    return module
+
+
+def require_permission(what: str, origin: Origin | None, allowed: bool) -> None:
+    """Refuses to do `what` without `--allow-code`."""
     if not allowed:
         raise UserError(f"{what} would run code. If you trust it, pass --allow-code.", origin)
+
+
+def _is_installed_elsewhere(name: str, path: Path) -> bool:
+    spec = importlib.util.find_spec(name)
+    return spec is not None and os.path.realpath(spec.origin or "") != str(path)
+
+
+@contextmanager
+def _running(what: str, origin: Origin, allowed: bool) -> Iterator[None]:
+    require_permission(what, origin, allowed)
     try:
         yield
     except Exception as error:

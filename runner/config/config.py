@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import shipped
-from runner.config import syntax
+from runner.config import plugins, syntax
 from runner.config.merge import merge
 from runner.config.reader import DanglingReference, Reader
 from runner.config.settings import fill_defaults
@@ -18,7 +18,8 @@ from runner.config.text import read_text
 from runner.config.tree import Items, Table, from_python
 from runner.errors import DEFAULT, Origin, UserError, brief, nearest, redacted, suggest
 
-SUFFIXES = (".yaml", ".yml")
+SUFFIXES = (".yaml", ".yml", ".py")
+IMPORT = "_import"
 MAX_IMPORTS = 200
 """How many files one file may import, directly or not."""
 
@@ -37,7 +38,7 @@ class Config:
 
     Args:
         *words: Files and overrides, as on the command line.
-        allow_code: Whether `!eval`, `!exec` and Python imports may run.
+        allow_code: Whether plug-in files, `!eval`, `!exec` and Python imports may run.
 
     Raises:
         UserError: From any method, for a mistake in a file, an override or a reference.
@@ -46,6 +47,8 @@ class Config:
     def __init__(self, *words: str | os.PathLike[str], allow_code: bool = False) -> None:
         self._root = Table(DEFAULT)
         self._allow_code = allow_code
+        self._plugins: dict[str, None] = {}
+        plugins.load_installed()
         self._merge(Table(DEFAULT))
         for word in words:
             if isinstance(word, str) and "=" in word and not names_file(word):
@@ -54,7 +57,7 @@ class Config:
                 self.load(word)
 
     def load(self, file: str | os.PathLike[str]) -> None:
-        """Merges a YAML file, which is looked for as given and then among the shipped ones."""
+        """Merges a YAML file, your own or a shipped one, or imports a plug-in's `.py` file."""
         self._load(_find(os.fspath(file), Path(), None), chain=(), imported=[])
 
     def override(self, word: str) -> None:
@@ -74,19 +77,19 @@ class Config:
         """Returns the value at a dotted key as plain data, with its references evaluated."""
         if key not in self:
             raise KeyError(key)
-        reader = self.reader()
+        reader = reader_of(self)
         return reader.plain(reader.lookup(key))
 
     def __contains__(self, key: str) -> bool:
         try:
-            self.reader().lookup(key)
+            reader_of(self).lookup(key)
         except DanglingReference as error:
             return error.origin is not None  # Then the key is there, and its own value dangles.
         return True
 
     @property
-    def allows_code(self) -> bool:
-        """Whether it may run Python. This is not part of the public API."""
+    def allow_code(self) -> bool:
+        """Whether it may run Python."""
         return self._allow_code
 
     def copy(self) -> Config:
@@ -98,11 +101,8 @@ class Config:
 
         Passwords in URLs are left out.
         """
-        return redacted(syntax.dump(self._root))
-
-    def reader(self, given: Mapping[str, Any] | None = None) -> Reader:
-        """Returns a view for typed settings to read. This is not part of the public API."""
-        return Reader(self._root, allow_code=self._allow_code, given=given)
+        imports = syntax.dump({IMPORT: list(self._plugins)}) if self._plugins else ""
+        return redacted(imports + syntax.dump(self._root))
 
     def _set(self, key: str, value: Any, origin: Origin) -> None:
         if not all(key.split(".")):
@@ -116,6 +116,10 @@ class Config:
         fill_defaults(self._root, "system", System)
 
     def _load(self, path: Path, chain: tuple[Origin, ...], imported: list[Path]) -> None:
+        if path.suffix.lower() == ".py":
+            plugins.load_file(path, chain[-1] if chain else None, allowed=self._allow_code)
+            self._plugins[str(path.resolve())] = None
+            return
         try:
             table = _read(path)
             names = _imports(table)
@@ -138,6 +142,11 @@ class Config:
         self._merge(table)
 
 
+def reader_of(config: Config, given: Mapping[str, Any] | None = None) -> Reader:
+    """Returns a view for typed settings to read, in which references also find what is `given`."""
+    return Reader(config._root, allow_code=config.allow_code, given=given)
+
+
 def _read(path: Path) -> Table:
     origin = Origin(str(path))
     data = syntax.parse(read_text(path, max_bytes=syntax.MAX_FILE_BYTES), origin)
@@ -148,7 +157,7 @@ def _read(path: Path) -> Table:
 
 def _imports(table: Table) -> list[tuple[str, Origin]]:
     """Takes `_import` out of `table`, and returns each name with its place."""
-    origin, value = table.origin_of("_import"), table.pop("_import", None)
+    origin, value = table.origin_of(IMPORT), table.pop(IMPORT, None)
     if value is None:
         return []
     names = (

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from runner.config import aliases, code
 from runner.config.reader import Section
 from runner.config.settings import Component, Named, setting
 from runner.config.types import Before
-from runner.errors import Origin, UserError, brief, suggest
+from runner.errors import DEFAULT, Origin, UserError, brief, suggest
 
 
 class Imported(Component):
@@ -23,31 +23,30 @@ C = TypeVar("C", bound=Component)
 K = TypeVar("K", bound=type[Any])
 
 
-class Registry(Mapping[str, type[C]], Generic[C]):
+class NameTaken(UserError):
+    """A name is registered twice."""
+
+
+def claim(table: dict[str, Any], kind: str, name: str, entry: Any) -> None:
+    """Enters something under a name that is not yet taken."""
+    if name in table:
+        raise NameTaken(f"the {kind} {name!r} is registered twice. Give this one another name.")
+    table[name] = entry
+
+
+class Registry(dict[str, type[C]], Generic[C]):
     """The components of one kind, by name."""
 
     def __init__(self, kind: str, base: type[C]) -> None:
-        self.kind = kind
-        self.base = base
-        self._classes: dict[str, type[C]] = {}
+        super().__init__()
+        self.kind, self.base = kind, base
         self._adapter: type[Any] | None = None
-
-    def __getitem__(self, name: str) -> type[C]:
-        return self._classes[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._classes)
-
-    def __len__(self) -> int:
-        return len(self._classes)
 
     def register(self, name: str) -> Callable[[K], K]:
         """Returns a decorator that registers a class under a name not yet taken."""
 
         def add(cls: K) -> K:
-            if name in self._classes:
-                raise ValueError(f"the {self.kind} {name!r} is registered twice")
-            self._classes[name] = cls
+            claim(self, self.kind, name, cls)
             return cls
 
         return add
@@ -78,6 +77,10 @@ class Registry(Mapping[str, type[C]], Generic[C]):
         keywords = {key: section.reader.plain(section[key]) for key in keys}
         return self._adapter(type=name, function=found, keywords=keywords)
 
+    def default(self, name: str) -> C:
+        """Returns the component of a name that code gives, with its default settings."""
+        return self._find(name, DEFAULT, allow_code=False)()
+
     def _find(self, name: Any, origin: Origin, allow_code: bool) -> Any:
         if callable(name):  # The value of an !eval.
             return name
@@ -102,7 +105,7 @@ class Registry(Mapping[str, type[C]], Generic[C]):
         if isinstance(value, Named):
             return self.read(value.arguments, value.name, value.origin)
         if isinstance(value, str):  # A declared default.
-            return self[value]()
+            return self.default(value)
         if value is not None and not isinstance(value, self.base):
             raise ValueError(f"it should name a {self.kind}, or be a mapping with a 'type'")
         return value

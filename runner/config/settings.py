@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import logging
 import sys
 from collections.abc import Callable
@@ -181,9 +182,17 @@ def fill_defaults(table: Table, key: str, cls: type[Settings]) -> None:
             section.put(name, from_python(field.default, DEFAULT), DEFAULT)
 
 
+def shadowed(cls: type[Settings]) -> list[str]:
+    """Returns the settings of `cls` whose names hide something else that it inherits."""
+    own = (name for name, value in vars(cls).items() if isinstance(value, _Declaration))
+    pairs = ((name, vars(base)) for name in own for base in cls.__mro__[1:])
+    return [n for n, found in pairs if n in found and not isinstance(found[n], _Declaration)]
+
+
 def _field(cls: type, name: str, declared: _Declaration) -> Field:
-    hint = cls.__annotations__[name]
-    if isinstance(hint, str):  # Our own source text, under `from __future__ import annotations`.
+    if (hint := inspect.get_annotations(cls).get(name)) is None:
+        raise TypeError(f"the setting {name!r} needs a type, as in `{name}: int = setting(...)`")
+    if isinstance(hint, str):  # Source text, under `from __future__ import annotations`.
         hint = eval(hint, vars(sys.modules[cls.__module__]))
     if declared.bounds:
         hint = Annotated[hint, Limits(**declared.bounds)]
@@ -196,11 +205,12 @@ def _value(section: Section, key: str, field: Field) -> Any:
         value = section.get(key, field.default)
     except DanglingReference as error:
         origin = section.origin_of(key)
-        has_plain_default = field.default is not ... and "$(" not in str(field.default)
-        if origin.kind == "argument" or not (has_plain_default or origin == DEFAULT):
+        if origin == DEFAULT or section.table.get(key) == field.default:  # As `export` writes it.
+            return field.default
+        if origin.kind == "argument" or field.default is ... or "$(" in str(field.default):
             raise
-        if origin != DEFAULT:  # mayo's files rely on this: its VGG-16 does.
-            log.warning("%s '%s' is taken as not set.", error, section.path_of(key))
+        # mayo's files rely on this: its VGG-16 does.
+        log.warning("%s '%s' is taken as not set.", error, section.path_of(key))
         return field.default
     is_blank = value is field.default or (value is None and not field.mentions(type(None)))
     if field.default == {} and is_blank:

@@ -93,12 +93,16 @@ def _schema(hint: Any, bounds: dict[str, Any]) -> Any:
         items = [_schema(arg, {}) for arg in args if arg is not ...]
         repeats = {"variadic_item_index": 0} if args[-1] is ... else {}
         return {"type": "tuple", "items_schema": items, **repeats, **bounds}
+    if kind is list:
+        return {"type": "list", "items_schema": _schema(args[0], {}), **bounds}
     if hint in (int, float):
         return _before(_no_bool, {"type": hint.__name__, "allow_inf_nan": False, **bounds})
     if hint in (str, bool):
         return {"type": hint.__name__, "coerce_numbers_to_str": True, **bounds}
     if hint is Any:
         return {"type": "any"}
+    if kind is not None or hint in (list, tuple, dict):
+        raise TypeError(f"a setting cannot be of the type {hint}")
     return _before(
         getattr(hint, "coerce", lambda value: value), {"type": "is-instance", "cls": hint}
     )

@@ -11,7 +11,7 @@ from runner.config.types import Count
 from runner.data import boxes
 from runner.data.sources import Examples
 from runner.data.sources.records import BOX_LABEL, CORNERS, IMAGE, KINDS, LABEL
-from runner.errors import RunError, UserError
+from runner.errors import RunError
 from runner.lazy import tf
 
 
@@ -50,8 +50,6 @@ def pattern(split: str) -> str:
 
 def serialized(image: bytes, example: Examples, names: Mapping[int, str]) -> bytes:
     """Returns one example, with its `image` file, as a `tf.train.Example`."""
-    if example.values is not None:
-        raise UserError("records hold classes and boxes, and this task learns neither.")
     record = tf.train.Example()
     features = record.features.feature
     label = -1 if example.labels is None else int(example.labels[0])

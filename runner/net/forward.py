@@ -12,7 +12,7 @@ from runner.lazy import Tensor, tf, v1
 from runner.net.context import Context, Effects, Mode, Parameter
 from runner.net.modules import INPUT
 from runner.net.network import Network, Node
-from runner.net.shapes import MAX_SIZE
+from runner.net.shapes import MAX_SIZE, show
 
 
 def run_segment(
@@ -64,6 +64,11 @@ def declare(network: Network, batch_size: int) -> dict[str, Parameter]:
     with tf.Graph().as_default():
         images = v1.placeholder(tf.float32, [batch_size, *network.shapes[INPUT]])
         tensors, _ = forward(network, images, Mode(note))
-    for name, shape in network.shapes.items():
-        assert tensors[name].shape[1:] == shape, f"{name} is {tensors[name].shape}, not {shape}"
+    for node in network.nodes:
+        if (built := tuple(tensors[node.name].shape[1:])) != network.shapes[node.name]:
+            raise UserError(
+                f"layer {node.name!r} gives {show(built)}, and {type(node.layer).__name__}.shape "
+                f"says {show(network.shapes[node.name])}. Make the two agree.",
+                node.origin,
+            )
     return parameters

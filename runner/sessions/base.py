@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-import zlib
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar, TypeVar
 
 from runner.checkpoint.fitting import Fit
 from runner.checkpoint.saver import Saver
-from runner.checkpoint.stored import Checkpoint, Record
+from runner.checkpoint.stored import Checkpoint, Record, checksum
 from runner.config.audit import audit
 from runner.config.config import Config
 from runner.data.batches import Batches
@@ -37,6 +36,9 @@ class Session:
     """A network's variables in a graph of their own, set as `system.checkpoint.load` says.
 
     Use it in a `with` block, or `close` it.
+
+    Args:
+        start: Another session's `state`, to take the place of that checkpoint.
 
     Raises:
         UserError: The configuration, data or checkpoint has a mistake.
@@ -128,13 +130,10 @@ class Session:
 
     def _facts(self) -> dict[str, object]:
         """Returns what the workers of a cluster must have in common, besides their settings."""
-        checksum = 0
-        for _, array in self._saver.fetch(self._session):
-            checksum = zlib.crc32(array.tobytes(), checksum)
         return {
             "the number of examples": self._examples,
             "the step": self._record.progress.step,
-            "the variables' checksum": checksum,
+            "the variables' checksum": checksum(x for _, x in self._saver.fetch(self._session)),
         }
 
     def _values(self) -> dict[str, Tensor]:

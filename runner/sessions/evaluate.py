@@ -9,7 +9,6 @@ from operator import itemgetter
 from typing import ClassVar
 
 from runner.errors import UserError
-from runner.sessions import recording
 from runner.sessions.inference import Inference
 from runner.tasks import Scores
 from runner.tasks.base import as_data
@@ -29,10 +28,6 @@ class Evaluate(Inference):
     def evaluate(self) -> Scores:
         """Scores the loaded weights. Each example counts once, whatever the batch size."""
         return self._score(between_batches=lambda: None)
-
-    def store(self, scores: Scores) -> None:
-        """Writes the scores of the loaded weights to the run folder, for `report` and `runs`."""
-        recording.store_results(self._experiment, self._start, scores)
 
     def evaluate_all(self) -> Iterator[tuple[float, Scores]]:
         """Loads each checkpoint of `eval.range` in turn, and yields its epoch and scores.

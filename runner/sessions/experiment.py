@@ -5,29 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from runner.checkpoint import folder
-from runner.checkpoint.stored import Checkpoint
-from runner.config.config import Config
+from runner.checkpoint.stored import Author, Checkpoint
+from runner.config.config import Config, reader_of
 from runner.config.reader import DanglingReference, Reader, Section
+from runner.config.settings import Settings
 from runner.config.system import System
 from runner.config.tree import from_python
 from runner.convert.rules import Conversion
 from runner.data.catalog import Catalog
 from runner.data.classes import Classes
 from runner.data.dataset import Dataset, Paths, name_from
-from runner.data.draws import Draws
 from runner.data.inventory import Inventory
-from runner.data.preprocess.recipe import Purpose
 from runner.data.sharding import Sharding
 from runner.data.sources import Source
 from runner.data.sources.base import Split
-from runner.data.sources.images import ImageFiles, is_hidden, is_image
+from runner.data.sources.images import ImageFiles, images_at
 from runner.errors import UserError, listing
 from runner.export.settings import Exporting
-from runner.lazy import tf, v1
 from runner.net.compression import Compression
 from runner.net.context import Parameter
 from runner.net.forward import declare
@@ -41,10 +38,23 @@ from runner.optimize.trainer import Trainer
 from runner.overriders.chains import read_entries
 from runner.overriders.updating import Attachment
 from runner.sessions.evaluation import Evaluation
-from runner.sessions.sections import Explaining, Reporting
+from runner.sessions.sections import SECTIONS, Explaining, Reporting
 from runner.tasks import TASKS, Task
 
 _EXAMPLES = {"model": "lenet5.yaml", "dataset": "digits.yaml"}
+
+
+S = TypeVar("S", bound=Settings)
+
+
+class _Section(Generic[S]):
+    """An attribute that stands for `Experiment.section`."""
+
+    def __init__(self, cls: type[S]) -> None:
+        self._cls = cls
+
+    def __get__(self, experiment: Experiment, owner: type) -> S:
+        return experiment.section(self._cls)
 
 
 class Experiment:
@@ -52,18 +62,33 @@ class Experiment:
 
     Attributes:
         readers: They know which keys have been read so far.
+        author: The line and the action that it is being run for, which checkpoints record.
     """
+
+    system = _Section(System)
+    trainer = _Section(Trainer)
+    evaluation = _Section(Evaluation)
+    compression = _Section(Compression)
+    searching = _Section(Searching)
+    exporting = _Section(Exporting)
+    sweeping = _Section(Sweeping)
+    explaining = _Section(Explaining)
+    reporting = _Section(Reporting)
+    conversion = _Section(Conversion)
+    sharding = _Section(Sharding)
 
     def __init__(self, config: Config) -> None:
         self.config = config.copy()
         self.readers: list[Reader] = []
+        self.author = Author()
         self._root = self._read()
+        self._sections: dict[type, Any] = {}
 
     def check(self) -> None:
         """Reads every setting that is there, without touching data."""
-        _ = self.system, self.trainer, self.evaluation, self.conversion, self.sharding
-        _ = self.compression, self.searching, self.ranging, self.exporting
-        _ = self.sweeping, self.explaining, self.reporting
+        for key, cls in SECTIONS.items():
+            if key not in _EXAMPLES and self._root.child(key):
+                self.section(cls)
         for rule in self.compression.rules:
             read_entries(rule.overrider)
         has_model = _has("model", self._root)
@@ -107,73 +132,17 @@ class Experiment:
             )
         return self._root.child(section)
 
-    def rehearse(self, source: Source, purpose: Purpose) -> None:
-        """Builds the preprocessing of `source` in a spare graph, to find its mistakes early."""
-        with tf.Graph().as_default():
-            images = v1.placeholder(source.dtype, [None, *source.image_shape])
-            positions = v1.placeholder(tf.int64, [None])
-            self.task.recipe(purpose).apply(images, Draws(0, positions), positions)
+    def section(self, cls: type[S]) -> S:
+        """Returns the settings of the top-level section that `cls` is declared for."""
+        if cls not in self._sections:
+            key = next(key for key, each in SECTIONS.items() if each is cls)
+            self._sections[cls] = cls.read(self._root.child(key))
+        return self._sections[cls]
 
-    @cached_property
-    def system(self) -> System:
-        """The `system` section."""
-        return System.read(self._root.child("system"))
-
-    @cached_property
-    def trainer(self) -> Trainer:
-        """The `train` section."""
-        return Trainer.read(self._root.child("train"))
-
-    @cached_property
-    def evaluation(self) -> Evaluation:
-        """The `eval` section."""
-        return Evaluation.read(self._root.child("eval"))
-
-    @cached_property
-    def compression(self) -> Compression:
-        """The `compress` section."""
-        return Compression.read(self._root.child("compress"))
-
-    @cached_property
-    def searching(self) -> Searching:
-        """The `search` section."""
-        return Searching.read(self._root.child("search"))
-
-    @cached_property
+    @property
     def ranging(self) -> Ranging | None:
         """The `profile` section, if there is one."""
-        section = self._root.child("profile")
-        return Ranging.read(section) if section else None
-
-    @cached_property
-    def exporting(self) -> Exporting:
-        """The `export` section."""
-        return Exporting.read(self._root.child("export"))
-
-    @cached_property
-    def sweeping(self) -> Sweeping:
-        """The `sweep` section."""
-        return Sweeping.read(self._root.child("sweep"))
-
-    @cached_property
-    def explaining(self) -> Explaining:
-        """The `explain` section."""
-        return Explaining.read(self._root.child("explain"))
-
-    @cached_property
-    def reporting(self) -> Reporting:
-        """The `report` section."""
-        return Reporting.read(self._root.child("report"))
-
-    @cached_property
-    def conversion(self) -> Conversion:
-        """The `convert` section."""
-        return Conversion.read(self._root.child("convert"))
-
-    @cached_property
-    def sharding(self) -> Sharding:
-        """The `records` section."""
-        return Sharding.read(self._root.child("records"))
+        return self.section(Ranging) if self._root.child("profile") else None
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -185,7 +154,7 @@ class Experiment:
     @cached_property
     def name(self) -> Any:
         """`dataset.name`, or else the name of the data's folder."""
-        reader = self.config.reader()
+        reader = reader_of(self.config)
         self.readers.append(reader)
         section = reader.root.child("dataset")
         if (name := section.get("name")) is not None or not _has("dataset", reader.root):
@@ -253,20 +222,7 @@ class Experiment:
     def test_images(self) -> ImageFiles:
         """Returns the images that `test` reads, sorted."""
         paths = self.system.search_path.run
-        place = Path(paths.inputs[0]).expanduser()
-        files = sorted(place.iterdir()) if place.is_dir() else [place]
-        images = [
-            str(path)
-            for path in files
-            if path.is_file() and not is_hidden(path.name) and is_image(str(path))
-        ]
-        if not images:
-            raise UserError(
-                f"there are no images to test in {place}. Put some there, or set "
-                "system.search_path.run.inputs.",
-                paths.origin("inputs"),
-            )
-        return ImageFiles(images, [-1] * len(images), self.task.channels)
+        return images_at(paths.inputs[0], self.task.channels, paths.origin("inputs"))
 
     def checkpoint(self, *, required: bool = False) -> Checkpoint | None:
         """Returns what `system.checkpoint.load` names.
@@ -291,7 +247,7 @@ class Experiment:
         values = {f"dataset.task.{key}": value for key, value in given.items()}
         if self.name is not None:
             values["dataset.name"] = self.name
-        self.readers.append(self.config.reader(values))
+        self.readers.append(reader_of(self.config, values))
         return self.readers[-1].root
 
     def _model(self, outputs: int) -> Model:

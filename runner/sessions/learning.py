@@ -99,30 +99,25 @@ class Learning(Session):
     def _advance(self, steps: int = 1, *, learns: bool = True, **options: Any) -> list[Stepped]:
         """Makes up to MOST_STEPS steps, and returns the metrics of each. Unless it `learns`,
         the learning rate is 0."""
-        epochs = [self._after(index).epoch for index in range(steps + 1)]
-        clocks = (Clock(*pair, self._horizon or math.inf) for pair in pairwise(epochs))
-        rates = [
-            *(self._schedule.rate(each) * learns for each in clocks),
-            *[0] * (MOST_STEPS - steps),
-        ]
+        ends, horizon = (
+            [self._after(1 + index) for index in range(steps)],
+            self._horizon or math.inf,
+        )
+        spans = pairwise(each.epoch for each in (self._after(0), *ends))
+        rates = [self._schedule.rate(Clock(*span, horizon)) * learns for span in spans]
         start = time.perf_counter()
         feeds = self._input.feeds(steps * self._experiment.trainer.accumulate)
-        feeds |= {self._rates: rates, self._count: steps}
+        feeds |= {self._rates: rates + [0] * (MOST_STEPS - steps), self._count: steps}
         try:
-            rows = self._session.run(self._metrics, feeds, **options)
+            rows = self._session.run(self._metrics, feeds, **options).tolist()
         except UserError:  # A bad example spoils its own step, and none before it.
             self._note(int(self._session.run(self._made)), start)
             raise
         self._note(steps, start)
-        speed, first = (
-            steps * self._step_size / (time.perf_counter() - start),
-            self._progress.step - steps,
-        )
+        speed = steps * self._step_size / (time.perf_counter() - start)
         return [
-            Stepped(first + n, epoch, rate, speed, dict(zip(self._names, row, strict=True)))
-            for n, (epoch, rate, row) in enumerate(
-                zip(epochs[1:], rates, rows.tolist(), strict=False), 1
-            )
+            Stepped(end.step, end.epoch, rate, speed, dict(zip(self._names, row, strict=True)))
+            for end, rate, row in zip(ends, rates, rows, strict=False)
         ]
 
     def _update_overriders(self, progress: float = 1) -> None:

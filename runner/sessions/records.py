@@ -32,6 +32,8 @@ _FINAL = {"final_cpu": None, "final_gpu": None}
 
 def write_records(experiment: Experiment) -> Path:
     """Writes the dataset to a new folder as TFRecords. Returns the YAML file that uses them."""
+    if experiment.task.learns == "values":
+        raise UserError("records hold classes and boxes, and this task learns neither.")
     folder, counts = _new_folder(experiment), {}
     splits = open_splits(experiment)
     with staged(folder) as content:

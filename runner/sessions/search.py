@@ -13,9 +13,9 @@ from functools import partial
 
 from runner.checkpoint import formats
 from runner.checkpoint.keeper import Keeper
-from runner.checkpoint.stored import Author, Checkpoint
+from runner.checkpoint.stored import Checkpoint, checksum
 from runner.config.changes import leaves
-from runner.config.config import Config
+from runner.config.config import IMPORT, Config
 from runner.errors import UserError
 from runner.lazy import np
 from runner.net.estimates import Activity, estimate
@@ -30,6 +30,7 @@ from runner.sessions.tuning import Tuning
 log = logging.getLogger(__name__)
 
 _NAME = "backtrack"
+_INCIDENTAL = ("system.", "search.max_steps", IMPORT)
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,10 @@ class Search(Tuning):
     was interrupted.
     """
 
-    def __init__(
-        self,
-        config: Config | Experiment,
-        start: Checkpoint | None = None,
-        author: Author | None = None,
-    ) -> None:
+    def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
         super().__init__(config, start)
-        self._settings, self._author = self._experiment.searching, author or Author(action="search")
+        self._settings = self._experiment.searching
+        self._author = replace(self._experiment.author, action="search")
         self._horizon = self._settings.max_epochs.fine_tune
 
     def search(self) -> dict[str, float]:
@@ -73,7 +70,8 @@ class Search(Tuning):
             folder = self._experiment.run_folder
             keeper = stack.enter_context(Keeper(folder)) if self._writes else None
             first = self._start and self._start.record
-            state, standing = self._resumed() or self._begun()
+            identity = self._identity()
+            state, standing = self._resumed(*identity) or self._begun(*identity)
             self._team.gather(None, patient=True)  # All have read the folder.
             is_new = state.record != first
             while True:
@@ -91,18 +89,14 @@ class Search(Tuning):
 
     def _identity(self) -> tuple[int, list[object]]:
         """Returns what tells this search from others. More trials may be asked of the same one."""
-        keys = leaves(self._yaml).items()
-        own = [pair for pair in keys if not pair[0].startswith(("system.", "search.max_steps"))]
+        own = [pair for pair in leaves(self._yaml).items() if not pair[0].startswith(_INCIDENTAL)]
         # The same first state may come from a file or from memory, so its values identify it.
-        start, digest = self._start, 0
-        for name in self._experiment.parameters:
-            if start and name in start.entries:
-                digest = zlib.crc32(start.read(name).tobytes(), digest)
+        start, names = self._start, self._experiment.parameters
+        digest = checksum(start.read(name) for name in names if start and name in start.entries)
         origin: list[object] = [digest, start and start.record.run, self._progress.step]
         return zlib.crc32(repr(own).encode()), origin
 
-    def _resumed(self) -> tuple[Checkpoint, _Standing] | None:
-        task, origin = self._identity()
+    def _resumed(self, task: int, origin: list[object]) -> tuple[Checkpoint, _Standing] | None:
         if (standing := _Standing.of(self._start)) and self._start and standing.task == task:
             origin = standing.origin
         path = self._experiment.run_folder.files().get(_NAME)
@@ -113,15 +107,15 @@ class Search(Tuning):
             return replace(stored, path=None), standing
         return None
 
-    def _begun(self) -> tuple[Checkpoint, _Standing]:
-        cursors, identity = self._settings.cursors(self._experiment.parameters), self._identity()
+    def _begun(self, task: int, origin: list[object]) -> tuple[Checkpoint, _Standing]:
+        cursors = self._settings.cursors(self._experiment.parameters)
         state, bar = self._snapshot(), self._settings.accuracy
         if (baseline := bar.baseline) is None:
             baseline = self._measure(self._settings.max_epochs.profile, learns=False)
         log.info("The baseline is %.2f%%.", 100 * baseline)
         self._record = replace(state.record, run=uuid.uuid4().hex)
         self._begin(state, {name: cursor.value for name, cursor in cursors.items()})
-        return self._snapshot(), _Standing(*identity, baseline * (1 - bar.tolerance), cursors)
+        return self._snapshot(), _Standing(task, origin, baseline * (1 - bar.tolerance), cursors)
 
     def _proposals(self, state: Checkpoint, standing: _Standing) -> dict[str, float]:
         """Returns the values for the next trial: none, if the search is over."""

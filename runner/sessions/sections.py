@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from runner.config.settings import Settings, setting
 from runner.config.system import System
 from runner.convert.rules import Conversion
@@ -34,7 +32,7 @@ class Reporting(Settings):
     path: str = setting("report.html", "The page that `report` writes.")
 
 
-SECTIONS: Mapping[str, type[Settings]] = {
+SECTIONS: dict[str, type[Settings]] = {
     "system": System,
     "dataset": Dataset,
     "model": Model,

@@ -160,7 +160,7 @@ class Sweep:
         experiment = self._experiment
         atomic.write_text(folder / "base.yaml", self._base(folder).to_yaml())
         words = [str(folder / "base.yaml"), *(f"{k}={json.dumps(v)}" for k, v in values.items())]
-        flags = ["--allow-code"] * experiment.config.allows_code
+        flags = ["--allow-code"] * experiment.config.allow_code
         command = [sys.executable, "-m", "runner", *flags, "--", *words, "train", "eval"]
         with (
             (folder / _LOG).open("ab") as output,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,8 +11,11 @@ from typing import Any
 
 from runner.data.sources.images import decode
 from runner.lazy import Array
+from runner.report.pictures import save
 from runner.sessions.inference import Inference
 from runner.tasks.base import Finding
+
+log = logging.getLogger(__name__)
 
 
 class Test(Inference):
@@ -18,12 +23,22 @@ class Test(Inference):
 
     __test__ = False  # Keeps pytest from collecting it in the modules that import it.
 
-    def predict(self) -> dict[str, Any]:
-        """Returns each image's path with its prediction: a class's name, or a list of boxes."""
-        return {path: finding.data for path, finding in self.findings()}
+    def predict(self, *, pictures: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+        """Returns each image's path with its prediction: a class's name, or a list of boxes.
 
-    def findings(self) -> Iterator[tuple[str, Finding]]:
-        """Yields each image's path with all that the task makes of it."""
+        Args:
+            pictures: The folder below which a detector draws its boxes.
+        """
+        predictions, taken = {}, set[str]()
+        for path, finding in self._findings():
+            predictions[path] = finding.data
+            if pictures is not None and finding.picture is not None:
+                folder = Path(pictures, self._task.picture_folder)
+                save(folder / _picture_name(Path(path), taken), finding.picture)
+                log.info("Drawing into %s.", folder, extra={"once": True})
+        return predictions
+
+    def _findings(self) -> Iterator[tuple[str, Finding]]:
         for predictions, windows, indices in self._predict("test"):
             paths = list(map(self._images.name_of, indices))
             found = self._task.present(predictions, windows, self._classes, partial(_read, paths))
@@ -40,3 +55,12 @@ class Test(Inference):
 
 def _read(paths: Sequence[str], row: int) -> Array:
     return decode(Path(paths[row]), 3, paths[row])
+
+
+def _picture_name(image: Path, taken: set[str]) -> str:
+    """Names the picture after the image, with its suffix too if another has the same stem."""
+    stem = image.stem
+    while stem.casefold() in taken:
+        stem += image.suffix or "_"
+    taken.add(stem.casefold())
+    return f"{stem}.png"

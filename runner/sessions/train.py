@@ -14,7 +14,7 @@ from functools import partial
 from runner.checkpoint import hdf5
 from runner.checkpoint.keeper import Keeper
 from runner.checkpoint.saver import bytes_of
-from runner.checkpoint.stored import Author, Checkpoint
+from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
 from runner.control import commands, signals
 from runner.control.job import Job
@@ -45,15 +45,10 @@ class Train(Tuning):
         session.train()
     """
 
-    def __init__(
-        self,
-        config: Config | Experiment,
-        start: Checkpoint | None = None,
-        author: Author | None = None,
-    ) -> None:
+    def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
         super().__init__(config, start)
         run = self._record.run or uuid.uuid4().hex
-        author = author or Author(action="train")
+        author = replace(self._experiment.author, action="train")
         self._record = replace(self._record, run=run, author=author, layout=str(self._layout))
         self._commands: dict[str, commands.Command] = {"attach_debugger": self._debug}
         self._shown: dict[str, float] = {}
@@ -109,24 +104,32 @@ class Train(Tuning):
         return self._snapshot()
 
     def _loop(self, job: Job, saves: Saves) -> None:
-        steps, pace = self._steps_left(), Pace(self._system.run_timeout())
-        total = None if math.isinf(steps) else self._after(int(steps)).examples
-        with meter("train", total, done=self._progress.examples, keep=True) as bar:
+        pace = Pace(self._system.run_timeout())
+        with meter("train", self._last_example(), done=self._progress.examples, keep=True) as bar:
             self._validate_if_due(job, saves)
             while self._has_work() and not job.must_stop:
                 to_save = self._steps_to_cross(saves.interval, self._progress.examples)
                 to_update = self._steps_to_update()
-                limits = (self._steps_left(), to_save, to_update, self._steps_to_validate())
-                steps = int(min(*self._team.gather(pace.steps), *limits))
+                pauses = self._steps_left(), to_save, to_update, self._steps_to_validate()
+                steps = int(min(*pauses, *self._team.gather(pace.steps)))
+
                 with pace.timing(steps):
                     self._watch(self._advance(steps))
                 bar.advance(steps * self._step_size, self._status())
+
                 if steps == to_update:
                     self._update_overriders(self._experiment.compression.ramp(self._progress.epoch))
                 self._validate_if_due(job, saves)
                 if saves.is_overdue() or steps == to_save:
                     self._save(saves)
-                job.attend(self._progress.step, lambda: self._save(saves, report=True))
+                self._attend(job, saves)
+
+    def _attend(self, job: Job, saves: Saves) -> None:
+        job.attend(self._progress.step, partial(self._save, saves, report=True))
+
+    def _last_example(self) -> int | None:
+        steps = self._steps_left()
+        return None if math.isinf(steps) else self._after(int(steps)).examples
 
     def _steps_to_update(self) -> float:
         epoch = self._experiment.compression.next_update(self._progress.epoch)
@@ -161,7 +164,7 @@ class Train(Tuning):
 
     def _validate_if_due(self, job: Job, saves: Saves) -> None:
         def between_batches() -> None:
-            job.attend(self._progress.step, lambda: self._save(saves, report=True))
+            self._attend(job, saves)
             if job.must_stop:
                 raise _Interrupted
 

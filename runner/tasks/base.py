@@ -24,10 +24,10 @@ MOST_MISTAKES = 24
 
 
 class Finding(NamedTuple):
-    """What `test` makes of one image: plain data, and uint8 pictures by their folders' names."""
+    """What `test` makes of one image: plain data, and perhaps a picture as uint8."""
 
     data: Any
-    pictures: Mapping[str, Array] = {}
+    picture: Array | None = None
 
 
 class Background(Settings):
@@ -53,6 +53,8 @@ class Task(Component):
 
     running_metric: ClassVar[str] = "accuracy"
     """The one of `metrics` that judges a stretch of training. Higher is better."""
+    picture_folder: ClassVar[str] = "pictures"
+    """Where `test` puts what `present` draws."""
 
     num_classes: Count | None = setting(None, "With any background. Counted when absent.")
     background_class: Background = group("Whether the data and the model have a background class.")

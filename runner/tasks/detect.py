@@ -32,6 +32,7 @@ class Detect(Task):
     learns: ClassVar[Target] = "boxes"
     reduction: ClassVar[Literal["mean", "sum"]] = "sum"
     running_metric: ClassVar[str] = "recall"
+    picture_folder: ClassVar[str] = "detect"
 
     num_cells: Count = setting(13, "The rows, and the columns, of the network's output.")
     anchors: tuple[tuple[Positive, Positive], ...] = setting(
@@ -116,7 +117,7 @@ class Detect(Task):
                         {"class": name, "score": round(score, 6), "box": [left, top, right, bottom]}
                     )
                     drawn.append(Mark(box, label, f"{name} {score:.2f}"))
-            yield Finding(data, {"detect": marks.drawn(pixels, drawn)})
+            yield Finding(data, marks.drawn(pixels, drawn))
 
     def labels_in(self, target: Array) -> list[int]:
         return [mark.label for mark in self.outline(target)]

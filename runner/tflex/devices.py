@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
-from collections.abc import Sequence
+import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -32,68 +31,48 @@ class Towers:
     threads: int = 0
 
     @classmethod
-    def find(
-        cls,
-        count: int | None = None,
-        *,
-        kind: str = "auto",
-        visible_gpus: Sequence[int] | str = "auto",
-        gpu_memory_bound: float = 500,
-    ) -> Towers:
+    def find(cls, count: int | None = None) -> Towers:
         """Places `count` towers, by default one a core, on TPUs, else GPUs, else the CPU.
 
-        On the CPU each tower gets a virtual device, which only `session` provides. The keywords
-        mean what `system.device` and the `system` keys of their names do.
+        On the CPU each tower gets a virtual device, which only `session` provides.
         """
-        if count is not None and count < 1:
-            raise ValueError(f"there must be at least one tower, not {count}")
-        if kind == "auto" and (tpus := len(tf.config.list_physical_devices("TPU"))):
-            return cls(count or tpus, "TPU", tuple(range(tpus)))
-        present = len(tf.config.list_physical_devices("GPU")) if kind != "cpu" else 0
-        if present and (chosen := gpus.choose(present, visible_gpus, gpu_memory_bound)):
-            return cls(count or len(chosen), "GPU", chosen)
-        if kind == "gpu":
-            raise UserError(
-                "system.device is gpu, and TensorFlow finds none to use. Check nvidia-smi, "
-                "CUDA_VISIBLE_DEVICES and system.visible_gpus, and install runner's cuda extra."
-            )
-        return cls(count or 1, "CPU", tuple(range(count or 1)))
+        return _find(count, System())
 
-    @classmethod
-    def configured(cls, system: System) -> Towers:
-        """Returns the CPU or GPU towers that `system` asks for."""
-        return cls.find(
-            system.num_gpus,
-            kind=system.device,
-            visible_gpus=system.visible_gpus,
-            gpu_memory_bound=system.gpu_memory_bound,
-        )
-
-    def device_of(self, tower: int) -> str:
-        """Returns the TensorFlow device of a tower."""
-        return f"/device:{self.kind}:{tower % len(self.cores)}"
-
-    def session(self, graph: Any = None, *, log_device_placement: bool = False) -> Any:
+    def session(self, graph: Any = None) -> Any:
         """Returns a `tf.compat.v1.Session` that has these devices. GPU memory grows as needed."""
-        config = self.config()
-        config.log_device_placement = log_device_placement
-        return v1.Session(graph=graph, config=config)
+        return v1.Session(graph=graph, config=session_config(self))
 
-    def config(self) -> Any:
-        """Returns the `ConfigProto` that provides these devices."""
-        config = v1.ConfigProto()
-        config.device_count["CPU"] = len(self.cores) if self.kind == "CPU" else 1
-        config.device_count["GPU"] = len(self.cores) if self.kind == "GPU" else 0
-        if self.threads:
-            config.intra_op_parallelism_threads = self.threads
-            config.inter_op_parallelism_threads = max(self.count, min(self.threads, 2))
-            config.use_per_session_threads = True
-        if self.kind == "GPU":
-            config.gpu_options.visible_device_list = ",".join(map(str, self.cores))
-            config.gpu_options.allow_growth = True
-        # Some ops have CPU kernels only. This hides no missing device, since `find` saw them all.
-        config.allow_soft_placement = self.kind != "CPU"
-        return config
+
+def configured(system: System) -> Towers:
+    """Returns the towers that `system` asks for."""
+    return _find(system.num_gpus, system)
+
+
+def on_cpu(count: int, threads: int = 0) -> Towers:
+    """Returns towers on virtual CPU devices."""
+    return Towers(count, "CPU", tuple(range(count)), threads)
+
+
+def device_of(towers: Towers, index: int) -> str:
+    """Returns the TensorFlow device of a tower."""
+    return f"/device:{towers.kind}:{index % len(towers.cores)}"
+
+
+def session_config(towers: Towers, *, log_device_placement: bool = False) -> Any:
+    """Returns the `ConfigProto` that provides the devices of `towers`."""
+    config = v1.ConfigProto(log_device_placement=log_device_placement)
+    config.device_count["CPU"] = len(towers.cores) if towers.kind == "CPU" else 1
+    config.device_count["GPU"] = len(towers.cores) if towers.kind == "GPU" else 0
+    if towers.threads:
+        config.intra_op_parallelism_threads = towers.threads
+        config.inter_op_parallelism_threads = max(towers.count, min(towers.threads, 2))
+        config.use_per_session_threads = True
+    if towers.kind == "GPU":
+        config.gpu_options.visible_device_list = ",".join(map(str, towers.cores))
+        config.gpu_options.allow_growth = True
+    # Some ops have CPU kernels only. This hides no missing device, since `find` saw them all.
+    config.allow_soft_placement = towers.kind != "CPU"
+    return config
 
 
 def usable_cores() -> int:
@@ -106,7 +85,7 @@ def resolve(towers: Towers | int | None) -> Towers:
     if isinstance(towers, Towers):
         return towers
     # Such a Session numbers all the GPUs, busy or not.
-    found = Towers.find(towers, gpu_memory_bound=math.inf)
+    found = _find(towers, System(gpu_memory_bound=sys.float_info.max))
     return Towers(found.count, "CPU", (0,)) if found.kind == "CPU" else found
 
 
@@ -120,4 +99,20 @@ def device(name: str, towers: Towers | None = None) -> AbstractContextManager[An
         raise ValueError(f"{name!r} is no device name such as '/gpu:0' or '/cpu:0'")
     if match[1].lower() == "cpu":
         return tf.device("/device:CPU:0")
-    return tf.device(resolve(towers).device_of(int(match[2])))
+    return tf.device(device_of(resolve(towers), int(match[2])))
+
+
+def _find(count: int | None, system: System) -> Towers:
+    if count is not None and count < 1:
+        raise ValueError(f"there must be at least one tower, not {count}")
+    if system.device == "auto" and (tpus := len(tf.config.list_physical_devices("TPU"))):
+        return Towers(count or tpus, "TPU", tuple(range(tpus)))
+    present = len(tf.config.list_physical_devices("GPU")) if system.device != "cpu" else 0
+    if present and (chosen := gpus.choose(present, system.visible_gpus, system.gpu_memory_bound)):
+        return Towers(count or len(chosen), "GPU", chosen)
+    if system.device == "gpu":
+        raise UserError(
+            "system.device is gpu, and TensorFlow finds none to use. Check nvidia-smi, "
+            "CUDA_VISIBLE_DEVICES and system.visible_gpus, and install runner's cuda extra."
+        )
+    return on_cpu(count or 1)

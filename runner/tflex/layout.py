@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Protocol
 from runner.config.system import System
 from runner.lazy import Tensor, tf
 from runner.tflex import loops, precision
-from runner.tflex.devices import Towers, usable_cores
+from runner.tflex.devices import Towers, configured, device_of, on_cpu, usable_cores
 from runner.tflex.parallel import para_cat, para_mean
 from runner.tflex.team import Team
 
@@ -56,7 +56,7 @@ class Layout:
         On the CPU, several ops of one thread each beat one op of several threads. So a separable
         batch is split into as many lanes as there are threads.
         """
-        towers = Towers.configured(system)
+        towers = configured(system)
         _note_sharing(towers, system)
         precision.check(system, towers.kind)
         if towers.kind == "CPU" and team.count > 1:  # The server's devices and threads are fixed.
@@ -66,7 +66,7 @@ class Layout:
             most = min(threads // towers.count, size // _LEAST_LANE) if is_separable else 1
             lanes = next((each for each in range(most, 1, -1) if size % each == 0), 1)
             count = towers.count * lanes
-            towers = replace(Towers.find(count, kind="cpu"), threads=max(1, threads // count))
+            towers = on_cpu(count, max(1, threads // count))
         return cls(towers, system.batch_size, system.xla is True, team)
 
     def session(self, graph: Any, *, log_device_placement: bool) -> Any:
@@ -93,7 +93,7 @@ class Layout:
 
     def placements(self) -> list[tuple[str, str]]:
         """Says where each part of a batch runs."""
-        return [(f"tower {n}", self.towers.device_of(n)) for n in range(self.towers.count)]
+        return [(f"tower {n}", device_of(self.towers, n)) for n in range(self.towers.count)]
 
     def _compiled(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return tf.function(fn, jit_compile=True, autograph=False) if self.xla else fn

@@ -17,7 +17,7 @@ from runner.errors import RunError, UserError
 from runner.lazy import Tensor, np, tf, v1
 from runner.tflex import waiting
 from runner.tflex.cluster import Cluster, split
-from runner.tflex.devices import Towers, usable_cores
+from runner.tflex.devices import Towers, configured, session_config, usable_cores
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Team:
 
     def session(self, graph: Any, towers: Towers, **options: Any) -> Any:
         """Returns a Session that can run `mean`."""
-        return towers.session(graph, **options)
+        return v1.Session(graph=graph, config=session_config(towers, **options))
 
     def wait_for(self, work: Callable[[], Any], *, patient: bool = False) -> Any:
         """Returns the result of `work`, or raises a RunError that names the peer that fails it."""
@@ -178,8 +178,8 @@ class Member(Team):
             split(cluster.addresses[self.index])[1],
         )
         os.environ.setdefault("no_grpc_proxy", ",".join(split(a)[0] for a in cluster.addresses))
-        towers = Towers.configured(system)
-        self._config = config = towers.config()
+        towers = configured(system)
+        self._config = config = session_config(towers)
         config.intra_op_parallelism_threads = system.threads or usable_cores()
         config.experimental.collective_group_leader = "/job:worker/replica:0/task:0"
         config.device_filters.append(f"/job:worker/task:{self.index}")

@@ -35,7 +35,8 @@ def test_the_main_job(cli):
 
 def test_help_and_version(cli):
     text = cli("--help").out
-    assert all(name in text for name in [*ACTIONS, *(path.name for path in shipped.files())])
+    files = (path.name for path in shipped.files() if path.parent.name != "parts")
+    assert all(name in text for name in [*ACTIONS, *files])
     meta = yaml.safe_load((Path(__file__).parents[2] / "meta.yaml").read_text())
     assert cli("--version").out == f"runner {meta['version']}\n"
 
@@ -142,3 +143,8 @@ def test_each_shipped_trainer_learns(cli, tiny, trainer):
     )
     assert float(re.match(r"top1: ([\d.]+)", result.out)[1]) > 90
     assert "warning" not in result.err
+
+
+def test_an_export_with_no_model_can_be_used(cli):
+    cli("digits.yaml export")
+    assert cli("export.yaml check").out == "ok, as far as can be told with no model\n"

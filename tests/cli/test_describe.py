@@ -82,7 +82,7 @@ def test_the_schema_takes_every_shipped_file_and_catches_mistakes(cli):
         ("eval-", "eval-all"),
         ("lene", "lenet5.yaml"),
         ("system.max_e", "system.max_epochs="),
-        ("tin", "tiny.yaml"),
+        ("tiny.", "tiny.yaml"),
     ],
 )
 def test_bash_completes(cli, tiny, start, expected):

@@ -27,7 +27,7 @@ import pytest
             "model.layers.conv={kernel_size: 9, padding: valid}",
             "tiny.yaml:10: layer 'tiny/conv' .*9 x 9.*N x 6 x 6 x 1",
         ),
-        ("model.layers.logits.num_outputs=2", "gives N x 2, and 3 classes need"),
+        ("model.layers.logits.num_outputs=2", "gives N x 2, and the task needs N x 3"),
         ("system.num_gpus=0", "greater than 0"),
         ("system.num_gpus=two", "valid integer"),
         ("system.num_gpus=true", "should be a number"),

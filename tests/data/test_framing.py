@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from runner import Config
+from runner.config.config import reader_of
 from runner.data import boxes
 from runner.data.draws import Draws
 from runner.data.preprocess import STEPS, Moment, Preprocess
@@ -24,7 +25,7 @@ MOVING = {
 def prepared(steps, images, rows):
     config = Config()
     config["steps"] = {"train": steps, "shape": {"height": 64, "width": 64, "channels": 1}}
-    preprocess = Preprocess.read(config.reader().root.child("steps"))
+    preprocess = Preprocess.read(reader_of(config).root.child("steps"))
     positions = tf.range(len(images), dtype=tf.int64)
     recipe = preprocess.recipe("train", Preprocess(), Moment(), "boxes")
     found, stage = recipe.apply(tf.constant(images), Draws(0, positions), positions, rows)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from runner import Config
+from runner.config.config import reader_of
 from runner.data.draws import Draws
 from runner.data.preprocess import STEPS, ImageShape, Moment, Preprocess, Stage
 from runner.errors import UserError
@@ -27,7 +28,7 @@ def run(steps, images, *, dynamic=False, fit=False, shape=(8, 8, 3), start=0, bo
     """Runs steps on the examples from position `start`. With `dynamic`, they go one at a time."""
     config = Config()
     config["steps"] = {"train": steps, "shape": dict(zip(ImageShape.fields(), shape, strict=True))}
-    preprocess = Preprocess.read(config.reader().root.child("steps"))
+    preprocess = Preprocess.read(reader_of(config).root.child("steps"))
     recipe = preprocess.recipe("train", Preprocess(), Moment(**MOMENT), "labels")
     with tf.Graph().as_default(), v1.Session() as session:
         sides = (None, None) if dynamic else images.shape[1:3]

@@ -7,27 +7,14 @@ import pytest
 
 from runner import Config, Train
 from runner.checkpoint import formats, packed
-from runner.export.formats import FORMATS, TfLite
+from runner.export.formats import TfLite
 from runner.lazy import tf
 from runner.net.layers.simple import Dropout
-from tests.net.test_registry import EVERY_LAYER
 from tests.tools import DATA, assert_same_arrays
 
 
 def difference(result):
     return float(re.search(r"within (\S+) of", result.out)[1])
-
-
-@pytest.mark.parametrize("name", FORMATS)
-def test_every_layer_exports(cli, tiny, name):
-    Path("every.yaml").write_text(EVERY_LAYER)
-    line = "tiny.yaml model= every.yaml model.layers.gated.gate_params.density=0.5 fixed_point.yaml"
-    result = cli(
-        f"{line} system.checkpoint.load= overriders-update export.format={name} export-model"
-    )
-    assert difference(result) < 1e-4
-    path = f"exports/every{FORMATS[name].suffix}"
-    assert sorted(map(str, Path("exports").iterdir())) == [path, f"{path}.json"]
 
 
 def test_a_saved_model_is_the_averaged_network_at_any_batch_size(cli, tiny):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from runner import Config
+from runner.config.config import reader_of
 from runner.lazy import tf, v1
 from runner.net.context import Mode
 from runner.net.forward import forward
@@ -16,8 +17,8 @@ from tests.tools import DATA, assert_same_arrays
 def test_logits_and_every_layers_output(name):
     folder = DATA / "nets" / name
     io, layers = dict(np.load(folder / "io.npz")), dict(np.load(folder / "layers.npz"))
-    reader = Config(str(folder / "net.yaml")).reader(
-        {"dataset.task.num_classes": io["logits"].shape[1]}
+    reader = reader_of(
+        Config(str(folder / "net.yaml")), {"dataset.task.num_classes": io["logits"].shape[1]}
     )
     network = Network.of(Model.read(reader.root.child("model")), io["images"].shape[1:])
     stored, shapes = tf.train.load_checkpoint(str(folder / "checkpoint-2")), {}

@@ -1,6 +1,7 @@
 """What must hold for everything that is registered."""
 
 import functools
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from runner import Config, Evaluate, Train
 from runner.config import aliases
+from runner.export.formats import FORMATS
 from runner.lazy import tf, v1
 from runner.net.activations import ACTIVATIONS
 from runner.net.initializers import INITIALIZERS
@@ -74,11 +76,11 @@ model:
 """
 
 
-def test_every_layer_builds_trains_saves_loads_and_evaluates(tiny):
+def test_every_layer_is_built_trained_saved_loaded_and_exported(cli, tiny):
     Path("every.yaml").write_text(EVERY_LAYER)
-    config = Config("tiny.yaml", "model=", "every.yaml", "system.max_epochs=1")
+    line = "tiny.yaml model= every.yaml system.max_epochs=1"
+    config = Config(*line.split())
     assert {node.layer.type for node in Experiment(config).network.nodes} == set(LAYERS)
-
     with Train(config) as session:
         first = dict(session.state().arrays())
         session.train()
@@ -89,6 +91,17 @@ def test_every_layer_builds_trains_saves_loads_and_evaluates(tiny):
         assert_same_arrays(dict(loaded.state().arrays()), dict(last.arrays()))
         scores = loaded.evaluate()
         assert (scores.count, scores.metrics) == (23, handed_over.evaluate().metrics)
+
+    # Each file is run in its format's own runtime, here with half the gates off and a quantizer on.
+    line += " model.layers.gated.gate_params.density=0.5 fixed_point.yaml overriders-update"
+    report = cli(
+        line, *(w for each in FORMATS for w in (f"export.format={each}", "export-model"))
+    ).out
+    differences = list(map(float, re.findall(r"within (\S+) of", report)))
+    assert len(differences) == len(FORMATS)
+    assert max(differences) < 1e-4
+    files = {f"every{each.suffix}{end}" for each in FORMATS.values() for end in ("", ".json")}
+    assert {path.name for path in Path("exports").iterdir()} == files
 
 
 @pytest.mark.parametrize("word", ["xla=true", "precision=bfloat16", "precision=float16"])

@@ -3,6 +3,7 @@ import pytest
 
 from runner import Config
 from runner.config import aliases
+from runner.config.config import reader_of
 from runner.lazy import tf, v1
 from runner.optimize.schedules import Clock
 from runner.optimize.trainer import Trainer
@@ -11,7 +12,7 @@ from runner.optimize.trainer import Trainer
 def trainer(**settings):
     config = Config()
     config["train"] = settings
-    return Trainer.read(config.reader().root.child("train"))
+    return Trainer.read(reader_of(config).root.child("train"))
 
 
 SPAN = {"learning_rate": 0.1, "decay_steps": 4}

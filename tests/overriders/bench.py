@@ -3,6 +3,7 @@
 import numpy as np
 
 from runner import Config
+from runner.config.config import reader_of
 from runner.lazy import tf
 from runner.overriders.chains import chains_of, read_entries
 from runner.overriders.site import Site, Values
@@ -21,7 +22,7 @@ class Bench(Values):
         super().__init__(self.arrays, self.arrays.__getitem__)
         config = Config()
         config["x.x"] = {f"o{n}": {**each, "_priority": -n} for n, each in enumerate(overriders)}
-        self.chain = chains_of([read_entries(config.reader().root.child("x"))])["x"]
+        self.chain = chains_of([read_entries(reader_of(config).root.child("x"))])["x"]
         self.kind, self.draws = kind, None
         self.run()
 

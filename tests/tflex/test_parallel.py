@@ -22,7 +22,7 @@ def project(x):
 @pytest.mark.parametrize("count", [1, 2, 4, 12])
 @pytest.mark.parametrize("rows", [10, None])
 def test_towers_share_variables_and_equal_one_batch(count, rows):
-    towers = tflex.Towers.find(count, kind="cpu")
+    towers = tflex.Towers.find(count)
     x = v1.placeholder(tf.float32, [rows, 3])
     joined = tflex.para_cat(lambda nest: {"y": project(nest["x"])}, {"x": x}, towers=towers)
     mean = tflex.para_mean(lambda a, b: [tf.reduce_mean(project(a + b))], x, x, towers=towers)

@@ -40,5 +40,5 @@ def check(run: Run) -> None:
 @ACTIONS.register("schema")
 def write_schema(run: Run) -> None:
     """Write runner.schema.json, a JSON Schema for editors."""
-    atomic.write_text(path := Path("runner.schema.json"), json.dumps(schema()) + "\n")
+    atomic.write_text(path := Path("runner.schema.json"), json.dumps(schema(), default=str) + "\n")
     log.info("Wrote %s.", path)

@@ -111,7 +111,7 @@ def _to_search(experiment: Experiment) -> Asset:
 )
 def search(run: Run) -> dict[str, float]:
     """Push search.variables towards more compression while accuracy holds, into backtrack.hdf5."""
-    with Search(run.experiment, run.state, run.author) as session:
+    with Search(run.experiment, run.state) as session:
         found = session.search()
         run.change(session.state())
     starts = run.experiment.searching.cursors(run.experiment.parameters)

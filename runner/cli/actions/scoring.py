@@ -12,6 +12,7 @@ from runner.cli.run import ACTIONS, Asset, Run
 from runner.config import syntax
 from runner.report import pictures
 from runner.report.tables import Table
+from runner.sessions import recording
 from runner.sessions.evaluate import Evaluate
 from runner.sessions.test import Test
 from runner.tasks import Scores
@@ -24,11 +25,12 @@ log = logging.getLogger(__name__)
 )
 def evaluate(run: Run) -> Scores:
     """Score the checkpoint on the validation data, and keep that as eval.json in the run folder."""
-    with Evaluate(run.experiment, run.state) as session:
+    state = run.current()
+    with Evaluate(run.experiment, state) as session:
         run.scores = session.evaluate()
-        print(run.scores, flush=True)
-        if run.is_chief:
-            session.store(run.scores)
+    print(run.scores, flush=True)
+    if run.is_chief:
+        recording.store_results(run.experiment.as_trained(state), state, run.scores)
     return run.scores
 
 
@@ -63,21 +65,8 @@ def test(run: Run) -> dict[str, Any]:
     """Predict for the images in system.search_path.run.inputs, into predictions.yaml. A detector
     also draws its boxes."""
     folder = Path(run.experiment.system.search_path.run.outputs[0]).expanduser()
-    predictions, taken = {}, set[str]()
     with Test(run.experiment, run.state) as session:
-        for path, finding in session.findings():
-            predictions[path] = finding.data
-            for kind, pixels in finding.pictures.items():
-                pictures.save(folder / _picture_name(kind, Path(path), taken), pixels)
-    atomic.write_text(written := folder / "predictions.yaml", syntax.dump(predictions))
-    log.info("Wrote %s%s.", written, f", and {len(taken)} pictures beside it" * bool(taken))
+        predictions = session.predict(pictures=folder)
+    atomic.write_text(path := folder / "predictions.yaml", syntax.dump(predictions))
+    log.info("Wrote %s.", path)
     return predictions
-
-
-def _picture_name(kind: str, image: Path, taken: set[str]) -> str:
-    """Names the picture after the image, with its suffix too if another has the same stem."""
-    name = f"{kind}/{image.stem}.png"
-    while name.casefold() in taken:
-        name = f"{name.removesuffix('.png')}{image.suffix or '_'}.png"
-    taken.add(name.casefold())
-    return name

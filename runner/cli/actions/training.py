@@ -24,7 +24,7 @@ def _to_validate(experiment: Experiment) -> Asset:
 )
 def train(run: Run) -> None:
     """Train up to system.max_epochs, going on from the latest checkpoint."""
-    with Train(run.experiment, run.state, run.author) as session:
+    with Train(run.experiment, run.state) as session:
         if not session.train():
             raise Stopped(0)
         run.change(session.state())

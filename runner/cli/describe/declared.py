@@ -8,6 +8,7 @@ from typing import Any
 from runner.config.registry import Registry
 from runner.config.settings import Component, Field, Settings
 from runner.data.preprocess import STEPS
+from runner.data.sources import FORMATS
 from runner.net.activations import ACTIVATIONS
 from runner.net.initializers import INITIALIZERS
 from runner.net.layers import LAYERS
@@ -21,7 +22,7 @@ from runner.tasks import TASKS, Task
 
 REGISTRIES: tuple[Registry[Any], ...] = (
     *(LAYERS, OVERRIDERS, ACTIVATIONS, NORMALIZERS, INITIALIZERS, REGULARIZERS),
-    *(OPTIMIZERS, SCHEDULES, STEPS, TASKS),
+    *(OPTIMIZERS, SCHEDULES, FORMATS, STEPS, TASKS),
 )
 
 
@@ -42,8 +43,8 @@ def keys(cls: type[Settings], prefix: str = "") -> Iterator[tuple[str, Field]]:
 
 def all_keys() -> Mapping[str, Field]:
     """Returns every key whose place is fixed."""
-    groups = {**SECTIONS, "dataset.task": Task}
-    return {key: field for name, cls in groups.items() for key, field in keys(cls, f"{name}.")}
+    groups = [*SECTIONS.items(), *(("dataset.task", cls) for cls in (*TASKS.values(), Task))]
+    return {key: field for name, cls in groups for key, field in keys(cls, f"{name}.")}
 
 
 def summary(cls: type) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from runner.cli.describe.declared import REGISTRIES, all_keys, keys, summary
+from runner.cli.describe.declared import REGISTRIES, keys, summary
 from runner.config.changes import spell
 from runner.config.registry import Registry
 from runner.config.settings import Field
@@ -22,8 +22,7 @@ def page() -> str:
         "Generated from the declarations by `python -m runner.cli.describe.reference`.",
     ]
     for name, cls in SECTIONS.items():
-        own = [pair for pair in all_keys().items() if pair[0].startswith(f"{name}.")]
-        lines += ["", f"## `{name}`", "", summary(cls), "", *_table(own)]
+        lines += ["", f"## `{name}`", "", summary(cls), "", *_table(keys(cls, f"{name}."))]
     for registry in REGISTRIES:
         lines += _components(registry)
     return "\n".join(lines) + "\n"
@@ -33,7 +32,7 @@ def _components(registry: Registry[Any]) -> Iterator[str]:
     """Lists what all of a kind take once, and each one's other settings under it."""
     common = {key: field for key, field in keys(registry.base) if key != "type"}
     yield from ("", f"## {registry.kind.capitalize()}s")
-    if common and registry.kind != "task":
+    if common:
         yield from ("", "Each takes:", "", *_table(common.items()))
     for name, cls in sorted(registry.items()):
         yield from ("", f"### `{name}`", "", summary(cls))

@@ -17,7 +17,7 @@ from runner.config.types import AnyCase, Before, Limits
 from runner.net.layers import LAYERS
 from runner.net.modules import Model
 from runner.sessions.sections import SECTIONS
-from runner.tasks import TASKS
+from runner.tasks import TASKS, Task
 
 Schema = dict[str, Any]
 
@@ -39,7 +39,7 @@ def schema() -> Schema:
     sections["model"]["properties"]["layers"] = layers | {
         "description": Model.fields()["layers"].doc
     }
-    sections["dataset"]["properties"]["task"] = _group(TASKS["classify"])
+    sections["dataset"]["properties"]["task"] = _group(Task) | _to(TASKS)
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "runner",
@@ -84,8 +84,8 @@ def _value(hint: Any, bounds: Schema) -> Schema:
         return choices[0] if len(choices) == 1 else {"anyOf": choices}
     if kind is Literal:
         return {"anyOf": [{"enum": list(args)}, _DEFERRED]}
-    if kind is tuple:
-        return {"items": _value(args[0], {})} if args[-1] is ... else {}
+    if kind in (tuple, list):
+        return {"items": _value(args[0], {})} if kind is list or args[-1] is ... else {}
     if hint in _SIMPLE:
         words = [{"enum": ["yes", "no", "on", "off"]}] if hint is bool else []
         return {"anyOf": [{"type": _SIMPLE[hint], **bounds}, *words, _DEFERRED]}

@@ -10,9 +10,9 @@ from runner.config.types import Count, Many
 from runner.data.draws import Draws
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
 from runner.data.preprocess.geometry import Resize
-from runner.data.sources.base import Target
+from runner.data.sources.base import Source, Target
 from runner.errors import UserError
-from runner.lazy import Tensor, tf
+from runner.lazy import Tensor, tf, v1
 
 Purpose = Literal["train", "validate", "test"]
 Steps = Many[Annotated[Step, STEPS.field]]
@@ -116,3 +116,10 @@ class Recipe:
                 self.steps[-1].origin(),
             )
         return tf.ensure_shape(images, [None, *self.shape]), stage
+
+    def rehearse(self, source: Source) -> None:
+        """Builds the steps for `source` in a spare graph, to find their mistakes early."""
+        with tf.Graph().as_default():
+            images = v1.placeholder(source.dtype, [None, *source.image_shape])
+            positions = v1.placeholder(tf.int64, [None])
+            self.apply(images, Draws(0, positions), positions)

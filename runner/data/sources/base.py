@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import itertools
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -110,6 +111,22 @@ class Source(ABC):
         """Returns the image file of an example, if that is how it is stored."""
         return None
 
+    def check(self, examples: Examples, target: Target | None, index: int) -> None:
+        """Refuses what `read` gave from `index` on, unless it is as the attributes promise."""
+        images, wanted = examples.images, getattr(examples, target or "images")
+        sides = itertools.zip_longest(images.shape[1:], self.image_shape)
+        if images.dtype != self.dtype or any(b not in (a, None) for a, b in sides):
+            cause = f"{images.dtype} {images.shape[1:]}, for {self.dtype} {self.image_shape}"
+        elif wanted is None:
+            cause = f"no {target}, which the task learns"
+        elif target == "values" and wanted.shape[1:] != self.value_shape:
+            cause = f"values of {wanted.shape[1:]}, for a value_shape of {self.value_shape}"
+        elif target == "boxes" and wanted.shape[1] > self.most_boxes:
+            cause = f"{wanted.shape[1]} boxes, past its most_boxes of {self.most_boxes}"
+        else:
+            return
+        raise UserError(f"the source gives {cause}. Mend its class.", Origin(self.name_of(index)))
+
 
 @dataclass(frozen=True)
 class Request:
@@ -139,7 +156,7 @@ class Format(Component):
 
     def recognises(self, path: Path, head: bytes) -> bool:
         """Tells whether `path` is in this format, given its first bytes after any gzip."""
-        raise NotImplementedError
+        return False
 
     def open(self, request: Request) -> Source:
         """Returns the examples of all the requested files, in order."""
@@ -188,7 +205,8 @@ def _recognise(path: Path, target: Target) -> Format:
     # The last to be registered is the first to be asked, so a plug-in can claim any file.
     newest_first = list(FORMATS.values())[::-1]
     for cls in sorted(newest_first, key=lambda cls: target not in cls.targets):
-        if cls().recognises(path, head):
+        needs_settings = any(field.default is ... for field in cls.fields().values())
+        if not needs_settings and cls().recognises(path, head):
             return cls()
     if head.startswith((b"\xff\xd8", b"\x89PNG")):
         raise UserError("is one image. Name the folder that holds the data.", Origin(str(path)))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from runner.data.sources.base import BadExample, Examples, Source
-from runner.errors import Origin
+from runner.errors import Origin, UserError
 from runner.lazy import Array, np
 
 if TYPE_CHECKING:
@@ -151,3 +151,17 @@ class ImageFiles(Source):
 
     def name_of(self, index: int) -> str:
         return self._paths[index]
+
+
+def images_at(place: str, channels: int, origin: Origin) -> ImageFiles:
+    """Returns an image, or those directly in a folder, sorted. They have no labels."""
+    path = Path(place).expanduser()
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    shown = (str(file) for file in files if file.is_file() and not is_hidden(file.name))
+    if not (images := list(filter(is_image, shown))):
+        raise UserError(
+            f"there are no images to test in {path}. Put some there, or set "
+            "system.search_path.run.inputs.",
+            origin,
+        )
+    return ImageFiles(images, [-1] * len(images), channels)

@@ -1,0 +1,55 @@
+"""The action that plug-ins subclass, and what it is handed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from runner.checkpoint.stored import Checkpoint
+from runner.cli import run
+from runner.cli.describe.declared import summary
+from runner.config.settings import Settings
+from runner.sessions.experiment import Experiment
+from runner.tflex.cluster import Cluster
+
+
+class Line:
+    """The command line, as it stands at an action's place.
+
+    Attributes:
+        config: A copy of the configuration.
+    """
+
+    def __init__(self, given: run.Run) -> None:
+        self._run, self.config = given, given.experiment.config.copy()
+        if len(Cluster.find(given.experiment.system)) > 1:  # The other workers take no part.
+            self.config["system"] = {"cluster": False, "num_workers": 1}
+
+    def state(self) -> Checkpoint:
+        """Returns the state that earlier actions left, or else the configured checkpoint."""
+        found = self._run.state or self._run.experiment.checkpoint(required=True)
+        return found or self._run.whole_state()
+
+
+class Action(Settings):
+    """Subclasses write `run`. Their settings are the top-level section of the action's name."""
+
+    def run(self, line: Line) -> Any:
+        """Does the work. `runner.run` returns the result under the action's name."""
+        raise NotImplementedError
+
+
+def entry_for(name: str, cls: type[Action]) -> run.Action:
+    """Returns the built-in form of an action."""
+
+    def read(experiment: Experiment) -> Action:
+        return experiment.section(cls) if cls.fields() else cls()
+
+    def check(experiment: Experiment) -> run.Asset:
+        read(experiment)
+        return run.Asset.NOTHING
+
+    def perform(given: run.Run) -> Any:
+        return read(given.experiment).run(Line(given))
+
+    perform.__doc__ = summary(cls)
+    return run.Action(name, perform, also_needs=check)

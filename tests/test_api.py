@@ -1,0 +1,63 @@
+"""The public API. Once released, nothing here may change or go: only additions are allowed."""
+
+import inspect
+
+import pytest
+
+import runner
+from tests.test_docs import ROOT
+
+SESSION = {"": "config, start=None", "close": "", "state": ""}
+CLASSES = {
+    "Config": {
+        "": "*words, allow_code=False",
+        "allow_code": None,
+        "copy": "",
+        "load": "file",
+        "override": "word",
+        "to_yaml": "",
+    },
+    "Train": {**SESSION, "train": "", "register_command": "name, function"},
+    "Evaluate": {**SESSION, "evaluate": "", "evaluate_all": ""},
+    "Test": {**SESSION, "predict": "*, pictures=None"},
+    "Search": {**SESSION, "search": ""},
+    "Profile": {**SESSION, "profile": "", "timeline": ""},
+    "Saver": {
+        "": "var_list=None, *, chunk_bytes=67108864, reshape=False",
+        "save": "session, path, global_step=None",
+        "restore": "session, path",
+        "fetch": "session",
+        "assign": "session, values",
+    },
+}
+NAMES = {
+    runner: [*CLASSES, "RunError", "UserError", "plugin", "run", "tflex"],
+    runner.tflex: ["Towers", "average_gradients", "device", "para_cat", "para_list", "para_mean"],
+    runner.plugin: [
+        *("Action", "Arrays", "Examples", "Format", "Layer", "Overrider", "ShapeError"),
+        *("Source", "Step", "Task", "register", "setting", "tf"),
+    ],
+}
+DOCS = "".join((ROOT / "docs" / page).read_text() for page in ("python.md", "plugins.md"))
+
+
+def arguments(function):
+    if not callable(function):
+        return None
+    found = inspect.signature(function).parameters.values()
+    bare = [each.replace(annotation=each.empty) for each in found if each.name != "self"]
+    return str(inspect.Signature(bare))[1:-1]
+
+
+@pytest.mark.parametrize("module", NAMES, ids=lambda module: module.__name__)
+def test_the_names_are_the_documented_ones(module):
+    assert sorted(module.__all__) == sorted(NAMES[module])
+    assert [name for name in module.__all__ if name not in DOCS] == []
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_a_class_offers_what_is_documented_and_no_more(name):
+    cls = getattr(runner, name)
+    members = {each: getattr(cls, each) for each in dir(cls) if not each.startswith("_")}
+    assert {"": arguments(cls), **{k: arguments(v) for k, v in members.items()}} == CLASSES[name]
+    assert [each for each in members if f".{each}" not in DOCS] == []
