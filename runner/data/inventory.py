@@ -10,7 +10,8 @@ from pathlib import Path
 from runner.data.classes import match
 from runner.data.dataset import Dataset
 from runner.data.sources import Request, Source, open_source
-from runner.data.sources.base import Split, Target, format_of
+from runner.data.sources.base import Split, Target
+from runner.data.sources.opening import format_of
 from runner.errors import UserError, listing
 
 log = logging.getLogger(__name__)

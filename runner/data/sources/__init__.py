@@ -3,7 +3,8 @@
 # Formats are tried from last to first, and those with no header to be sure by must wait.
 from runner.data.sources import cifar, voc  # isort: skip
 from runner.data.sources import coco, folders, idx, npz, records  # isort: skip
-from runner.data.sources.base import FORMATS, Examples, Request, Source, open_source
+from runner.data.sources.base import FORMATS, Examples, Request, Source
+from runner.data.sources.opening import open_source
 
 __all__ = [
     "FORMATS",
