@@ -112,10 +112,7 @@ class Detect(Task):
             details = labels, self.names_of(labels, classes), found.scores.tolist()
             for box, label, name, score in zip(_unframed(found, window), *details, strict=True):
                 if boxes.is_real(box):  # One that lies in the padding is not.
-                    top, left, bottom, right = (box * (pixels.shape[:2] * 2)).round(2).tolist()
-                    data.append(
-                        {"class": name, "score": round(score, 6), "box": [left, top, right, bottom]}
-                    )
+                    data.append({"class": name, "score": round(score, 6), **_sides(box, pixels)})
                     drawn.append(Mark(box, label, f"{name} {score:.2f}"))
             yield Finding(data, marks.drawn(pixels, drawn))
 
@@ -155,3 +152,8 @@ def _unframed(found: Detections, window: Array) -> Array:
     start, end = window.astype(np.float64).reshape(2, 2)
     points = start + found.corners.reshape(-1, 2, 2) * (end - start)
     return np.sort(points, axis=1).reshape(-1, 4).clip(0, 1)
+
+
+def _sides(corners: Array, pixels: Array) -> dict[str, float]:
+    top, left, bottom, right = (corners * (pixels.shape[:2] * 2)).round(2).tolist()
+    return {"xmin": left, "ymin": top, "xmax": right, "ymax": bottom}

@@ -31,7 +31,7 @@ def trained(*words):
 def score_of(predictions, truth):
     detections = [
         {"image_id": int(Path(path).stem), "category_id": 9 + scenes.NAMES.index(each["class"])}
-        | {"bbox": [*each["box"][:2], *np.subtract(each["box"][2:], each["box"][:2])]}
+        | {"bbox": [x := each["xmin"], y := each["ymin"], each["xmax"] - x, each["ymax"] - y]}
         | {"score": each["score"]}
         for path, found in predictions.items()
         for each in found
@@ -58,7 +58,7 @@ def test_it_learns_and_eval_scores_the_boxes_that_test_writes(truth):
     found = runner.run("spot.yaml", INPUTS, steps, "system.batch_size_per_gpu=5", "test")["test"]
     assert score_of(found, truth) > 0.7
     assert found["scenes/00.png"] == []
-    left, top, _, bottom = found["scenes/01.png"][0]["box"]
+    left, top, bottom = map(found["scenes/01.png"][0].get, ("xmin", "ymin", "ymax"))
     picture = np.asarray(Image.open(outputs / "detect/01.png"))
     factor = len(picture) // scenes.HEIGHT
     assert picture[int(factor * (top + bottom) / 2), int(factor * left) + 1].min() > 80
