@@ -19,9 +19,10 @@ from runner.checkpoint import lock
 from runner.checkpoint.folder import LATEST
 from runner.config import syntax
 from runner.config.audit import audit
+from runner.config.changes import changes
 from runner.config.config import Config
 from runner.control import children, signals
-from runner.errors import RunError, Stopped, UserError
+from runner.errors import RunError, Stopped, UserError, listing
 from runner.optimize.sweeping import Span
 from runner.report import journal
 from runner.report.runs import validation_in
@@ -32,7 +33,7 @@ from runner.sessions.study import Study
 
 log = logging.getLogger(__name__)
 
-_CLAIM, _LOG = ".claim", "log.txt"
+_CLAIM, _LOG, _BASE = ".claim", "log.txt", "base.yaml"
 _POLL_SECONDS = 0.25
 
 
@@ -80,6 +81,7 @@ class Sweep:
 
     def run(self) -> None:
         """Runs trials until none is left to begin, or to take up again."""
+        self._warn_of_changes()
         while True:
             with ExitStack() as claim:
                 if (trial := self._claim(claim)) is None:
@@ -110,6 +112,18 @@ class Sweep:
         values = self._study.decoded(winner.params)
         atomic.write_text(self.folder / "best.yaml", syntax.dump(values))
         return values
+
+    def _warn_of_changes(self) -> None:
+        """Names the settings outside the space that differ from those of the first trial."""
+        if (first := self.folder / "trial-0" / _BASE).exists():
+            changed = changes(first.read_text("utf-8"), self._base(first.parent).to_yaml())
+            free = (*self._experiment.sweeping.space, "system.search_path.", "system.log.")
+            if keys := [key for key in changed if not key.startswith(free)]:
+                log.warning(
+                    "this sweep began with other values of %s, so its scores may not compare. To "
+                    "begin anew, set another sweep.folder.",
+                    listing(keys),
+                )
 
     def _claim(self, stack: ExitStack) -> Any:
         """Returns a trial whose claim this process then holds: one cut off, or a new one."""
@@ -158,8 +172,8 @@ class Sweep:
     def _train(self, trial: Any, folder: Path, values: Mapping[str, Any]) -> bool:
         """Runs the trial's process. Returns False if it was pruned."""
         experiment = self._experiment
-        atomic.write_text(folder / "base.yaml", self._base(folder).to_yaml())
-        words = [str(folder / "base.yaml"), *(f"{k}={json.dumps(v)}" for k, v in values.items())]
+        atomic.write_text(folder / _BASE, self._base(folder).to_yaml())
+        words = [str(folder / _BASE), *(f"{k}={json.dumps(v)}" for k, v in values.items())]
         flags = ["--allow-code"] * experiment.config.allow_code
         command = [sys.executable, "-m", "runner", *flags, "--", *words, "train", "eval"]
         with (
@@ -189,7 +203,7 @@ class Sweep:
         experiment, system = self._experiment, self._experiment.system
         is_named = (system.checkpoint.load or LATEST).lower() != LATEST
         loads = [str(folder), *(system.search_path.checkpoint.load if is_named else ())]
-        changes: dict[str, Any] = {
+        values: dict[str, Any] = {
             "sweep": None,
             "system.search_path.checkpoint": None,
             "system.search_path.checkpoint.load": loads,
@@ -198,10 +212,10 @@ class Sweep:
             "system.cluster.workers": [],
         }
         if system.checkpoint.save is None:
-            changes["system.checkpoint.save"] = {"interval": 0}
+            values["system.checkpoint.save"] = {"interval": 0}
         if experiment.sweeping.prune and not experiment.trainer.validation_interval:
-            changes["train.eval_interval"] = 1
-        return _with(experiment.config, changes)
+            values["train.eval_interval"] = 1
+        return _with(experiment.config, values)
 
     def _folder_of(self, trial: Any) -> Path:
         return self.folder / f"trial-{trial.number}"

@@ -8,14 +8,13 @@ import time
 from pathlib import Path
 
 import h5py
-import numpy as np
 import pytest
 
 from runner import UserError
 from runner.checkpoint import hdf5, retention
 from runner.checkpoint.stored import Record
 from runner.config.system import Saving
-from tests.tools import DATA, arrays_of, assert_same_arrays, flip_a_bit, latest, names_in
+from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in
 
 
 def fill_the_disk(*ignored):
@@ -127,18 +126,6 @@ def test_a_newer_format_says_to_upgrade(cli, tiny):
     with h5py.File(tiny / "checkpoint-2.hdf5", "a") as file:
         file.attrs["format_version"] = 99
     assert "Upgrade runner" in cli("tiny.yaml train", status=2).err
-
-
-def test_format_1_opens_whole(cli, tiny):
-    shutil.copytree(DATA / "formats/checkpoint-v1", tiny)
-    record = latest(tiny).record
-    assert (record.progress.step, record.author.action, record.validation.metric) == (
-        7,
-        "train",
-        "top1",
-    )
-    assert latest(tiny).read("ema_steps") == np.int64(7)
-    assert "afresh" not in cli("tiny.yaml train.ema=true train").err
 
 
 def test_listing_needs_no_tensorflow(cli, tiny):

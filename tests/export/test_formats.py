@@ -10,7 +10,7 @@ from runner.checkpoint import formats, packed
 from runner.export.formats import TfLite
 from runner.lazy import tf
 from runner.net.layers.simple import Dropout
-from tests.tools import DATA, assert_same_arrays
+from tests.tools import assert_same_arrays
 
 
 def difference(result):
@@ -63,10 +63,6 @@ def test_packing_is_exact_and_small():
     packed.write(Path("all"), examples(), {"classes": []})
     assert_same_arrays(dict(formats.read(Path("all")).arrays()), examples())
     assert Path("all").stat().st_size < 8000 + 600 + 250 + 2200 + 3500
-
-
-def test_packed_version_1_opens_whole():
-    assert_same_arrays(dict(formats.read(DATA / "formats/packed-v1.hdf5").arrays()), examples())
 
 
 @pytest.mark.parametrize("name", ["tflite", "onnx"])

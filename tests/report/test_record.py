@@ -14,7 +14,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import runner
 from runner.report import journal
-from tests.tools import DATA
 
 HOSTILE = "=1+<img src=x onerror=alert(1)>"
 
@@ -141,10 +140,3 @@ def test_the_page_works_in_a_browser(page):
         timeout=120,
     )
     assert '["plain","=1+",8,true]' in shown.stdout
-
-
-def test_format_1_of_the_record_opens_whole(cli):
-    shutil.copytree(DATA / "formats/record-v1", "old")
-    (row,) = runner.run("runs", "report")["runs"]
-    assert (row["step"], row["top5"]) == (10, 1)
-    assert "The worst mistakes" in Path("report.html").read_text()

@@ -62,7 +62,9 @@ def test_real_trials_of_which_one_diverges(cli, tiny):
     assert "trial 0 has failed: training diverged" in result.err
     top1 = runner.run("tiny.yaml", FOLDER / "best.yaml", "train", "eval")["eval"].metrics["top1"]
     assert json.loads((FOLDER / "trial-1/eval.json").read_text())["metrics"]["top1"] == top1
-    assert cli("tiny.yaml", *words, "sweep").out.endswith(result.out)
+    again = cli("tiny.yaml", *words, "sweep")
+    assert again.out.endswith(result.out) and "warning" not in again.err
+    assert "other values of train.mixup," in cli("tiny.yaml train.mixup=1", *words, "sweep").err
     assert "another space" in cli("tiny.yaml", RANGE, "sweep", status=2).err
 
 
