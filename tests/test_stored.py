@@ -3,6 +3,7 @@
 The files in data/formats are never changed. A new format version adds one.
 """
 
+import re
 import shutil
 from pathlib import Path
 
@@ -41,11 +42,7 @@ def test_an_exported_configuration_resumes_a_search_of_format_1(cli, tiny):
     shutil.copytree(DATA / "formats/search-v1", tiny)
     result = cli(f"{tiny}/export.yaml search.max_steps=3 search")
     assert "after 2 trials" in result.err
-    assert ("Trial 3," in result.err, "Trial 1," in result.err, "warning" in result.err) == (
-        True,
-        False,
-        False,
-    )
+    assert re.findall(r"Trial \d|afresh", result.err) == ["Trial 3"]
 
 
 def test_a_sweep_of_format_1(tiny):
