@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 
 from runner.checkpoint import bundle, hdf5, packed, tflex_files
-from runner.checkpoint.stored import Checkpoint
+from runner.checkpoint.stored import Checkpoint, reading
+from runner.lazy import h5py
 
 
 def locate(base: Path) -> Path | None:
@@ -19,6 +20,14 @@ def locate(base: Path) -> Path | None:
 def is_tensorflow(path: Path) -> bool:
     """Tells whether `path` is the prefix of a TensorFlow checkpoint, or one of its files."""
     return bool(bundle.index_of(path)) or bundle.is_table(path)
+
+
+def is_own(path: Path) -> bool:
+    """Tells whether `path` is a checkpoint or a packed file of runner's."""
+    with reading(path):
+        is_hdf5 = h5py.is_hdf5(path)
+    attributes = hdf5.attributes_of(path) if is_hdf5 else set()
+    return packed.VERSION_KEY in attributes or {"format_version", "record"} <= attributes
 
 
 def read(path: Path) -> Checkpoint:

@@ -15,8 +15,9 @@ def expired(records: Mapping[Path, Record], saving: Saving) -> list[Path]:
         return []
     paths = sorted(records, key=lambda path: records[path].sequence)
     firsts: dict[float, Path] = {}
-    for path in paths if saving.keep_every_hours else ():
-        # Time spent in training, unlike the clock's, is the same after any copy or pause.
-        if period := records[path].seconds // (3600 * (saving.keep_every_hours or 0)):
-            firsts.setdefault(period, path)
+    if hours := saving.keep_every_hours:
+        for path in paths:
+            # Time spent in training, unlike the clock's, is the same after any copy or pause.
+            if period := records[path].seconds // (3600 * hours):
+                firsts.setdefault(period, path)
     return [path for path in paths[: -saving.keep] if path not in firsts.values()]

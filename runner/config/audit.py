@@ -22,7 +22,9 @@ tolerate: an error from an override. ignore: never an error. elsewhere: it is no
 
 def check_keys(section: Section, known: Collection[str], subject: str, extras: Extras) -> None:
     """Refuses or warns of each key that is not known, not private and not referred to."""
-    for key in section if extras != "elsewhere" else ():
+    if extras == "elsewhere":
+        return
+    for key in section:
         key_id = section.table.id_of(key)
         if key in known or str(key).startswith("_") or key_id in section.reader.referred:
             continue
@@ -47,9 +49,9 @@ def audit(readers: Sequence[Reader], sections: Collection[str]) -> None:
     """
     used = set().union(*(reader.read | reader.referred for reader in readers))
     for root in {id(reader.root.table): reader.root.table for reader in readers}.values():
-        for path, table in walk(root):
-            for key in table if isinstance(table, Table) else ():
-                assert isinstance(table, Table)
+        tables = ((path, node) for path, node in walk(root) if isinstance(node, Table))
+        for path, table in tables:
+            for key in table:
                 origin, _ = key_id = table.id_of(key)
                 if key_id in used or (not path and key in sections):
                     continue

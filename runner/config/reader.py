@@ -72,9 +72,9 @@ class Section(Mapping[Any, Any]):
     def excuse(self, key: Any) -> None:
         """Counts `key`, and all below it, as read."""
         self.reader.read.add(self.table.id_of(key))
-        for _, node in walk(self.table[key]) if isinstance(self.table[key], Node) else ():
-            if isinstance(node, Table):
-                self.reader.read.update(map(node.id_of, node))
+        if isinstance(below := self.table[key], Node):
+            for table in (node for _, node in walk(below) if isinstance(node, Table)):
+                self.reader.read.update(map(table.id_of, table))
 
     def within(self, scope: Scope) -> Section:
         """Returns the same mapping as a module with these arguments sees it."""
@@ -179,7 +179,9 @@ class Reader:
         for _, node in walk(self.root.table):
             for _, raw in entries(node):
                 text = raw.text if isinstance(raw, Tagged) else raw
-                for start, end in REFERENCE_START.findall(text) if isinstance(text, str) else ():
+                if not isinstance(text, str):
+                    continue
+                for start, end in REFERENCE_START.findall(text):
                     path = "".join(start.split())
                     base = node if path.startswith(".") else self.root.table
                     found.update(_keys_along(base, path.removeprefix("."), is_whole=end == ")"))

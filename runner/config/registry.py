@@ -70,7 +70,9 @@ class Registry(dict[str, type[C]], Generic[C]):
             raise UserError(f"'{section.path}' needs a 'type'. {suggest('', self)}", origin)
         found = self._find(name, origin, section.reader.allow_code)
         if isinstance(found, type) and issubclass(found, self.base):
-            return found.read(section)
+            component = found.read(section)
+            vars(component)["type"] = component.type or name  # The name may have stood alone.
+            return component
         if self._adapter is None or not callable(found):
             raise UserError(f"{brief(name)} is no {self.kind}.", origin)
         keys = [key for key in section if key != "type" and not str(key).startswith("_")]

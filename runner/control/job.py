@@ -81,11 +81,12 @@ class Job:
     def _agree(self) -> bool:
         """Has all workers act on the same requests at the same step. Returns whether to save."""
         saves, self._signals.save = self._signals.save, False
-        own = [saves, self._signals.stop, self._quits, self._is_paused]
-        requests = self._gather(own)
-        saves, self.stop_signal = (max(each[index] for each in requests) for index in (0, 1))
-        self._quits, self._is_paused = requests[0][2:]
-        return saves
+        own = {"save": saves, "stop": self._signals.stop}
+        requests = self._gather(own | {"quit": self._quits, "pause": self._is_paused})
+        # Signals may reach any worker, and only the chief reads commands.
+        self.stop_signal = max(each["stop"] for each in requests)
+        self._quits, self._is_paused = requests[0]["quit"], requests[0]["pause"]
+        return any(each["save"] for each in requests)
 
     def _commands(self) -> dict[str, Command]:
         return {

@@ -44,7 +44,7 @@ def locate(name: str, origin: Origin) -> Path:
 
 def read(path: Path) -> Checkpoint:
     """Returns the tensors in a file of any known format, or raises BadCheckpoint."""
-    if formats.is_tensorflow(path) or _is_own(path):
+    if formats.is_tensorflow(path) or formats.is_own(path):
         return formats.read(path)
     with reading(path, zipfile.BadZipFile, zlib.error, EOFError, MemoryError):
         arrays = _arrays(path)
@@ -53,14 +53,6 @@ def read(path: Path) -> Checkpoint:
             "holds no named arrays. Save the weights as a dictionary of them.", Origin(str(path))
         )
     return Checkpoint.in_memory(arrays, Record())
-
-
-def _is_own(path: Path) -> bool:
-    with reading(path):
-        if not h5py.is_hdf5(path):
-            return False
-        with h5py.File(path, "r", locking=False) as file:
-            return {"format_version", "sequence"} <= set(file.attrs)
 
 
 def _arrays(path: Path) -> dict[str, Array]:

@@ -14,6 +14,8 @@ from runner.checkpoint import packed
 from runner.lazy import Array, Tensor, np, tf
 
 INPUT, OUTPUT = "images", "outputs"
+ABOUT = "assets.extra/runner.json"
+"""Within a SavedModel. It also marks the folder as one that an export may replace."""
 _OPSET = 17
 
 
@@ -70,8 +72,8 @@ class SavedModel(Format):
         module = tf.Module()
         module.serve = model.function()
         tf.saved_model.save(module, str(path), signatures=module.serve)
-        (path / "assets.extra").mkdir()
-        (path / "assets.extra/runner.json").write_text(json.dumps(model.about))
+        (path / ABOUT).parent.mkdir()
+        (path / ABOUT).write_text(json.dumps(model.about))
 
     def run(self, model: Model, path: Path, images: Array) -> Array:
         loaded = tf.saved_model.load(str(path))

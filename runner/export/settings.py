@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from runner.config.settings import Settings, setting
 from runner.config.types import AnyCase, Count
 from runner.errors import UserError
-from runner.export.formats import FORMATS
+from runner.export.formats import ABOUT, FORMATS
 
 
 class Exporting(Settings):
@@ -39,11 +39,7 @@ class Exporting(Settings):
         """Returns where the export goes. It must not take the place of a folder of the user's."""
         default = f"exports/{model}{'.int8' * self.int8}{FORMATS[self.format].suffix}"
         path = Path(os.path.expanduser(self.path or default)).absolute()
-        if (
-            path.is_dir()
-            and any(path.iterdir())
-            and not (path / "assets.extra/runner.json").exists()
-        ):
+        if path.is_dir() and any(path.iterdir()) and not (path / ABOUT).exists():
             raise UserError(
                 f"{path} is a folder that holds other things. Give export.path a new name.",
                 self.origin("path"),

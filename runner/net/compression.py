@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Annotated, Any
 
 from runner.config.reader import Section
 from runner.config.settings import Settings, setting
 from runner.config.types import Before, Many, NonNegative, Positive
-from runner.errors import UserError, suggest
+from runner.errors import UserError, nearest, suggest
 from runner.net.context import Parameter, scope_of
 from runner.net.layers import LAYERS
 from runner.net.network import Network, Node
-from runner.overriders.chains import ACTIVATION, GRADIENT, chains_of, read_entries
+from runner.overriders.chains import ACTIVATION, ERROR, GRADIENT, Entries, chains_of, read_entries
 from runner.overriders.site import Kind
 from runner.overriders.updating import Attachment
+
+log = logging.getLogger(__name__)
 
 _SLACK = 1e-9
 """In epochs: less than any step, and more than rounding."""
@@ -28,6 +33,14 @@ class Rule(Settings):
     layers: Many[str] = setting(("*",), "Globs of layers or modules. A leading ! exempts.")
     types: Many[str] = setting((), "Layer types. By default, all that have the targets.")
     overrider: Section = setting(..., "As a layer's own `overrider` key.")
+
+    @cached_property
+    def entries(self) -> Entries:
+        """Its overriders, by target."""
+        return read_entries(self.overrider)
+
+    def check_together(self) -> None:
+        _ = self.entries
 
     def select(self, network: Network) -> set[str]:
         """Returns the names of the layers that it applies to."""
@@ -86,11 +99,11 @@ class Compression(Settings):
         """Returns how far the ramp of densities has come, from 0 to 1."""
         if (plan := self.update) is None or plan.end is None:
             return 1
-        return min(1, (epoch - plan.start) / (plan.end - plan.start))
+        return max(0, min(1, (epoch - plan.start) / (plan.end - plan.start)))
 
     def attach(self, network: Network) -> Network:
         """Returns the network with the chains of each layer's own key, and of the rules."""
-        rules = [(rule.select(network), read_entries(rule.overrider)) for rule in self.rules]
+        rules = [(rule.select(network), rule.entries) for rule in self.rules]
         for rule, (layers, _) in zip(self.rules, rules, strict=True):
             if not layers:
                 raise rule.unmatched()
@@ -113,10 +126,7 @@ class Compression(Settings):
         found = [each for node in network.nodes for each in _attachments(node, variables)]
         pairs = {(each.layer, each.target) for each in found}
         for rule in self.rules:
-            targets = read_entries(rule.overrider)
-            if not any(
-                (layer, each) in pairs for layer in rule.select(network) for each in targets
-            ):
+            if pairs.isdisjoint(itertools.product(rule.select(network), rule.entries)):
                 raise rule.unmatched()
         return found
 
@@ -128,3 +138,13 @@ def _attachments(node: Node, variables: Mapping[str, Parameter]) -> Iterator[Att
         kind = "activation" if target == ACTIVATION else kind
         if f"{chain.members[0].name_in(scope)}.enable" in variables:
             yield Attachment(chain, node.name, target, scope, kind)
+        elif close := nearest(target, _targets(node, variables) - {target}, cutoff=0.85):
+            # As in mayo, a target that the layer lacks is ignored. This one looks mistyped.
+            origin = chain.members[0].origin()
+            log.warning("%s: the target %r is ignored. %s", origin, target, suggest(target, close))
+
+
+def _targets(node: Node, variables: Mapping[str, Parameter]) -> set[str]:
+    own = (each for each in variables.values() if each.layer == node.name and not each.state)
+    names = {each.name.removeprefix(f"{node.name}/") for each in own}
+    return {ACTIVATION, ERROR, *names, *(f"{GRADIENT}.{name}" for name in names)}

@@ -166,6 +166,8 @@ class Context:
         if self.training:
             self.effects.losses.append(loss)
 
+    # The rest of the public methods are those of `Store`.
+
     def declare(self, state: State) -> Tensor:
         first = Constant(fill=float(state.value))
         return self._read(

@@ -29,8 +29,9 @@ class Activity:
 
     def add(self, network: Network, channels: Mapping[str, Array]) -> None:
         """Counts a batch's `Effects.channels`, and follows them through later layers."""
-        shares = dict(channels)
-        for node in network.nodes if shares else ():
+        if not (shares := dict(channels)):
+            return
+        for node in network.nodes:
             known = [shares[name] for name in node.inputs if name in shares]
             if node.name in shares or not known:
                 continue
@@ -40,7 +41,7 @@ class Activity:
                 shares[node.name] = functools.reduce(np.maximum, known)
         for name, each in shares.items():
             self.totals[name] = self.totals.get(name, 0) + each.sum(0, np.float64)
-        self.examples += len(next(iter(shares.values()), ()))
+        self.examples += len(next(iter(shares.values())))
 
     def density(self, layer: str) -> float:
         """Returns the share of channels that were on."""
@@ -66,9 +67,9 @@ def estimate(
     """Returns the cost of each layer that is of a kind that is counted."""
     kept: dict[str, tuple[float, float]] = {}
     bits: dict[str, float] = {}
-    for each in attachments if values else ():
-        assert values is not None
-        chain, site = each.chain, each.site(values)
+    sites = [(each, each.site(values)) for each in attachments] if values else []
+    for each, site in sites:
+        chain = each.chain
         if each.kind == "activation":
             bits[each.layer] = chain.bits(site) or BITS
         elif each.target in ("weights", "depthwise_weights", "groupwise_weights"):
@@ -96,14 +97,13 @@ def _of(
     x, y = (network.shapes[name] for name in names)
     held = [math.prod(network.shapes[n]) * activity.density(n) * bits.get(n, BITS) for n in names]
     is_depthwise = isinstance(layer, DepthwiseConvolution)
-    density = math.prod(map(activity.density, names[is_depthwise:]))
-    active = math.prod(map(activity.active, names[is_depthwise:]))
+    counted = [node.name] if is_depthwise else names  # There, each input feeds only its own output.
+    density = math.prod(map(activity.density, counted))
+    active = math.prod(map(activity.active, counted))
     macs, weights = cost.macs * density, cost.weights * share * active
     if isinstance(layer, GatedConvolution):
-        inputs, outputs = (
-            int(x[2] * activity.density(names[0])),
-            int(y[2] * activity.active(names[1])),
-        )
+        inputs = int(x[2] * activity.density(node.inputs[0]))
+        outputs = int(y[2] * activity.active(node.name))
         hidden = layer.hidden_units()
         predictor = hidden * (inputs + outputs) if hidden else inputs * outputs
         macs, weights = macs + predictor + math.prod(y), weights + predictor + outputs

@@ -130,18 +130,16 @@ def conclude(effects: Effects) -> dict[str, Tensor]:
     on = [c.active if c.gate.is_selective else tf.ones_like(c.active) for c in choices]
     active = tf.concat([tf.reshape(each, [-1]) for each in on], 0)
     metrics = {"gate": tf.reduce_mean(active), "gate.loss": tf.add_n([c.penalty for c in choices])}
-    groups = defaultdict(list)
+    groups, olds = defaultdict(list), dict[str, Tensor]()
     for choice in choices:
         if choice.threshold is not None and choice.gate.is_selective:
-            groups[choice.threshold[0]].append(choice)
+            name, value = choice.threshold
+            olds.setdefault(name, value)
+            groups[name].append(choice)
     for name, members in groups.items():
         rows = [tf.reshape(c.saliency, [-1, c.saliency.shape[1:].num_elements()]) for c in members]
         count = sum(kept(x.shape[1], c.gate.density) for x, c in zip(rows, members, strict=True))
-        joined, gate, (_, old) = (
-            tf.concat(rows, 1),
-            members[0].gate,
-            members[0].threshold or ("", 0),
-        )
+        joined, gate, old = tf.concat(rows, 1), members[0].gate, olds[name]
         if count < joined.shape[1]:
             loser = tf.reduce_mean(tf.math.top_k(joined, count + 1).values[:, -1])
             effects.updates[name] = gate.decay * old + (1 - gate.decay) * loser

@@ -117,7 +117,7 @@ class _Flattener:
         self._placed += 1
         if not _NAME.fullmatch(edge.name):
             raise UserError(
-                f"the layer name {edge.name!r} may hold only letters, digits, _ and -.", origin
+                f"the layer name {edge.name!r} may hold only letters, digits, ., _ and -.", origin
             )
         if self._placed > MAX_LAYERS or name.count("/") > MAX_NESTING:
             raise UserError(

@@ -35,7 +35,7 @@ class Optimizer(Component):
 
     def arguments(self) -> dict[str, Any]:
         """Returns the settings that TensorFlow's optimizer takes."""
-        return {k: v for k, v in self.as_dict().items() if k not in ("type", "weight_decay")}
+        return {k: v for k, v in self.as_dict().items() if k not in ("type", "use_locking")}
 
 
 OPTIMIZERS = Registry("optimizer", Optimizer)
@@ -103,6 +103,9 @@ class AdamW(Adam):
             ]
         with tf.control_dependencies(decays):
             return super().apply(gradients, rate)
+
+    def arguments(self) -> dict[str, Any]:
+        return {k: v for k, v in super().arguments().items() if k != "weight_decay"}
 
 
 @OPTIMIZERS.register("adadelta")

@@ -8,10 +8,12 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar
 
 from runner.config.audit import Extras
+from runner.config.changes import spell
 from runner.config.reader import Section
 from runner.config.settings import Settings, setting
 from runner.config.tree import from_python
 from runner.config.types import Before, Count, Many, NonNegative, Positive
+from runner.errors import DEFAULT
 from runner.net import segments
 from runner.net.network import Network
 from runner.optimize.ema import OptionalEma
@@ -19,8 +21,7 @@ from runner.optimize.optimizers import OPTIMIZERS, AdamW, Optimizer
 from runner.optimize.schedules import SCHEDULES, Constant, Cosine, Schedule
 from runner.optimize.stopping import OptionalStopping
 
-_WEIGHT_DECAY = 0.05
-_WARMUP_EPOCHS = 0.5
+_OPTIMIZER = {"type": "adamw", "weight_decay": 0.05}
 _AUTO = "auto"
 
 
@@ -36,7 +37,7 @@ def _optimizer(value: Any) -> Any:
     """Reads a mapping without a `type` as changes to the default."""
     if not isinstance(value, Section) or "type" in value:
         return value
-    default = from_python({"type": "adamw", "weight_decay": _WEIGHT_DECAY}, value.table.origin)
+    default = from_python(_OPTIMIZER, value.table.origin)
     return replace(value, table=default).overlaid(value)
 
 
@@ -103,22 +104,23 @@ class Trainer(Settings):
     @property
     def chosen_optimizer(self) -> Optimizer:
         """The optimizer that is given, or else the default."""
-        return self.optimizer or AdamW(weight_decay=_WEIGHT_DECAY)
+        return self.optimizer or AdamW(**_OPTIMIZER)
 
     @property
     def chosen_schedule(self) -> Schedule:
         """The schedule that is given, or else the default."""
-        rate = self.chosen_optimizer.usual_rate
-        return self.learning_rate or Cosine(learning_rate=rate, warmup_epochs=_WARMUP_EPOCHS)
+        return self.learning_rate or Cosine(**self._default_schedule)
 
     def defaults_used(self) -> list[str]:
         """Returns the overrides that would spell out the defaults in force."""
-        used = []
-        if self.optimizer is None:
-            used.append(f"train.optimizer={{type: adamw, weight_decay: {_WEIGHT_DECAY}}}")
-        if self.learning_rate is None:
-            used.append(
-                "train.learning_rate={type: cosine, learning_rate: "
-                f"{self.chosen_optimizer.usual_rate}, warmup_epochs: {_WARMUP_EPOCHS}}}"
-            )
-        return used
+        defaults = {"optimizer": _OPTIMIZER, "learning_rate": self._default_schedule}
+        return [
+            f"train.{key}={spell(from_python(value, DEFAULT))}"
+            for key, value in defaults.items()
+            if getattr(self, key) is None
+        ]
+
+    @property
+    def _default_schedule(self) -> dict[str, Any]:
+        rate = self.chosen_optimizer.usual_rate
+        return {"type": "cosine", "learning_rate": rate, "warmup_epochs": 0.5}

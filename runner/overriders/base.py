@@ -19,7 +19,7 @@ class Round:
 
     Attributes:
         progress: How far a ramp has come, from 0 to 1.
-        pool: Returns the `scores` of all overriders of a class, as they were before the round.
+        pool: Returns the `scores` of all overriders of a class, as they are when first asked for.
     """
 
     progress: float
@@ -100,15 +100,15 @@ class Overrider(Component):
 
     def get(self, site: Site, name: str) -> Array:
         """Returns a state's value on the host."""
-        return site.store[self.name_at(site, name)]
+        return site.values[self.name_at(site, name)]
 
     def put(self, site: Site, name: str, value: Any) -> None:
         """Changes a state's value on the host."""
-        site.store[self.name_at(site, name)] = value
+        site.values[self.name_at(site, name)] = value
 
     def name_at(self, site: Site, state: str = "") -> str:
         """Returns its own name, or that of a state's variable."""
-        return self.name_in(site.scope) + f".{state}" * bool(state)
+        return f"{self.name_in(site.scope)}.{state}" if state else self.name_in(site.scope)
 
     def name_in(self, scope: str) -> str:
         """Returns what the names of its variables start with."""

@@ -79,7 +79,7 @@ class Chain:
         return min((each.density(site) for each in self._enabled(site)), default=1)
 
     def _enabled(self, site: Site) -> list[Overrider]:
-        is_on = len(self.members) == 1 or site.store[self._switch(site)]
+        is_on = len(self.members) == 1 or site.values[self._switch(site)]
         return [each for each in self.members if is_on and each.get(site, "enable")]
 
     def _switch(self, site: Site) -> str:

@@ -31,18 +31,23 @@ class NetworkSlimmer(Pruner):
         is_on = self.state(site, "mask", x.shape[-1:], True)
         return _gated(self, x, tf.tile(is_on[None], [tf.shape(x)[0], 1]), site)
 
-    def scores(self, x: Array, site: Site) -> Array:
+    def scores(self, x: Array, site: Site) -> Array | None:
+        return self._candidates(site) if self.global_threshold else None
+
+    def update(self, x: Array, site: Site, round: Round) -> None:
+        pool = round.pool(type(self)) if self.global_threshold else self._candidates(site)
+        best = np.sort(pool)[::-1][: kept(pool.size, round.ramped(self.target))]
+        scales = self._scales(site)
+        # Ties are kept, or an update before any training would switch every channel off.
+        is_on = (scales >= best.min(initial=np.inf)) & (scales > 0)
+        self.put(site, "mask", is_on & self.get(site, "mask") if self.incremental else is_on)
+
+    def _candidates(self, site: Site) -> Array:
         scales = self._scales(site)
         return scales[self.get(site, "mask")] if self.incremental else scales
 
-    def update(self, x: Array, site: Site, round: Round) -> None:
-        pool = round.pool(type(self)) if self.global_threshold else self.scores(x, site)
-        threshold = [*np.sort(pool)[::-1], 0][kept(pool.size, round.ramped(self.target))]
-        is_on = self._scales(site) > threshold
-        self.put(site, "mask", is_on & self.get(site, "mask") if self.incremental else is_on)
-
     def _scales(self, site: Site) -> Array:
-        return abs(site.store[f"{site.layer}/BatchNorm/gamma"])
+        return abs(site.values[f"{site.layer}/BatchNorm/gamma"])
 
 
 class Gater(Overrider):

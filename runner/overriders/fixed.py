@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 from runner.config.settings import setting
@@ -37,6 +38,11 @@ class Fixed(Rounding):
     def bits(self, site: Site) -> float:
         return max(1, round(self.get(site, "width").item()))
 
+    def suggest(self, x: Array, magnitude: float, site: Site) -> dict[str, Any]:
+        width = int(self.bits(site))
+        points = range(-width, 2 * width + 1)
+        return {"point": next((each for each in points if magnitude <= 2.0 ** (each - 1)), width)}
+
 
 @OVERRIDERS.register("fixed_point")
 class FixedPointQuantizer(Fixed):
@@ -64,11 +70,6 @@ class DGQuantizer(Fixed):
         if (point := next(fitting, None)) is None:
             log.warning("%s: no point suits the values, so it is %d.", self.name_at(site), width)
         self.put(site, "point", width if point is None else point)
-
-    def suggest(self, x: Array, magnitude: float, site: Site) -> dict[str, Any]:
-        width = int(self.bits(site))
-        points = range(-width, 2 * width + 1)
-        return {"point": next((each for each in points if magnitude <= 2.0 ** (each - 1)), width)}
 
 
 @OVERRIDERS.register("courbariaux")
@@ -120,9 +121,10 @@ class LogQuantizer(Overrider):
     def bits(self, site: Site) -> float:
         return self._inner.bits(self._below(site)) + 1
 
-    @property
+    @cached_property
     def _inner(self) -> DGQuantizer:
-        return DGQuantizer.read(self._section) if self._section else DGQuantizer(width=self.width)
+        # Read from the same place, it knows whether an argument has set its width.
+        return DGQuantizer.read(self._section) if self._section else DGQuantizer(**self.as_dict())
 
     def _below(self, site: Site) -> Site:
         return site.below(type(self).__name__)

@@ -82,10 +82,8 @@ class FloatingPointQuantizer(Floating):
     mantissa_width: Index | None = setting(None, "The bits of the mantissa. By default, 23.")
 
     def check_together(self) -> None:
-        width, mantissa = (
-            self.width or 32,
-            23 if self.mantissa_width is None else self.mantissa_width,
-        )
+        given = {key: value for key, value in self.as_dict().items() if value is not None}
+        width, mantissa = (given.get(n, self.scalars[n][1]) for n in ("width", "mantissa_width"))
         if mantissa > width:
             raise ValueError(f"'mantissa_width' is {mantissa}, and cannot pass 'width', {width}.")
 

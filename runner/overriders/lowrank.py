@@ -34,7 +34,8 @@ class LowRankApproximation(Overrider):
         singular = self.state(site, "singular", [min(rows, columns)], 1)
         # Leaving the dropped values out keeps training from bringing them back.
         y = tf.reshape((left[:, :rank] * singular[:rank]) @ right[:rank], x.shape)
-        is_fresh = tf.reduce_all(tf.equal(left, 1)) & tf.reduce_all(tf.equal(singular, 1))
+        # Until an update each factor holds one value throughout, though weight decay shrinks it.
+        is_fresh = tf.reduce_all([tf.reduce_all(tf.equal(m, m[0, 0])) for m in (left, right)])
         return tf.where(is_fresh, x, y)
 
     def update(self, x: Array, site: Site, round: Round) -> None:

@@ -31,7 +31,7 @@ class Rounding(Overrider):
 
     def suggest(self, x: Array, magnitude: float, site: Site) -> dict[str, Any]:
         """Returns state whose range holds `magnitude`, given the mean input `x`."""
-        return {}
+        raise NotImplementedError
 
 
 def power_of_two(exponent: Tensor) -> Tensor:

@@ -57,7 +57,14 @@ class Site:
     scope: str
     layer: str
     kind: Kind
-    store: Any
+    store: Store
+
+    @property
+    def values(self) -> Values:
+        """The store, where the overrider runs on the host."""
+        if not isinstance(self.store, Values):
+            raise TypeError("`get` and `put` are for updates. In `apply`, use `state`.")
+        return self.store
 
     def below(self, name: str) -> Site:
         """Returns the site of a nested overrider."""

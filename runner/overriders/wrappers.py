@@ -81,9 +81,9 @@ class Recentralizer(Wrapper):
                 self.put(site, name, side.mean())
         residual = (x != 0) * (x - np.asarray(self._centres(x, site)))
         self.quantizer.refresh(residual, self.inside(site), round)
-        for name in _MEANS if self.mean_quantizer else ():
-            assert self.mean_quantizer is not None
-            self.mean_quantizer.refresh(self.get(site, name), self.inside(site).below(name), round)
+        if quantizer := self.mean_quantizer:
+            for name in _MEANS:
+                quantizer.refresh(self.get(site, name), self.inside(site).below(name), round)
 
     def describe(self, site: Site) -> dict[str, Any]:
         row = super().describe(site)

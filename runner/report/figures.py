@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import atomic
+from runner.report.tables import cell
 
 DPI = 100
 _MOST_PIXELS = 32_000
@@ -22,7 +23,7 @@ def figure(width: float, height: float) -> Any:
 
 def text(axes: Any, x: float, y: float, words: str, *, most: int = 100, **style: Any) -> Any:
     """Writes `words` on axes or a figure. Past `most` characters, their middle is left out."""
-    words = "".join(char if char.isprintable() else "?" for char in words)
+    words = cell(words)
     if len(words) > most:
         words = f"{words[: most // 2]}…{words[-(most // 2 - 1) :]}"
     return axes.text(x, y, words, parse_math=False, usetex=False, **style)

@@ -32,8 +32,7 @@ def drawn(pixels: Array, marks: Sequence[Mark]) -> Array:
     import matplotlib
     from PIL import Image, ImageDraw, ImageFont
 
-    factor = math.ceil(_SMALLEST / max(pixels.shape[:2]))
-    image = Image.fromarray(pixels.repeat(factor, axis=0).repeat(factor, axis=1))
+    image = Image.fromarray(enlarged(pixels, _SMALLEST))
     size, pen = max(image.size) // 40, ImageDraw.Draw(image)
     # Pillow's own font has only Latin letters.
     font = ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
@@ -46,3 +45,9 @@ def drawn(pixels: Array, marks: Sequence[Mark]) -> Array:
         pen.rectangle((x, y, x + width, y + height), fill=colour(mark))
         pen.text((x + 2, y + 1), text, "black", font)
     return np.asarray(image)
+
+
+def enlarged(pixels: Array, side: int) -> Array:
+    """Repeats the pixels of an image until its longer side has at least `side`."""
+    factor = math.ceil(side / max(pixels.shape[:2]))
+    return pixels.repeat(factor, axis=0).repeat(factor, axis=1)

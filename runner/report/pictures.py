@@ -10,7 +10,7 @@ from pathlib import Path
 from runner import atomic
 from runner.lazy import Array, np
 from runner.report import figures, marks
-from runner.report.marks import Mark
+from runner.report.marks import Mark, enlarged
 from runner.report.metrics import is_fraction
 
 _COLUMNS = 8
@@ -22,7 +22,7 @@ _SMALLEST_IMAGE, _SMALLEST_MAP = 128, 48
 
 def image(path: Path, pixels: Array) -> None:
     """Draws one image of [height, width, channels], stretched over the whole range of levels."""
-    save(path, _enlarged(_viewable(_levels(pixels)), _SMALLEST_IMAGE))
+    save(path, enlarged(_viewable(_levels(pixels)), _SMALLEST_IMAGE))
 
 
 def thumbnail(pixels: Array) -> bytes:
@@ -51,7 +51,7 @@ def channels(path: Path, maps: Array) -> None:
     count = maps.shape[2]
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
-    tiles = _enlarged(_levels(maps), _SMALLEST_MAP)
+    tiles = enlarged(_levels(maps), _SMALLEST_MAP)
     tiles = np.pad(tiles, [(1, 1), (1, 1), (0, rows * columns - count)], constant_values=255)
     height, width, _ = tiles.shape
     grid = tiles.reshape(height, width, rows, columns).transpose(2, 0, 3, 1)
@@ -146,11 +146,6 @@ def _levels(values: Array) -> Array:
 def _viewable(pixels: Array) -> Array:
     """Returns the first three channels as RGB, or with fewer, the first as grey."""
     return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
-
-
-def _enlarged(pixels: Array, side: int) -> Array:
-    factor = math.ceil(side / max(pixels.shape[:2]))
-    return pixels.repeat(factor, axis=0).repeat(factor, axis=1)
 
 
 def save(path: Path, pixels: Array) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.report import figures
+from runner.report.tables import cell
 
 # In inches. A character is one of the monospaced font, at 9 points.
 _ROW, _LANE, _CHARACTER = 0.24, 0.22, 0.076
@@ -39,7 +40,7 @@ def draw(path: Path, boxes: Sequence[Box], *, title: str) -> None:
     """Draws `boxes` from top to bottom. Each must come after those that it reads."""
     x = {name: _LANE * (lane + 1) for name, lane in lanes(boxes).items()}
     y = {box.name: _ROW * (row + 2.5) for row, box in enumerate(boxes)}
-    cells = [(box.name, box.kind, " x ".join(map(str, box.shape))) for box in boxes]
+    cells = [(box.name, box.kind, cell(list(box.shape))) for box in boxes]
     sizes = [min(max(map(len, each)), _MOST_CHARACTERS) + 3 for each in zip(*cells, strict=True)]
     *starts, width = itertools.accumulate(
         (size * _CHARACTER for size in sizes), initial=max(x.values()) + _LANE
@@ -55,7 +56,7 @@ def draw(path: Path, boxes: Sequence[Box], *, title: str) -> None:
         for name in box.inputs:
             axes.plot([x[name], x[name], across], [y[name], down - _ROW, down], "0.6", zorder=1)
         axes.plot(across, down, "o", color=colour)
-        for start, cell, shade in zip(starts, row, ("black", colour, "0.35"), strict=True):
+        for start, words, shade in zip(starts, row, ("black", colour, "0.35"), strict=True):
             style = {"family": "monospace", "size": 9, "va": "center", "color": shade}
-            figures.text(axes, start, down, cell, most=_MOST_CHARACTERS, **style)
+            figures.text(axes, start, down, words, most=_MOST_CHARACTERS, **style)
     figures.save(figure, path)

@@ -31,15 +31,15 @@ from runner.net.forward import declare
 from runner.net.layers import LAYERS
 from runner.net.modules import Model, flatten
 from runner.net.network import Network
-from runner.optimize.ranging import Ranging
-from runner.optimize.searching import Searching
-from runner.optimize.sweeping import Sweeping
 from runner.optimize.trainer import Trainer
 from runner.overriders.chains import read_entries
 from runner.overriders.updating import Attachment
 from runner.sessions.evaluation import Evaluation
 from runner.sessions.sections import SECTIONS, Explaining, Reporting
 from runner.tasks import TASKS, Task
+from runner.tune.ranging import Ranging
+from runner.tune.searching import Searching
+from runner.tune.sweeping import Sweeping
 
 _EXAMPLES = {"model": "lenet5.yaml", "dataset": "digits.yaml"}
 
@@ -89,8 +89,6 @@ class Experiment:
         for key, cls in SECTIONS.items():
             if key not in _EXAMPLES and self._root.child(key):
                 self.section(cls)
-        for rule in self.compression.rules:
-            read_entries(rule.overrider)
         has_model = _has("model", self._root)
         if _has("dataset", self._root):
             # Where only the data can tell the classes, any number will do for a check.

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from typing import Any
 
 from runner.lazy import Array, np
-from runner.optimize.ranging import Ranging
 from runner.overriders.site import Values
 from runner.report.progress import meter
 from runner.sessions.learning import MOST_STEPS, Learning
+from runner.tune.ranging import Ranging
+
+log = logging.getLogger(__name__)
 
 
 class Ranges(Learning):
@@ -36,6 +39,8 @@ class Ranges(Learning):
             if settings.num_epochs and each.scope in means:
                 magnitude = magnitudes[each.scope, asks.percentile.of(each)]
                 own = member.suggest(means[each.scope], magnitude, site)  # type: ignore[attr-defined]
+                for target in set(asks.targets) - set(own):
+                    log.warning("%s suggests no %s, so that is as it was.", member.type, target)
             for target in asks.targets:
                 member.put(site, target, own.get(target, member.get(site, target)))
                 found[member.name_at(site, target)] = member.get(site, target).item()

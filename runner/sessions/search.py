@@ -19,13 +19,13 @@ from runner.config.config import IMPORT, Config
 from runner.errors import UserError
 from runner.lazy import np
 from runner.net.estimates import Activity, estimate
-from runner.optimize.searching import Cursor
 from runner.overriders.site import Values
 from runner.report.progress import meter
 from runner.sessions.experiment import Experiment
 from runner.sessions.learning import Diverged
 from runner.sessions.pace import Pace
 from runner.sessions.tuning import Tuning
+from runner.tune.searching import Cursor
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from runner.data.sharding import Sharding
 from runner.export.settings import Exporting
 from runner.net.compression import Compression
 from runner.net.modules import Model
-from runner.optimize.ranging import Ranging
-from runner.optimize.searching import Searching
-from runner.optimize.sweeping import Sweeping
 from runner.optimize.trainer import Trainer
 from runner.sessions.evaluation import Evaluation
+from runner.tune.ranging import Ranging
+from runner.tune.searching import Searching
+from runner.tune.sweeping import Sweeping
 
 
 class Explaining(Settings):

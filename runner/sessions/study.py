@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError, listing
-from runner.optimize.sweeping import Span, Sweeping
+from runner.tune.sweeping import Span, Sweeping
 
 _DEFAULT_TRIALS = 20
 _RANDOM_FIRST = 5

@@ -23,13 +23,13 @@ from runner.config.changes import changes
 from runner.config.config import Config
 from runner.control import children, signals
 from runner.errors import RunError, Stopped, UserError, listing
-from runner.optimize.sweeping import Span
 from runner.report import journal
 from runner.report.runs import validation_in
 from runner.report.tables import Table
 from runner.sessions.experiment import Experiment
 from runner.sessions.sections import SECTIONS
 from runner.sessions.study import Study
+from runner.tune.sweeping import Span
 
 log = logging.getLogger(__name__)
 

@@ -36,7 +36,7 @@ class Towers:
 
         On the CPU each tower gets a virtual device, which only `session` provides.
         """
-        return _find(count, System())
+        return _on_tpu(count) or _find(count, System())
 
     def session(self, graph: Any = None) -> Any:
         """Returns a `tf.compat.v1.Session` that has these devices. GPU memory grows as needed."""
@@ -44,7 +44,7 @@ class Towers:
 
 
 def configured(system: System) -> Towers:
-    """Returns the towers that `system` asks for."""
+    """Returns the CPU or GPU towers that `system` asks for."""
     return _find(system.num_gpus, system)
 
 
@@ -70,7 +70,7 @@ def session_config(towers: Towers, *, log_device_placement: bool = False) -> Any
     if towers.kind == "GPU":
         config.gpu_options.visible_device_list = ",".join(map(str, towers.cores))
         config.gpu_options.allow_growth = True
-    # Some ops have CPU kernels only. This hides no missing device, since `find` saw them all.
+    # Some ops have CPU kernels only. This hides no missing device, since `_find` saw them all.
     config.allow_soft_placement = towers.kind != "CPU"
     return config
 
@@ -85,7 +85,7 @@ def resolve(towers: Towers | int | None) -> Towers:
     if isinstance(towers, Towers):
         return towers
     # Such a Session numbers all the GPUs, busy or not.
-    found = _find(towers, System(gpu_memory_bound=sys.float_info.max))
+    found = _on_tpu(towers) or _find(towers, System(gpu_memory_bound=sys.float_info.max))
     return Towers(found.count, "CPU", (0,)) if found.kind == "CPU" else found
 
 
@@ -102,11 +102,15 @@ def device(name: str, towers: Towers | None = None) -> AbstractContextManager[An
     return tf.device(device_of(resolve(towers), int(match[2])))
 
 
-def _find(count: int | None, system: System) -> Towers:
+def _on_tpu(count: int | None) -> Towers | None:
+    """Is for the public API alone. Sessions use a TPU only if it is named, and then as replicas."""
     if count is not None and count < 1:
         raise ValueError(f"there must be at least one tower, not {count}")
-    if system.device == "auto" and (tpus := len(tf.config.list_physical_devices("TPU"))):
-        return Towers(count or tpus, "TPU", tuple(range(tpus)))
+    tpus = len(tf.config.list_physical_devices("TPU"))
+    return Towers(count or tpus, "TPU", tuple(range(tpus))) if tpus else None
+
+
+def _find(count: int | None, system: System) -> Towers:
     present = len(tf.config.list_physical_devices("GPU")) if system.device != "cpu" else 0
     if present and (chosen := gpus.choose(present, system.visible_gpus, system.gpu_memory_bound)):
         return Towers(count or len(chosen), "GPU", chosen)

@@ -19,11 +19,11 @@ def choose(present: int, wanted: Sequence[int] | str, memory_bound: float) -> tu
                 "Name each once, counting from 0 within CUDA_VISIBLE_DEVICES."
             )
         return tuple(wanted)
-    used = () if not present or "CUDA_VISIBLE_DEVICES" in os.environ else _memory_used()
+    used = () if "CUDA_VISIBLE_DEVICES" in os.environ else _memory_used()
     if len(used) != present:  # A scheduler has chosen already, or nvidia-smi cannot tell.
         return tuple(range(present))
     idle = tuple(index for index, mebibytes in enumerate(used) if mebibytes <= memory_bound)
-    if present and not idle:
+    if not idle:
         raise UserError(
             f"every GPU is busy: they use {list(used)} MiB. Name one in system.visible_gpus, "
             "raise system.gpu_memory_bound, or set system.device=cpu."

@@ -99,9 +99,12 @@ class Layout:
         return tf.function(fn, jit_compile=True, autograph=False) if self.xla else fn
 
     def __str__(self) -> str:
-        towers, workers = self.towers, f"{self.team.count} workers of " * (self.team.count > 1)
-        threads = f" of {towers.threads} thread{'s' * (towers.threads > 1)}" * bool(towers.threads)
-        return f"{workers}{towers.count} x {towers.kind}{threads}{', XLA' * self.xla}"
+        text = f"{self.towers.count} x {self.towers.kind}"
+        if self.team.count > 1:
+            text = f"{self.team.count} workers of {text}"
+        if threads := self.towers.threads:
+            text += " of 1 thread" if threads == 1 else f" of {threads} threads"
+        return f"{text}, XLA" if self.xla else text
 
 
 def _note_sharing(towers: Towers, system: System) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from runner.lazy import Tensor, tf, v1
-from runner.tflex.devices import Towers, device, resolve
+from runner.tflex.devices import Towers, device_of, resolve
 
 
 def para_list(
@@ -30,7 +30,7 @@ def para_list(
     results = []
     for index, share in enumerate(shares):
         with (
-            device(f"/gpu:{index}", towers),
+            tf.device(device_of(towers, index)),
             v1.variable_scope(
                 v1.get_variable_scope(), reuse=v1.AUTO_REUSE, auxiliary_name_scope=False
             ),

@@ -112,7 +112,7 @@ class Member(Team):
         text = json.dumps(message).encode() + b"\n"
         received, start = [b""] * self.count, 0
         while not all(b"\n" in each for each in received):
-            size = _BLOCKS[start > 0]
+            size = _BLOCKS[1] if start else _BLOCKS[0]
             block = np.frombuffer(text[start : start + size].ljust(size), np.int32)
             given, gathered = self._gathers[size]
             work = functools.partial(self._messages.run, gathered, {given: block[None]})

@@ -139,3 +139,12 @@ def test_runners_own_checkpoint_moves_to_another_model_without_its_progress(cli,
 def test_mistakes_stop_the_line_before_it_starts(cli, tiny, words, message):
     assert message in cli(f"tiny.yaml {words} train convert", status=2).err
     assert not tiny.exists()
+
+
+@pytest.mark.parametrize(
+    "source", ["checkpoints/tiny/blobs/checkpoint-2.hdf5", "exports/tiny.packed.hdf5"]
+)
+def test_runners_own_files_convert(cli, tiny, source):
+    scores = cli("tiny.yaml train eval export.format=packed export-model").out.splitlines()[0]
+    result = cli(f"tiny.yaml system.search_path.checkpoint=new convert.from={source} convert eval")
+    assert (result.out.splitlines()[-1], "weights:Momentum" in result.out) == (scores, False)

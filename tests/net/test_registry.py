@@ -12,14 +12,17 @@ from runner.config import aliases
 from runner.export.formats import FORMATS
 from runner.lazy import tf, v1
 from runner.net.activations import ACTIVATIONS
+from runner.net.context import Mode
+from runner.net.forward import forward
 from runner.net.initializers import INITIALIZERS
 from runner.net.layers import LAYERS
 from runner.net.normalizers import NORMALIZERS
 from runner.net.regularizers import REGULARIZERS
+from runner.net.rewrites import pooling_early
 from runner.optimize.optimizers import OPTIMIZERS
 from runner.optimize.schedules import SCHEDULES
 from runner.sessions.experiment import Experiment
-from tests.tools import arrays_of, assert_same_arrays, trained
+from tests.tools import arrays_of, assert_same_arrays, network_of, trained
 
 EVERY_LAYER = """
 model:
@@ -163,3 +166,37 @@ def test_initializers_agree_with_tensorflows():
 def test_contribs_initializers(name, settings, variance):
     values = INITIALIZERS[name](**settings).value((100, 300), 1)
     assert np.var(values) == pytest.approx(variance, rel=0.03)
+
+
+POOLERS = {
+    "convolution": {"kernel_size": 3, "num_outputs": 4},
+    "depthwise_convolution": {"kernel_size": 3},
+    "fully_connected": {"num_outputs": 4},
+    "hadamard_convolution": {"kernel_size": 3},
+}
+
+
+def test_every_layer_that_pools_early_is_tested(tiny):
+    Path("every.yaml").write_text(EVERY_LAYER.replace("activation_fn: ", "_off: "))
+    nodes = Experiment(Config("tiny.yaml", "model=", "every.yaml")).network.nodes
+    assert {node.layer.type for node in nodes if node.layer.can_pool} == set(POOLERS)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("normalizer", [None, "batch_norm"])
+@pytest.mark.parametrize("name", POOLERS)
+def test_pooling_early_changes_no_output(name, normalizer, training):
+    layers = {"a": {"type": name, "normalizer_fn": normalizer, **POOLERS[name]}}
+    layers["b"] = {"type": "max_pool", "kernel_size": 2}
+    graph = {"from": "input", "with": ["a", "b"], "to": "output"}
+    plain = network_of({"layers": layers, "graph": graph}, (6, 6, 4))
+
+    def output(network):
+        random = np.random.default_rng(0)
+        mode = Mode(
+            lambda p: np.float32(random.normal(size=p.shape) ** (1 + ("var" in p.name))), training
+        )
+        return forward(network, tf.constant(random.normal(size=(2, 6, 6, 4))), mode)[0]["net/b"]
+
+    assert pooling_early(plain).nodes[0].pool is not None
+    np.testing.assert_allclose(output(pooling_early(plain)), output(plain), atol=1e-4)

@@ -155,3 +155,13 @@ def test_int8_agrees_with_tensorflows_own():
 def test_impossible_overriders_are_refused(overrider, cause):
     with pytest.raises(UserError, match=cause):
         Bench(X, overrider)
+
+
+def test_slimmers_keep_ties_and_a_local_one_stays_out_of_the_pool():
+    bench = Bench(X, {"type": "network_slimmer", "density": 0.4}, gamma=np.ones(5))
+    assert_array_equal(bench.update().run()["output"], X)
+    local = Bench(
+        X, {"type": "network_slimmer", "density": 0.4, "global_threshold": False}, gamma=range(5)
+    )
+    assert local.update().run()["state"]["NetworkSlimmer.mask"].tolist() == [0, 0, 0, 1, 1]
+    assert local.chain.members[0].scores(X, None) is None

@@ -201,3 +201,17 @@ def test_profile_suggests_ranges(cli, tiny):
     expected = np.ceil(np.log2(abs(state["tiny/conv/weights"]).max())) + 1
     assert state["tiny/conv/weights/DGQuantizer.point"] == expected
     assert state["tiny/conv/weights/DGQuantizer.enable"]
+
+
+def test_weight_decay_leaves_low_rank_idle_until_its_update(tiny):
+    words = "train.optimizer=adamw", "system.max_steps=3"
+    found = trained(*words, "model.layers.logits.overrider.weights.type=low_rank")
+    np.testing.assert_allclose(
+        found["tiny/conv/weights"], trained(*words)["tiny/conv/weights"], atol=1e-6
+    )
+
+
+def test_a_mistyped_target_of_a_layer_is_named(cli, tiny):
+    warning = cli("tiny.yaml model.layers.conv.overrider.weigths.type=int8 info").err
+    assert "the target 'weigths' is ignored. Did you mean 'weights'?" in warning
+    assert not cli("tiny.yaml model.layers.conv.overrider.depthwise_weights.type=int8 info").err

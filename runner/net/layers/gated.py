@@ -97,10 +97,8 @@ class GatedConvolution(Convolution):
         is_by_row = self.gate_params.granularity == "vector"
         window = (self.kernel_size[0], self.stride[0], self.dilation[0]) if is_by_row else (1, 1, 1)
         if hidden := self.hidden_units():
-            x, window = (
-                self._dense(context.child("factor"), x, hidden, window, first_bias),
-                (1, 1, 1),
-            )
+            x = self._dense(context.child("factor"), x, hidden, window, first_bias)
+            window = 1, 1, 1
         return self._dense(context, x, self.num_groups * self.num_outputs, window, first_bias)
 
     def _dense(

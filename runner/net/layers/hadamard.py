@@ -92,4 +92,4 @@ class HadamardConvolution(Channelwise, Mixing):
         x = self.convolve(x, filters)
         if outputs > channels or self.has_bias:
             x = self.biased(context, x)
-        return self.normalized(context, _transform(x))
+        return context.pooled(self.normalized(context, _transform(x)))

@@ -1,0 +1,1 @@
+"""The sections that ask for values to be found: `search`, `sweep` and `profile`."""
