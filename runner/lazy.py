@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
@@ -15,6 +16,9 @@ __all__ = ["Array", "Tensor", "h5py", "hushed", "np", "prepare_tensorflow", "tf"
 
 Tensor = Any
 """A `tf.Tensor`. TensorFlow ships no types, so this alias is for the reader."""
+
+_IMPORTING = threading.RLock()
+"""The threads that read data may all be the first to need TensorFlow."""
 
 
 class _LazyModule:
@@ -74,10 +78,11 @@ def prepare_tensorflow() -> None:
 
 
 def _tensorflow() -> ModuleType:
-    prepare_tensorflow()
-    if "tensorflow" not in sys.modules:
-        with _keras_held_back(), hushed():  # The oneDNN banner ignores the log level.
-            importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
+    with _IMPORTING:
+        prepare_tensorflow()
+        if "tensorflow" not in sys.modules:
+            with _keras_held_back(), hushed():  # The oneDNN banner ignores the log level.
+                importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
     return importlib.import_module("tensorflow")
 
 

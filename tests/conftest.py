@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from runner.cli.main import main
+from runner.config import plugins
 from runner.sessions.learning import Learning
 
 TINY = """\
@@ -42,6 +43,14 @@ class Result:
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(autouse=True)
+def _without_plugins():
+    plugins.load_installed()
+    plugins.forget(lambda each: True)
+    yield
+    plugins.forget(lambda each: True)
 
 
 @pytest.fixture

@@ -1,11 +1,19 @@
 """The public API. Once released, nothing here may change or go: only additions are allowed."""
 
 import inspect
+import re
 
 import pytest
 
 import runner
+from runner.data.draws import Draws
+from runner.data.preprocess import Stage
+from runner.data.sources import Request
+from runner.plugin.actions import Line
+from runner.plugin.contracts import CONTRACTS
+from runner.plugin.layers import Context
 from tests.test_docs import ROOT
+from tests.tools import DATA
 
 SESSION = {"": "config, start=None", "close": "", "state": ""}
 CLASSES = {
@@ -34,7 +42,16 @@ NAMES = {
     runner: [*CLASSES, "RunError", "UserError", "plugin", "run", "tflex"],
     runner.tflex: ["Towers", "average_gradients", "device", "para_cat", "para_list", "para_mean"],
     runner.plugin: [
-        *("Action", "Arrays", "Examples", "Format", "Layer", "Overrider", "ShapeError"),
+        *(
+            "Action",
+            "Arrays",
+            "BadExample",
+            "Examples",
+            "Format",
+            "Layer",
+            "Overrider",
+            "ShapeError",
+        ),
         *("Source", "Step", "Task", "register", "setting", "tf"),
     ],
 }
@@ -52,7 +69,7 @@ def arguments(function):
 @pytest.mark.parametrize("module", NAMES, ids=lambda module: module.__name__)
 def test_the_names_are_the_documented_ones(module):
     assert sorted(module.__all__) == sorted(NAMES[module])
-    assert [name for name in module.__all__ if name not in DOCS] == []
+    assert [name for name in module.__all__ if not re.search(rf"[`.( ]{name}[`.(,\n]", DOCS)] == []
 
 
 @pytest.mark.parametrize("name", CLASSES)
@@ -61,3 +78,33 @@ def test_a_class_offers_what_is_documented_and_no_more(name):
     members = {each: getattr(cls, each) for each in dir(cls) if not each.startswith("_")}
     assert {"": arguments(cls), **{k: arguments(v) for k, v in members.items()}} == CLASSES[name]
     assert [each for each in members if f".{each}" not in DOCS] == []
+
+
+def surface():
+    """Yields a line for each public function, and one for the names that each base class takes."""
+    plugin = runner.plugin
+    owners = {
+        runner: "run UserError",
+        runner.tflex: "average_gradients device para_cat para_list para_mean",
+        runner.tflex.Towers: "find session",
+        plugin: "register setting Arrays BadExample Examples",
+        plugin.Source: "read name_of",
+        plugin.Overrider: "state get put",
+        Context: "variable seed penalize update",
+        Stage: "move",
+        Draws: "uniform below seeds",
+        Line: "state",
+    }
+    pairs = [*owners.items(), *((c.base, f"{c.required} {c.optional} origin") for c in CONTRACTS)]
+    for owner, names in pairs:
+        for name in names.split():
+            given = arguments(getattr(owner, name))
+            yield f"{owner.__name__}.{name}" + ("" if given is None else f"({given})")
+    yield f"Request({arguments(Request)})"
+    for base in (*(each.base for each in CONTRACTS), plugin.Source):
+        taken = (name for name in dir(base) if "__" not in name)
+        yield f"{base.__name__} takes the names {' '.join(taken)}"
+
+
+def test_what_plugins_rely_on_is_as_released():
+    assert list(surface()) == (DATA / "api.txt").read_text().splitlines()

@@ -12,6 +12,7 @@ from runner.checkpoint import bundle, formats, tflex_files
 from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.stored import Record, first_bytes
 from runner.errors import UserError
+from runner.report.metrics import spelt
 from runner.report.tables import Table
 
 log = logging.getLogger(__name__)
@@ -55,5 +56,6 @@ def _figures(record: Record | None) -> tuple[Any, ...]:
         return None, None, None
     progress, found = record.progress, record.validation
     is_scored = found.score is not None and found.examples == progress.examples
-    metric = f"{found.metric} {found.score:.2%}" if is_scored else None
+    scores = {found.metric: found.score or 0} if is_scored else {}
+    metric = next(map(" ".join, spelt(scores, decimals=2).items()), None)
     return round(progress.epoch, 2) if progress.examples else None, progress.step, metric

@@ -182,6 +182,9 @@ class Checkpoint:
             self, path=None, read=lambda name: arrays[name] if name in arrays else self.read(name)
         )
 
+    def __repr__(self) -> str:
+        return f"<{self}: {len(self.entries)} arrays at step {self.record.progress.step}>"
+
     def __str__(self) -> str:
         return "the state in memory" if self.path is None else str(self.path)
 

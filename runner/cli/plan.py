@@ -27,8 +27,6 @@ from runner.tflex.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
-_DATA = Asset.TRAINING_DATA | Asset.VALIDATION_DATA | Asset.TEST_IMAGES
-
 
 def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
     """Returns the stages of a line, or raises a UserError for its first mistake."""
@@ -132,9 +130,9 @@ def _check_assets(stages: Sequence[Stage]) -> None:
             inputs.append((experiment, experiment.test_images(), "test"))
         if Asset.EPOCH_CHECKPOINTS in needs:
             next(experiment.epoch_checkpoints())
-        if Asset.NETWORK in needs and (needs & _DATA or experiment.compression.rules):
+        if Asset.NETWORK in needs and (needs & Asset.DATA or experiment.compression.rules):
             networks.append(experiment)
-        fetched |= action.makes & _DATA
+        fetched |= action.makes & Asset.DATA
         carried |= action.makes & Asset.WEIGHTS
         if experiment.system.checkpoint.save is not None:
             saved[experiment.run_folder.path.absolute()] |= action.makes

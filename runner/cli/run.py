@@ -31,6 +31,7 @@ class Asset(enum.Flag):
     TEST_IMAGES = enum.auto()
     WEIGHTS = enum.auto()
     EPOCH_CHECKPOINTS = enum.auto()
+    DATA = TRAINING_DATA | VALIDATION_DATA | TEST_IMAGES
 
 
 @dataclass

@@ -77,7 +77,7 @@ def _account(statuses: Sequence[int | None]) -> str:
 def _start(argv: Sequence[str], addresses: Sequence[str], index: int) -> subprocess.Popen[bytes]:
     cluster = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
     worker = children.start(
-        [sys.executable, "-m", "runner", *argv],
+        [*children.RUNNER, *argv],
         {"TF_CONFIG": json.dumps(cluster)},
         stdin=subprocess.DEVNULL if index else None,
     )

@@ -6,14 +6,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from runner.config import syntax
+from runner.config.config import IMPORT
 from runner.config.tree import Items, Table, Tagged, entries
 from runner.errors import DEFAULT
 
 
 def leaves(text: str) -> dict[str, Any]:
-    """Returns what a configuration's YAML sets, by dotted key. Nothing is evaluated."""
+    """Returns what a configuration's YAML sets, by dotted key. Nothing is evaluated.
+
+    The paths of plug-ins are left out, so that a run is the same when its folder has moved.
+    """
     root = syntax.parse(text, DEFAULT)
-    return dict(_leaves(root, ())) if isinstance(root, Table) else {}
+    found = _leaves(root, ()) if isinstance(root, Table) else ()
+    return {key: value for key, value in found if key != IMPORT}
 
 
 def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:

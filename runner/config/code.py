@@ -41,7 +41,7 @@ def import_name(name: str, origin: Origin, *, allowed: bool) -> Any:
 
 
 def module_at(path: Path) -> ModuleType:
-    """Imports a file, unless it has been. While it runs, it can import those beside it."""
+    """Imports a file, unless it has been. It can import those beside it."""
     from importlib.machinery import SourceFileLoader
 
     path = path.resolve()
@@ -55,14 +55,13 @@ def module_at(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(path)))
     assert spec is not None
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    sys.path.append(folder := str(path.parent))  # Last, so that it hides no installed module.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # Last, so that it hides no installed module.
     try:
         loader.exec_module(module)
     except BaseException:
         del sys.modules[name]
         raise
-    finally:
-        del sys.path[-1 - sys.path[::-1].index(folder)]
     return module
 
 

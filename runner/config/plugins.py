@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import filecmp
 import functools
 import logging
+import os
+import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,26 +40,19 @@ ADDITIONS: list[Addition] = []
 
 def add(table: dict[str, Any], kind: str, name: str, cls: type[Any], entry: Any = None) -> None:
     """Enters a plug-in's class, or the `entry` that stands for it, under a name not yet taken."""
-    claim(table, kind, name, entry or cls)
+    if _is_interactive(cls):  # Running a notebook's cell again replaces what it defined.
+        forget(lambda each: each.table is table and each.name == name and _is_interactive(each.cls))
+    owner = next((a.cls for a in ADDITIONS if a.table is table and a.name == name), None)
+    where = f"{owner.__name__} in {_file_of(owner) or owner.__module__}" if owner else "runner"
+    claim(table, kind, name, entry or cls, where)
     ADDITIONS.append(Addition(table, kind, name, cls))
 
 
-@contextmanager
-def all_or_nothing() -> Iterator[None]:
-    """Takes back what the block has added, if it fails."""
-    count = len(ADDITIONS)
-    try:
-        yield
-    except BaseException:
-        forget(count)
-        raise
-
-
-def forget(count: int) -> None:
-    """Takes back all but the first `count` additions."""
-    while len(ADDITIONS) > count:
-        addition = ADDITIONS.pop()
+def forget(is_unwanted: Callable[[Addition], bool]) -> None:
+    """Takes back some additions."""
+    for addition in list(filter(is_unwanted, ADDITIONS)):
         del addition.table[addition.name]
+    ADDITIONS[:] = [each for each in ADDITIONS if each.name in each.table]
 
 
 @functools.cache
@@ -64,7 +60,12 @@ def load_installed() -> None:
     """Imports the plug-ins of installed packages, the first time that it is called."""
     from importlib.metadata import entry_points
 
-    for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
+    try:
+        entries = sorted(entry_points(group=GROUP), key=lambda entry: entry.name)
+    except (TypeError, ValueError) as error:
+        log.warning("a package's entry_points.txt is damaged (%s), so no plug-in is found.", error)
+        return
+    for entry in entries:
         with _loading(f"{entry.name!r} ({entry.value})"):
             entry.load()
 
@@ -72,6 +73,9 @@ def load_installed() -> None:
 def load_file(path: Path, origin: Origin | None, *, allowed: bool) -> None:
     """Imports a plug-in that the user has named. A name that it cannot have is an error."""
     code.require_permission(f"importing {path}", origin, allowed)
+    files = filter(None, {_file_of(each.cls) for each in ADDITIONS})
+    if any(filecmp.cmp(path, file, shallow=False) for file in files if os.path.isfile(file)):
+        return  # It has been imported, or installed.
     with _loading(str(path), refused=NameTaken):
         code.module_at(path)
 
@@ -79,9 +83,9 @@ def load_file(path: Path, origin: Origin | None, *, allowed: bool) -> None:
 @contextmanager
 def _loading(name: str, refused: type[Exception] | tuple[()] = ()) -> Iterator[None]:
     lazy.prepare_tensorflow()  # The plug-in may import it directly.
+    earlier = {each.cls for each in ADDITIONS}
     try:
-        with all_or_nothing():
-            yield
+        yield
     except refused as error:
         raise UserError(str(error), _place_of(error)) from None
     except (Exception, SystemExit) as error:
@@ -91,6 +95,20 @@ def _loading(name: str, refused: type[Exception] | tuple[()] = ()) -> Iterator[N
             "%sthe plug-in %s failed to import, and is left out. %s%s",
             *(f"{place}: " if place else "", name, kind, cause),
         )
+    finally:  # Python has dropped each module that failed. Those that it imported may be sound.
+        forget(lambda each: each.cls not in earlier and not _is_imported(each.cls.__module__))
+
+
+def _is_imported(module: str) -> bool:
+    return module in sys.modules and module.partition(".")[0] in sys.modules
+
+
+def _file_of(cls: type) -> str | None:
+    return getattr(sys.modules.get(cls.__module__), "__file__", None)
+
+
+def _is_interactive(cls: type) -> bool:
+    return cls.__module__ == "__main__" and _file_of(cls) is None
 
 
 def _place_of(error: BaseException) -> Origin | None:

@@ -27,10 +27,12 @@ class NameTaken(UserError):
     """A name is registered twice."""
 
 
-def claim(table: dict[str, Any], kind: str, name: str, entry: Any) -> None:
+def claim(table: dict[str, Any], kind: str, name: str, entry: Any, owner: str = "runner") -> None:
     """Enters something under a name that is not yet taken."""
     if name in table:
-        raise NameTaken(f"the {kind} {name!r} is registered twice. Give this one another name.")
+        raise NameTaken(
+            f"the {kind} {name!r} is registered twice: {owner} has it. Rename or remove one."
+        )
     table[name] = entry
 
 

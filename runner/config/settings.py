@@ -182,13 +182,6 @@ def fill_defaults(table: Table, key: str, cls: type[Settings]) -> None:
             section.put(name, from_python(field.default, DEFAULT), DEFAULT)
 
 
-def shadowed(cls: type[Settings]) -> list[str]:
-    """Returns the settings of `cls` whose names hide something else that it inherits."""
-    own = (name for name, value in vars(cls).items() if isinstance(value, _Declaration))
-    pairs = ((name, vars(base)) for name in own for base in cls.__mro__[1:])
-    return [n for n, found in pairs if n in found and not isinstance(found[n], _Declaration)]
-
-
 def _field(cls: type, name: str, declared: _Declaration) -> Field:
     if (hint := inspect.get_annotations(cls).get(name)) is None:
         raise TypeError(f"the setting {name!r} needs a type, as in `{name}: int = setting(...)`")

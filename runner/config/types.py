@@ -17,6 +17,7 @@ from runner.errors import brief
 
 T = TypeVar("T")
 
+_BOUNDS = ("gt", "ge", "lt", "le", "min_length", "max_length", "pattern")
 _MAPPING = "it should be a mapping of keys to values"
 
 
@@ -31,6 +32,8 @@ class Limits:
     """Annotates a type with pydantic-core's bounds: `gt`, `le`, `min_length`, `pattern`..."""
 
     def __init__(self, **bounds: Any) -> None:
+        if strays := bounds.keys() - _BOUNDS:
+            raise TypeError(f"{min(strays)!r} is no bound. There are {', '.join(_BOUNDS)}.")
         self.bounds = bounds
 
 
@@ -101,7 +104,7 @@ def _schema(hint: Any, bounds: dict[str, Any]) -> Any:
         return {"type": hint.__name__, "coerce_numbers_to_str": True, **bounds}
     if hint is Any:
         return {"type": "any"}
-    if kind is not None or hint in (list, tuple, dict):
+    if kind is not None:
         raise TypeError(f"a setting cannot be of the type {hint}")
     return _before(
         getattr(hint, "coerce", lambda value: value), {"type": "is-instance", "cls": hint}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -11,12 +12,21 @@ from typing import Any
 
 _PARENT = "RUNNER_PARENT"
 
+RUNNER = (
+    sys.executable,
+    "-c",
+    "import sys; sys.path[:] = filter(None, sys.path); import runner.__main__",
+)
+"""The command. Unlike `python -m runner`, it imports nothing from the working directory, where a
+stranger's files may lie."""
+
 
 def start(
     command: Sequence[str], variables: Mapping[str, str] | None = None, **streams: Any
 ) -> subprocess.Popen[bytes]:
-    """Starts a child, which Ctrl-C reaches only if it is passed on."""
-    environment = {**os.environ, **(variables or {}), _PARENT: str(os.getpid())}
+    """Starts a child, which Ctrl-C reaches only if it is passed on. It imports as this one does."""
+    own = {_PARENT: str(os.getpid()), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    environment = {**os.environ, **(variables or {}), **own}
     return subprocess.Popen(command, env=environment, start_new_session=True, **streams)
 
 

@@ -70,5 +70,5 @@ def _client(origin: Origin) -> Any:
         return importlib.import_module("huggingface_hub")
     except ImportError:
         raise UserError(
-            "reading from the hub needs its client: pip install huggingface_hub", origin
+            "the hub needs an extra. In runner's checkout: pip install '.[hub]'", origin
         ) from None

@@ -152,8 +152,6 @@ class Batches:
                 if files
                 else [self._source.read(indices)]
             )
-            for part in (part for part in parts if part.images.size):
-                self._source.check(part, self._recipe.learns, int(indices[0]))
         except Exception as error:
             self._failures[positions[0]] = error  # TensorFlow would keep only its text.
             raise

@@ -76,7 +76,8 @@ class Catalog:
             masks.append(shares.held_out(source, self._dataset.hold_out) == (split == "validate"))
         if split == "train" and self._select.fraction < 1:
             masks.append(shares.fraction(source, self._select.fraction))
-        view = View(source, np.flatnonzero(np.all(masks, axis=0)) if masks else None, relabel)
+        chosen = np.flatnonzero(np.all(masks, axis=0)) if masks else None
+        view = View(source, chosen, relabel, self._files.target)
         if not len(view):
             raise UserError(
                 f"none of the {len(source)} examples is left to {split} on. Add some, or loosen "

@@ -9,7 +9,8 @@ from typing import Any
 
 from runner.data import boxes
 from runner.data.sources import Examples, Source
-from runner.data.sources.base import BadExample
+from runner.data.sources.base import BadExample, Target
+from runner.data.sources.promises import checked_read
 from runner.errors import Origin
 from runner.lazy import Array, np
 
@@ -27,8 +28,10 @@ class View(Source):
         relabel: The new label for each of the source's. A label past its end is out of range.
     """
 
-    def __init__(self, source: Source, indices: Array | None, relabel: Sequence[int]) -> None:
-        self._source, self._indices = source, indices
+    def __init__(
+        self, source: Source, indices: Array | None, relabel: Sequence[int], target: Target
+    ) -> None:
+        self._source, self._indices, self._target = source, indices, target
         self._relabel = np.array([*relabel, -1], np.int64)  # The last item keeps -1 as it is.
         self.image_shape, self.dtype = source.image_shape, source.dtype
         self.most_boxes, self.value_shape = source.most_boxes, source.value_shape
@@ -42,8 +45,8 @@ class View(Source):
         return self._relabel[np.where(self._are_known(labels), labels, -1)]
 
     def read(self, indices: Array) -> Examples:
-        examples = self._source.read(self._inner(indices))
-        if examples.labels is not None:
+        examples = checked_read(self._source, self._inner(indices), self._target)
+        if self._target == "labels":
             examples = examples._replace(labels=self._relabelled(examples.labels, indices))
         if examples.boxes is not None:
             examples = examples._replace(boxes=self._tidied(examples, indices))
@@ -59,7 +62,7 @@ class View(Source):
         given = np.asarray(examples.boxes)
         rows = boxes.clipped(given)
         is_real = boxes.is_real(rows)
-        if examples.labels is None:  # Otherwise the boxes only guide crops.
+        if self._target == "boxes":  # Otherwise the boxes only guide crops.
             for row in np.flatnonzero((given.any(axis=2) & ~is_real).any(axis=1)):
                 log.warning(
                     "%s: a box has no area inside the image, and is left out. Corners are shares "
@@ -70,7 +73,7 @@ class View(Source):
         rows[..., boxes.LABEL] = labels
         return np.where((is_real & (labels != DROPPED))[..., None], rows, 0)
 
-    def _relabelled(self, labels: Array, indices: Array) -> Array:
+    def _relabelled(self, labels: Any, indices: Array) -> Array:
         labels = np.asarray(labels, np.int64)
         for place in np.argwhere(~self._are_known(labels)):
             raise BadExample(

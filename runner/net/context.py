@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runner.lazy import Tensor, tf
-from runner.net.initializers import INITIALIZERS, Constant, Initializer
+from runner.net.initializers import Constant, Initializer
 from runner.net.regularizers import Regularizer
 from runner.overriders.chains import ACTIVATION, ERROR, GRADIENT, Chain
 from runner.overriders.site import Kind, Site, State
@@ -120,7 +120,7 @@ class Context:
         self,
         name: str,
         shape: Sequence[int],
-        initializer: Initializer | str | float = "glorot_uniform",
+        initializer: Initializer,
         *,
         trainable: bool = True,
         regularizer: Regularizer | None = None,
@@ -128,13 +128,8 @@ class Context:
     ) -> Tensor:
         """Returns the variable `name` as overridden, and adds its regularizer to the loss.
 
-        The value has the dtype that the pass computes in, unless it is `exact`. The
-        `initializer` may be a registered name, or a constant.
+        The value has the dtype that the pass computes in, unless it is `exact`.
         """
-        if isinstance(initializer, str):
-            initializer = INITIALIZERS.default(initializer)
-        elif not isinstance(initializer, Initializer):
-            initializer = Constant(fill=float(initializer))
         name = f"{self.scope}/{name}"
         target = name.removeprefix(f"{self.layer}/")
         value = self._read(Parameter(name, tuple(shape), initializer, trainable, self.layer))

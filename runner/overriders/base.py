@@ -73,7 +73,9 @@ class Overrider(Component):
         is_enabled = self.state(site, "enable")
         for name in self.scalars:
             self.state(site, name)
-        return tf.where(is_enabled, self.apply(x, site), x)
+        if not x.shape.is_compatible_with((y := self.apply(x, site)).shape):
+            raise self.refusal(site, f"to keep the shape {x.shape}, and gives {y.shape}")
+        return tf.where(is_enabled, y, x)
 
     def refresh(self, x: Array, site: Site, round: Round) -> None:
         """Updates, unless `should_update` is off."""

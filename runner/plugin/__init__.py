@@ -6,7 +6,7 @@ Importing this does not import TensorFlow, and neither does taking `tf` from her
 from runner.config.settings import setting
 from runner.data.preprocess import Step
 from runner.data.sources.arrays import Arrays
-from runner.data.sources.base import Examples, Format, Source
+from runner.data.sources.base import BadExample, Examples, Format, Source
 from runner.lazy import tf
 from runner.net.shapes import ShapeError
 from runner.overriders import Overrider
@@ -18,6 +18,7 @@ from runner.tasks import Task
 __all__ = [
     "Action",
     "Arrays",
+    "BadExample",
     "Examples",
     "Format",
     "Layer",

@@ -52,4 +52,5 @@ def entry_for(name: str, cls: type[Action]) -> run.Action:
         return read(given.experiment).run(Line(given))
 
     perform.__doc__ = summary(cls)
-    return run.Action(name, perform, also_needs=check)
+    # It may write data, so that is looked for only when a later action needs it.
+    return run.Action(name, perform, makes=run.Asset.DATA, also_needs=check)

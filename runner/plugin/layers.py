@@ -1,35 +1,107 @@
-"""The layer that plug-ins subclass."""
+"""The layer that plug-ins subclass, and what it is handed."""
 
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Sequence
-from typing import ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar
 
-from runner.lazy import Tensor
-from runner.net import layers
-from runner.net.context import Context
+from runner.errors import UserError, brief, suggest
+from runner.lazy import Array, Tensor, np, tf
+from runner.net import context, layers
+from runner.net.initializers import INITIALIZERS, Constant
 from runner.net.shapes import Shape, ShapeError
+
+
+class Context:
+    """A plug-in layer's access to the pass that it is part of. All its tensors are float32."""
+
+    def __init__(self, inner: context.Context) -> None:
+        self._inner, self._draws = inner, itertools.count()
+        self._untrained: dict[str, Sequence[int]] = {}
+
+    @property
+    def training(self) -> bool:
+        """Whether the layer trains in this pass."""
+        return self._inner.training
+
+    def variable(
+        self,
+        name: str,
+        shape: Sequence[int],
+        initializer: str | float | Array = "glorot_uniform",
+        *,
+        trainable: bool = True,
+    ) -> Tensor:
+        """Returns a variable's value. It starts from a named initializer, a number or an array."""
+        if isinstance(initializer, str):
+            first = INITIALIZERS.default(initializer)
+        else:
+            first = Constant(fill=np.asarray(initializer, float).tolist())
+        if not trainable:
+            self._untrained[name] = shape
+        try:
+            return self._inner.variable(name, shape, first, trainable=trainable, exact=True)
+        except KeyError:
+            raise self._mistake(
+                f"makes {name!r} only in training. Make it in every pass."
+            ) from None
+
+    def seed(self) -> Tensor:
+        """Returns a new seed for a stateless random op, which follows from the run's position."""
+        inner = self._inner.child(f"draw{next(self._draws)}")
+        if inner.mode.position is None:
+            inner = replace(inner, mode=replace(inner.mode, position=0))
+        return inner.seed()
+
+    def penalize(self, loss: Tensor) -> None:
+        """Adds the mean of `loss` to that of training."""
+        self._inner.penalize(tf.reduce_mean(tf.cast(loss, tf.float32)))
+
+    def update(self, name: str, value: Tensor) -> None:
+        """Has an untrained variable take `value` once a step of training is done."""
+        if name not in self._untrained:
+            hint = suggest(name, self._untrained)
+            raise self._mistake(f"updates {name!r}, which is no untrained variable. {hint}")
+        if self.training:
+            shape = self._untrained[name]
+            self._inner.update(name, tf.ensure_shape(tf.cast(value, tf.float32), shape))
+
+    def _mistake(self, cause: str) -> UserError:
+        return UserError(f"layer {self._inner.layer!r} {cause}")
 
 
 class Layer(layers.Layer):
     """Subclasses write `apply`, and `shape` if they change it, with an argument for each input.
 
-    Overriders attach to its variables by their names, and to its output as `activation`.
+    It computes in float32 at any precision. Overriders attach to its variables by their names, and
+    to its output as `activation`.
     """
 
     takes_overriders: ClassVar[bool] = True
     has_state: ClassVar[bool] = True
 
-    def apply_all(self, context: Context, inputs: Sequence[Tensor]) -> Tensor:
-        return context.response(self.apply(context, *inputs))
+    def apply(self, context: Any, *inputs: Any) -> Tensor:
+        """Builds the layer's ops on a batch, given a `Context`, and returns its output."""
+        raise NotImplementedError
+
+    def shape(self, x: Shape, *others: Shape) -> Shape:
+        return x
+
+    def apply_all(self, context: context.Context, inputs: Sequence[Tensor]) -> Tensor:
+        y = self.apply(Context(context), *(tf.cast(x, tf.float32) for x in inputs))
+        if not tf.is_tensor(y):
+            message = f"{type(self).__name__}.apply returns {brief(y)}, and must return one tensor."
+            raise UserError(message, self.origin("type"))
+        return context.response(tf.cast(y, context.mode.dtype))
 
     def shape_all(self, inputs: Sequence[Shape]) -> Shape:
         try:
             inspect.signature(self.apply).bind(None, *inputs)
         except TypeError:
             raise ShapeError(f"cannot take {len(inputs)} input{'s' * (len(inputs) > 1)}.") from None
-        return tuple(self.shape(*inputs))
-
-    def shape(self, x: Shape, *others: Shape) -> Shape:
-        return x
+        if not isinstance(shape := self.shape(*inputs), Sequence):
+            raise ShapeError(f"has the shape {shape!r}. {type(self).__name__} must give a tuple.")
+        return tuple(shape)

@@ -1,20 +1,30 @@
-"""How metrics are shown. A metric's name tells its unit, so logs can be read without the task."""
+"""Fractions, which should rise, and amounts, which should fall.
+
+A metric's name tells which it is, so logs can be read without the task.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
-_AMOUNTS = ("loss", "error", "threshold")
+_AMOUNTS = ("loss", "error", "threshold", "mse", "mae")
 
 
 def is_fraction(name: str) -> bool:
     """Tells a metric that is shown as a percentage from one that is a plain number."""
-    return not name.endswith(_AMOUNTS)
+    return not name.lower().endswith(_AMOUNTS)
 
 
 def spelt(metrics: Mapping[str, float], *, decimals: int) -> dict[str, str]:
     """Returns each value as people read it, with so many `decimals` to a percentage."""
     return {
-        name: f"{value:.{decimals}%}" if is_fraction(name) else f"{value:#.4g}"
+        name: f"{value:.{decimals}%}" if is_fraction(name) else f"{value:#.4g}".rstrip(".")
         for name, value in metrics.items()
     }
+
+
+def merit(metrics: Mapping[str, float]) -> float:
+    """Returns the first metric, with the sign that makes higher better."""
+    name, value = next(iter(metrics.items()), ("", -math.inf))
+    return value if is_fraction(name) else -value

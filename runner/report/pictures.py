@@ -36,11 +36,11 @@ def thumbnail(pixels: Array) -> bytes:
 
 
 def curves(path: Path, epochs: Sequence[float], metrics: Mapping[str, Sequence[float]]) -> None:
-    """Draws those of the `metrics` that are fractions against epochs."""
-    figure = figures.figure(6.4, 4)
-    axes = figure.add_subplot(xlabel="epoch", ylabel="%")
-    for name in filter(is_fraction, metrics):
-        axes.plot(epochs, 100 * np.array(metrics[name]), ".-", label=name)
+    """Draws the first of the `metrics`, and those in its unit, against epochs."""
+    figure, in_percent = figures.figure(6.4, 4), is_fraction(next(iter(metrics)))
+    axes = figure.add_subplot(xlabel="epoch", ylabel="%" if in_percent else "")
+    for name in (name for name in metrics if is_fraction(name) == in_percent):
+        axes.plot(epochs, np.multiply(metrics[name], 100 if in_percent else 1), ".-", label=name)
     axes.grid(alpha=0.3)
     axes.legend()
     figures.save(figure, path)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,11 +12,13 @@ from typing import Any
 from runner.errors import UserError
 from runner.report import journal
 from runner.report.journal import Row
+from runner.report.metrics import merit
 from runner.report.tables import Table
 
 log = logging.getLogger(__name__)
 
 _MOST_SETTINGS = 12
+_LONGEST = 24
 _INCIDENTAL = ("system.search_path.", "system.checkpoint.", "system.log.", "sweep.", "report.")
 _LOOKBACK = 2000
 """How many of the last lines are searched for a validation."""
@@ -81,9 +82,26 @@ def compare(runs: Sequence[PastRun]) -> Table:
             *map(run.last.get, ("loss", "epoch", "step")),
             *map(run.manifest["settings"].get, differing),
         )
-        for run in sorted(runs, key=lambda run: -next(iter(run.scores.values()), -math.inf))
+        for run in sorted(runs, key=lambda run: -merit(run.scores))
     ]
     return Table(("run", *metrics, "loss", "epoch", "step", *differing), rows)
+
+
+def abridged(table: Table) -> Table:
+    """Returns the table of `compare` for a terminal, with long keys and values cut short."""
+
+    def heading(key: str) -> str:
+        parts = key.split(".")
+        tails = (".".join(parts[start:]) for start in range(len(parts) - 2, 0, -1))
+        is_clear = (t for t in tails if sum(f".{c}".endswith(f".{t}") for c in table.columns) == 1)
+        return next(is_clear, key)
+
+    def short(value: Any) -> Any:
+        is_long = isinstance(value, str) and len(value) > _LONGEST
+        return f"{value[: _LONGEST - 3]}..." if is_long else value
+
+    rows = [(name, *map(short, rest)) for name, *rest in table.rows]
+    return Table(list(map(heading, table.columns)), rows)
 
 
 def _candidates(root: Path) -> Iterator[Path]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from runner.config.changes import leaves, spell
-from runner.config.config import IMPORT
 from runner.errors import UserError, listing
 from runner.tflex.team import Team
 
 _LOCAL = ("cluster", "log", "preprocess", "search_path.dataset", "threads", "visible_gpus")
-_PRIVATE = (IMPORT, *(f"system.{key}" for key in _LOCAL))
+_PRIVATE = tuple(f"system.{key}" for key in _LOCAL)
 """The settings that may suit each machine."""
 
 

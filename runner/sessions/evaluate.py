@@ -6,12 +6,11 @@ import itertools
 import logging
 from collections.abc import Callable, Iterator
 from operator import itemgetter
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from runner.errors import UserError
 from runner.sessions.inference import Inference
 from runner.tasks import Scores
-from runner.tasks.base import as_data
 
 log = logging.getLogger(__name__)
 
@@ -39,17 +38,14 @@ class Evaluate(Inference):
             yield epoch, self.evaluate()
 
     def _score(self, between_batches: Callable[[], None]) -> Scores:
-        own = [
-            (index, as_data(verdict))
-            for predictions, targets, indices in self._predict("eval", between_batches)
-            for index, verdict in zip(
-                indices.tolist(), self._task.judge(predictions, targets), strict=True
-            )
-        ]
+        own: list[tuple[int, Any]] = []
+        for predictions, targets, indices in self._predict("eval", between_batches):
+            judged = self._task.batch_verdicts(predictions, targets)
+            own += zip(indices.tolist(), judged, strict=True)
         pairs = itertools.chain(*self._team.gather(own, patient=True))
         if not (verdicts := dict(sorted(pairs, key=itemgetter(0)))):
             raise UserError("none of the validation examples can be read.")
-        metrics = {k: float(v) for k, v in self._task.score(list(verdicts.values())).items()}
+        metrics = self._task.final_metrics(list(verdicts.values()))
         return Scores(metrics, len(verdicts), verdicts, self._activity)
 
     def _build(self) -> None:

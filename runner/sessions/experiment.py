@@ -91,10 +91,11 @@ class Experiment:
                 self.section(cls)
         has_model = _has("model", self._root)
         if _has("dataset", self._root):
-            # Where only the data can tell the classes, any number will do for a check.
-            count = self.catalog.known_count
+            _ = self.dataset, self.task
             if has_model:
-                network = self.network if count is not None else self._wire(Classes(2))
+                # Where only the data can tell the classes, any number will do for a check.
+                is_known = self.catalog.known_count is not None
+                network = self.network if is_known else self._wire(Classes(2))
                 self.trainer.frozen(network)
                 self.trainer.segments(network)
             return

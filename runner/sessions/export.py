@@ -52,14 +52,17 @@ class Summary:
     difference: float
 
     def __str__(self) -> str:
-        full = 4 * self.weights
         return (
             f"{os.path.relpath(self.path)}: its outputs are within {self.difference:.2g} of the "
             f"session's\ndensity: {self.density:.2%} of {self.weights:,} weights\n"
-            f"theoretical size: {self.ideal:,} bytes, "
-            f"{full / max(self.ideal, 1):.1f}x below float32\n"
-            f"real size: {self.size:,} bytes, {full / self.size:.1f}x below float32"
+            f"theoretical size: {self._compared(self.ideal)}\n"
+            f"real size: {self._compared(self.size)}"
         )
+
+    def _compared(self, size: int) -> str:
+        ratio = 4 * self.weights / max(size, 1) or 1
+        side = "below" if ratio >= 1 else "above"
+        return f"{size:,} bytes, {max(ratio, 1 / ratio):.1f}x {side} float32"
 
 
 class Export(Inference):
@@ -118,7 +121,8 @@ class Export(Inference):
 
     def _outputs_of(self, network: Network, weights: Mapping[str, Any], images: Tensor) -> Tensor:
         mode = Mode(lambda each: tf.convert_to_tensor(weights[each.name]))
-        return self._task.predict(forward(network, images, mode)[0][network.output.name])
+        outputs = forward(network, images, mode)[0][network.output.name]
+        return tf.cast(self._task.batch_predictions(outputs), tf.float32)
 
     def _about(self) -> dict[str, Any]:
         """Returns what a program needs to know to feed the export, and to read its outputs."""

@@ -51,7 +51,7 @@ class Inference(Session):
         )
         tensors, effects = forward(self._network, images, mode)
         outputs = tf.cast(tensors[self._network.output.name], tf.float32)
-        return self._task.predict(outputs), effects.channels
+        return self._task.batch_predictions(outputs), effects.channels
 
     def _predict(
         self, status: str, between_batches: Callable[[], None] = lambda: None

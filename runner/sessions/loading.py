@@ -69,7 +69,9 @@ def overruled(
     if lacking:
         names = dict.fromkeys(name.rpartition(".")[0] for name in lacking)
         log.warning(
-            "%s has no state for these overriders, which is new: %s.", checkpoint, listing(names, 3)
+            "%s has no state for these overriders: %s. Until an update, as by the action "
+            "overriders-update, they prune nothing and their ranges fit no values.",
+            *(checkpoint, listing(names, 3)),
         )
     switches = (n for n in checkpoint.entries if _SWITCH.fullmatch(n) and n not in states)
     if unused := [name.removesuffix(".enable") for name in switches if checkpoint.read(name)]:

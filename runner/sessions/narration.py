@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import textwrap
 from collections.abc import Mapping
 
 from runner.checkpoint.stored import Checkpoint, Progress, Record
@@ -23,7 +24,7 @@ def announce(trainer: Trainer, start: Checkpoint | None, record: Record) -> None
     progress, stored = record.progress, start.record
     log.info("Going on from %s, at epoch %.4g, step %d.", start, progress.epoch, progress.step)
     if stored.run and (changed := changes(stored.config, record.config)):
-        notes = [f"{key} from {spell(a)} to {spell(b)}" for key, (a, b) in changed.items()]
+        notes = [f"{key} from {_short(a)} to {_short(b)}" for key, (a, b) in changed.items()]
         log.info("Changed since then: %s.", listing(notes, 20))
     if stored.layout not in ("", record.layout):
         log.info(
@@ -45,3 +46,8 @@ def status(progress: Progress, metrics: Mapping[str, float]) -> str:
     """Describes the run in a line."""
     parts = map(" ".join, spelt(metrics, decimals=1).items())
     return ", ".join((f"epoch {progress.epoch:.2f}", f"step {progress.step}", *parts))
+
+
+def _short(value: object) -> str:
+    text = spell(value)
+    return text if " " not in text else textwrap.shorten(text, 60, placeholder="...")

@@ -18,7 +18,7 @@ from runner.data.sources import Examples
 from runner.data.sources.base import BadExample, Split
 from runner.data.staging import is_taken, staged
 from runner.data.survey import survey
-from runner.errors import UserError
+from runner.errors import DEFAULT, UserError
 from runner.lazy import np
 from runner.report.progress import meter
 from runner.sessions.experiment import Experiment
@@ -50,7 +50,9 @@ def write_records(experiment: Experiment) -> Path:
         names = label_names(experiment).values()
         atomic.write_text(content / _LABELS, "".join(f"{name}\n" for name in names))
         dataset = _dataset(experiment, folder.absolute(), counts)
-        atomic.write_text(content / _CONFIG, syntax.dump({"dataset": dataset}))
+        atomic.write_text(
+            content / _CONFIG, syntax.dump({"dataset": dataset, **_system(experiment)})
+        )
     return folder / _CONFIG
 
 
@@ -106,6 +108,12 @@ def _dataset(experiment: Experiment, folder: Path, counts: Mapping[Split, int]) 
             "default_preprocess": _preprocess(experiment, given),
         },
     }
+
+
+def _system(experiment: Experiment) -> dict[str, Any]:
+    """Returns what dataset files usually set in `system`, as far as it has been set."""
+    system, keys = experiment.system, ("batch_size_per_gpu", "max_epochs")
+    return {f"system.{key}": getattr(system, key) for key in keys if system.origin(key) != DEFAULT}
 
 
 def _given_task(experiment: Experiment) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from runner.checkpoint import formats
 from runner.checkpoint.keeper import Keeper
 from runner.checkpoint.stored import Checkpoint, checksum
 from runner.config.changes import leaves
-from runner.config.config import IMPORT, Config
+from runner.config.config import Config
 from runner.errors import UserError
 from runner.lazy import np
 from runner.net.estimates import Activity, estimate
@@ -30,7 +30,7 @@ from runner.tune.searching import Cursor
 log = logging.getLogger(__name__)
 
 _NAME = "backtrack"
-_INCIDENTAL = ("system.", "search.max_steps", IMPORT)
+_INCIDENTAL = ("system.", "search.max_steps")
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,11 @@ class Search(Tuning):
 
     def _begun(self, task: int, origin: list[object]) -> tuple[Checkpoint, _Standing]:
         cursors = self._settings.cursors(self._experiment.parameters)
+        stored = self._start.entries if self._start else {}
+        if any(
+            each.state and name not in stored for name, each in self._experiment.parameters.items()
+        ):
+            self._update_overriders()  # A quantizer's first range could put the baseline at chance.
         state, bar = self._snapshot(), self._settings.accuracy
         if (baseline := bar.baseline) is None:
             baseline = self._measure(self._settings.max_epochs.profile, learns=False)

@@ -7,7 +7,6 @@ import logging
 import os
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -24,6 +23,7 @@ from runner.config.config import Config
 from runner.control import children, signals
 from runner.errors import RunError, Stopped, UserError, listing
 from runner.report import journal
+from runner.report.metrics import merit, spelt
 from runner.report.runs import validation_in
 from runner.report.tables import Table
 from runner.sessions.experiment import Experiment
@@ -98,13 +98,13 @@ class Sweep:
                 each.value,
                 *map(self._study.decoded(each.params).get, keys),
             )
-            for each in sorted(self._study.trials(), key=_merit, reverse=True)
+            for each in sorted(self._study.trials(), key=_rank, reverse=True)
         ]
         return Table(("trial", "state", "score", *keys), rows)
 
     def best(self) -> dict[str, Any]:
         """Returns the values of the best trial that finished, and writes them to best.yaml."""
-        winner = max(self._study.trials(), key=_merit)
+        winner = max(self._study.trials(), key=_rank)
         if winner.state.name != "COMPLETE":
             raise RunError(
                 f"no trial has finished. Their logs are in {self.folder}/trial-*/{_LOG}."
@@ -149,16 +149,16 @@ class Sweep:
 
     def _run(self, trial: Any) -> None:
         folder, values = self._folder_of(trial), self._study.values(trial)
-        spelt = " ".join(f"{key}={json.dumps(value)}" for key, value in values.items())
-        log.info("Trial %d of %d: %s", trial.number, self._study.size, spelt)
+        words = " ".join(f"{key}={json.dumps(value)}" for key, value in values.items())
+        log.info("Trial %d (%d of %d): %s", trial.number, trial.number + 1, self._study.size, words)
         results = journal.read_json(folder / journal.RESULTS)
         if not results and not self._train(trial, folder, values):
             self._study.end(trial, "PRUNED")
             log.info("Trial %d is pruned.", trial.number)
         elif metrics := journal.read_json(folder / journal.RESULTS).get("metrics"):
-            name, score = next(iter(metrics.items()))
-            self._study.end(trial, "COMPLETE", score)
-            log.info("Trial %d scores %s %.2f%%.", trial.number, name, 100 * score)
+            self._study.end(trial, "COMPLETE", merit(metrics))
+            name, score = next(iter(spelt(metrics, decimals=2).items()))
+            log.info("Trial %d scores %s %s.", trial.number, name, score)
         else:
             self._study.end(trial, "FAIL")
             *_, last = ["it was killed", *(folder / _LOG).read_text(errors="replace").splitlines()]
@@ -175,7 +175,7 @@ class Sweep:
         atomic.write_text(folder / _BASE, self._base(folder).to_yaml())
         words = [str(folder / _BASE), *(f"{k}={json.dumps(v)}" for k, v in values.items())]
         flags = ["--allow-code"] * experiment.config.allow_code
-        command = [sys.executable, "-m", "runner", *flags, "--", *words, "train", "eval"]
+        command = [*children.RUNNER, *flags, "--", *words, "train", "eval"]
         with (
             (folder / _LOG).open("ab") as output,
             children.start(command, stdout=output, stderr=output) as process,
@@ -230,7 +230,7 @@ _WORDS = {
 }
 
 
-def _merit(trial: Any) -> tuple[bool, float, int]:
+def _rank(trial: Any) -> tuple[bool, float, int]:
     return trial.state.name == "COMPLETE", trial.value or 0, -trial.number
 
 
@@ -242,7 +242,7 @@ def _with(config: Config, values: Mapping[str, Any]) -> Config:
 
 
 def _validations(path: Path, process: subprocess.Popen[bytes]) -> Iterator[tuple[int, float]]:
-    """Yields the count and first metric of each validation that is logged, until `process` ends."""
+    """Yields the count and merit of each validation that is logged, until `process` ends."""
     offset = count = 0
     while process.poll() is None:
         with suppress(subprocess.TimeoutExpired):
@@ -254,4 +254,4 @@ def _validations(path: Path, process: subprocess.Popen[bytes]) -> Iterator[tuple
             for line in file.readlines()[:-1]:  # The last may yet get a validation.
                 offset += len(line)
                 if scores := validation_in(journal.parse_row(line) or {}):
-                    yield (count := count + 1), next(iter(scores.values()))
+                    yield (count := count + 1), merit(scores)

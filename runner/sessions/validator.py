@@ -6,6 +6,8 @@ import logging
 from collections.abc import Callable
 
 from runner.checkpoint.stored import Checkpoint, Validation
+from runner.errors import UserError
+from runner.report.metrics import is_fraction, merit
 from runner.sessions.evaluate import Evaluate
 from runner.tasks import Scores
 
@@ -18,7 +20,10 @@ class Validator(Evaluate):
     def score(self, state: Checkpoint) -> float:
         """Returns the first metric of `state`."""
         self._load(state)
-        return next(iter(self.evaluate().metrics.values()))
+        name, value = next(iter(self.evaluate().metrics.items()))
+        if not is_fraction(name):
+            raise UserError(f"a search goes by a fraction, and this task's first metric is {name}.")
+        return value
 
     def validate(
         self, state: Checkpoint, between_batches: Callable[[], None]
@@ -30,7 +35,8 @@ class Validator(Evaluate):
         scores = self._score(between_batches)
         metric, score = next(iter(scores.metrics.items()))
         stopping = self._experiment.trainer.early_stopping
-        is_better = past.best is None or score > past.best + (stopping.min_delta if stopping else 0)
+        margin = stopping.min_delta if stopping else 0
+        is_better = past.best is None or merit(scores.metrics) > merit({metric: past.best}) + margin
         log.info("epoch %.4g, validation %s%s", progress.epoch, scores, ", the best" * is_better)
         if is_better:
             return Validation(progress.examples, metric, score, score), scores

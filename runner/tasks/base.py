@@ -13,12 +13,14 @@ from runner.data.classes import Classes
 from runner.data.preprocess import Moment, Preprocess, Recipe
 from runner.data.preprocess.recipe import PartialShape, Purpose
 from runner.data.sources.base import Target
-from runner.errors import UserError
+from runner.errors import UserError, brief
 from runner.lazy import Array, Tensor, tf
 from runner.net.network import Network
 from runner.net.shapes import Shape, show
 from runner.report.marks import Mark
 
+_LOGGED = ("step", "epoch", "rate", "speed", "loss")
+"""The names that the log of metrics has taken."""
 MOST_MISTAKES = 24
 """The examples that `analyse` picks for the report."""
 
@@ -95,7 +97,7 @@ class Task(Component):
         raise NotImplementedError
 
     def score(self, verdicts: Sequence[Any]) -> Mapping[str, float]:
-        """Turns what `judge` gave into metrics. The first is a fraction, and higher is better."""
+        """Turns what `judge` gave into metrics. The first is the one to go by."""
         raise NotImplementedError
 
     def describe(self, predictions: Array, classes: Classes) -> Iterable[Any]:
@@ -106,8 +108,10 @@ class Task(Component):
 
     def check(self, network: Network, classes: Classes) -> None:
         """Raises a UserError unless the network's output suits this task."""
-        last, wanted = network.output, tuple(self.output_shape(classes))
-        if (shape := network.shapes[last.name]) != wanted:
+        last, wanted = network.output, self.output_shape(classes)
+        if not isinstance(wanted, Sequence):
+            raise self._breach("output_shape", wanted, "a tuple")
+        if (shape := network.shapes[last.name]) != tuple(wanted):
             raise UserError(
                 f"layer {last.name!r} gives {show(shape)}, and the task needs {show(wanted)}. "
                 + self.shape_advice(),
@@ -161,8 +165,30 @@ class Task(Component):
 
     def batch_metrics(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Returns the mean of each of the `metrics`."""
-        metrics = self.metrics(outputs, batch.targets).items()
-        return {k: tf.reduce_mean(self._weighted(v, batch, "metrics")) for k, v in metrics}
+        metrics = self.metrics(outputs, batch.targets)
+        if not isinstance(metrics, Mapping) or metrics.keys() & _LOGGED:
+            raise self._breach("metrics", metrics, f"a mapping without the names {_LOGGED}")
+        return {k: tf.reduce_mean(self._weighted(v, batch, "metrics")) for k, v in metrics.items()}
+
+    def batch_predictions(self, outputs: Tensor) -> Tensor:
+        """Returns what `predict` does."""
+        if not tf.is_tensor(predictions := self.predict(outputs)):
+            raise self._breach("predict", predictions, "one tensor")
+        return predictions
+
+    def batch_verdicts(self, predictions: Array, targets: Array) -> list[Any]:
+        """Returns what `judge` does, as plain data."""
+        found = self.judge(predictions, targets)
+        verdicts = as_data(list(found) if isinstance(found, Iterable) else found)
+        if not isinstance(verdicts, list) or len(verdicts) != len(targets):
+            raise self._breach("judge", verdicts, "a verdict for each example")
+        return verdicts
+
+    def final_metrics(self, verdicts: Sequence[Any]) -> dict[str, float]:
+        """Returns what `score` does, as plain data."""
+        if not (isinstance(metrics := self.score(verdicts), Mapping) and metrics):
+            raise self._breach("score", metrics, "a mapping of names to numbers")
+        return {name: float(value) for name, value in metrics.items()}
 
     def names_of(self, outputs: Iterable[int], classes: Classes) -> list[str | int]:
         """Returns the names of classes that are numbered as the network's outputs are."""
@@ -170,13 +196,14 @@ class Task(Component):
         return [names[i] if i < len(names) else i for i in outputs]
 
     def _weighted(self, values: Tensor, batch: Batch, method: str) -> Tensor:
-        if values.shape != batch.weights.shape:  # Broadcasting would hide the mistake.
-            raise UserError(
-                f"{type(self).__name__}.{method} gives the shape {values.shape} for a batch of "
-                f"{batch.weights.shape[0]}. It must give one number for each example.",
-                self.origin("type"),
-            )
+        # Broadcasting would hide the mistake.
+        if (shape := getattr(values, "shape", values)) != batch.weights.shape:
+            raise self._breach(method, shape, f"a number for each example: {batch.weights.shape}")
         return tf.cast(values, tf.float32) * batch.weights
+
+    def _breach(self, method: str, found: object, wanted: str) -> UserError:
+        message = f"{type(self).__name__}.{method} gives {brief(found)}, and must give {wanted}."
+        return UserError(message, self.origin("type"))
 
 
 TASKS = Registry("task", Task)

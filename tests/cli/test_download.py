@@ -137,3 +137,9 @@ def test_shipped_entries_are_valid(cli, name):
     dataset = yaml.safe_load(Path("export.yaml").read_text())["dataset"]
     for split in ("train", "validate"):
         assert dataset["path"][split].startswith(tuple(each["to"] for each in dataset["download"]))
+
+
+def test_downloading_needs_no_input_shape(cli):
+    Path("a.npz").write_text("here")
+    entry = "{url: 'http://127.0.0.1:1/a.npz', to: a.npz, checksum: " + "a" * 32 + "}"
+    assert "already there" in cli("", f"dataset.download={entry}", "download").err

@@ -188,6 +188,13 @@ def test_failed_trials_halve_the_step_and_keep_nothing(cli, tiny, monkeypatch):
     assert latest(tiny).read(WIDTH) == 5
 
 
+def test_a_search_measures_its_baseline_after_new_overriders_are_updated(cli, tiny):
+    result = cli(
+        f"{SEARCH.replace(' ', ' system.max_epochs=6 train eval ', 1)} search.max_steps=1 search"
+    )
+    assert f"The baseline is {result.out.split()[1].rstrip(',')}." in result.err
+
+
 def test_profile_suggests_ranges(cli, tiny):
     asks = "overriders: {DGQuantizer: {targets: [point], percentile: {weights: 100}}}"
     section = (

@@ -7,14 +7,16 @@ import jsonschema
 import numpy as np
 import pytest
 import yaml
+from PIL import Image
 
 import runner
 from runner import UserError
 from runner.plugin import Examples, Format, Layer, Source, Task, register, setting, tf
 from tests.conftest import TINY
 from tests.test_docs import blocks
-from tests.tools import latest, trained
+from tests.tools import assert_same_arrays, latest, trained
 
+CHAIN = "{from: input, with: [flat, drop, logits], to: output}"
 LINE = "--allow-code mine.py tiny.yaml"
 
 
@@ -117,26 +119,97 @@ def test_a_layer_that_misstates_its_shape_is_named():
             return x[:, ::2]
 
     with pytest.raises(UserError, match=r"gives N x 18, and Halve.shape says N x 36"):
-        trained(*with_layer("{from: input, with: [flat, drop, logits], to: output}"))
+        trained(*with_layer(CHAIN))
 
 
-def test_losses_that_would_broadcast_are_refused():
+def test_a_layers_state_and_randomness():
     @register("mine")
-    class Mine(Task):
-        output_shape = lambda self, classes: (3,)
-        losses = lambda self, outputs, targets: tf.reduce_sum(outputs, 1, keepdims=True)
-        judge = score = lambda *arguments: None
+    class Noisy(Layer):
+        def apply(self, context, x):
+            count = context.variable("count", [2], np.array([0, 1000]), trainable=False)
+            context.update("count", count + 1)
+            a, b = (tf.random.stateless_normal(tf.shape(x), context.seed()) for _ in "ab")
+            context.variable("gap", [], 0, trainable=False)
+            context.update("gap", tf.reduce_mean(abs(a - b)))
+            context.penalize(context.variable("pulled", [], 0) + 0 * x)
+            return x + 0.1 * a
 
-    with pytest.raises(UserError, match=r"Mine.losses gives the shape \(8, 1\)"):
-        trained("dataset.task.type=mine")
+    words = [*with_layer(CHAIN), "system.max_steps=3", "train.optimizer=sgd"]
+    found = trained(*words, "system.precision=bfloat16", "system.num_gpus=2")
+    assert found["tiny/drop/count"].tolist() == [3, 1003]
+    assert found["tiny/drop/gap"] == pytest.approx(2 / np.sqrt(np.pi), rel=0.2)
+    assert found["tiny/drop/pulled"] == pytest.approx(-3 * 0.05, rel=1e-5)
+    assert_same_arrays(trained(*words, "train.recompute=drop"), trained(*words), 1e-6)
+    assert trained(*words, "train.freeze=drop")["tiny/drop/count"].tolist() == [0, 1000]
+
+
+@pytest.mark.parametrize(
+    ("apply", "message"),
+    [
+        (lambda self, context, x: None, "apply returns None"),
+        (lambda self, context, x: context.update("a", 1), "updates 'a', which is no untrained"),
+        (
+            lambda self, context, x: x * context.variable("a", [], 1) if context.training else x,
+            "only in training",
+        ),
+    ],
+)
+def test_a_layers_mistakes_are_named(apply, message):
+    register("mine")(type("Mine", (Layer,), {"apply": apply}))
+    with pytest.raises(UserError, match=message):
+        trained(*with_layer(CHAIN))
+
+
+class Counting(Task):
+    reduction = "sum"
+    output_shape = lambda self, classes: (classes.count,)
+    losses = lambda self, y, labels: tf.nn.sparse_softmax_cross_entropy_with_logits(labels, y)
+    predict = lambda self, outputs: tf.argmax(outputs, 1)
+    judge = lambda self, predictions, targets: predictions != targets
+    score = lambda self, verdicts: {"error": np.mean(verdicts)}
+    describe = lambda self, predictions, classes: predictions + 10
+
+
+def test_a_task_that_sums_and_whose_metric_should_fall(cli):
+    register("mine")(Counting)
+    own = "dataset.task.type=mine", f"train.learning_rate={0.05 / 8}"
+    name = "tiny/conv/weights"
+    np.testing.assert_allclose(trained(*own)[name], trained()[name], atol=1e-5)
+    Image.new("L", (6, 6)).save("a.png")
+    words = "train.eval_interval=1", "system.search_path.run.inputs=a.png"
+    results = runner.run("tiny.yaml", *own, *words, "train", "eval-all", "test", "export-model")
+    errors = [each.metrics["error"] for each in results["eval-all"].values()]
+    assert errors[0] > errors[1] == latest("checkpoints/tiny/blobs").record.validation.best
+    assert results["test"]["a.png"] in (10, 11, 12)
+    assert "best epoch: 2" in cli("checkpoints").out
+
+
+@pytest.mark.parametrize(
+    ("method", "function"),
+    [
+        ("losses", lambda self, outputs, targets: tf.reduce_sum(outputs, 1, keepdims=True)),
+        ("output_shape", lambda self, classes: 3),
+        ("metrics", lambda self, outputs, targets: {"step": targets}),
+        ("predict", lambda self, outputs: {"a": outputs}),
+        ("judge", lambda self, predictions, targets: 0.5),
+        ("score", lambda self, verdicts: {}),
+    ],
+)
+def test_a_tasks_mistakes_are_named(method, function):
+    register("mine")(type("Mine", (Counting,), {method: function}))
+    action = "train" if method in ("losses", "metrics") else "eval"
+    with pytest.raises(UserError, match=f"type=mine': Mine.{method} gives"):
+        runner.run("tiny.yaml", "dataset.task.type=mine", "system.checkpoint.load=", action)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({}, None),
-        ({"labels": None}, "gives no labels"),
+        ({"labels": None}, "gives no array of labels"),
         ({"images": np.zeros((8, 6, 6, 1))}, "gives float64"),
+        ({"labels": np.zeros(40)}, r"labels of the shape \(40,\), where \(8,\)"),
+        ({"labels": np.full(8, 0.5)}, "not whole"),
         ({"labels": np.full(8, 3)}, "has the label 3, outside 0..2"),
     ],
 )

@@ -1,14 +1,18 @@
 import os
+import re
+import shutil
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import pytest
 
 from runner import Config, UserError
 from runner.config import plugins
+from runner.control import children
 from runner.net.layers import LAYERS
-from runner.plugin import Action, Layer, register, setting
+from runner.plugin import Action, Format, Layer, register, setting
 
 HELLO = """\
 from __future__ import annotations
@@ -44,7 +48,7 @@ def test_an_export_imports_it_again_from_any_folder(cli, monkeypatch):
     Path("code/json.py").write_text(HELLO.replace('"you"', '__import__("beside").NAME'))
     Path("code/beside.py").write_text("NAME = 'all'")
     cli("--allow-code code/json.py export")
-    plugins.forget(len(plugins.ADDITIONS) - 2)
+    plugins.forget(lambda each: True)
     del sys.modules["__json"]
     monkeypatch.chdir("code")
     assert cli("--allow-code ../export.yaml say-hello").out == "hello all\n"
@@ -102,6 +106,11 @@ def apply(self, context, x):
     return x
 
 
+def with_setting(name, kind, **options):
+    members = {"apply": apply, name: setting(1, "", **options), "__annotations__": {name: kind}}
+    return type("A", (Layer,), members)
+
+
 @pytest.mark.parametrize(
     ("name", "cls", "message"),
     [
@@ -110,10 +119,17 @@ def apply(self, context, x):
         ("my-layer", type("A", (Layer,), {"apply": apply}), "with _ between"),
         ("a", type("A", (Layer,), {}), "A must define apply"),
         ("a", type("A", (Action,), {}), "A must define run"),
+        ("a", type("A", (Layer,), {"apply": apply, "pad": apply}), "would hide Layer.pad"),
+        ("a", type("A", (Layer,), {"apply": apply, "__init__": apply}), "cannot have an __init__"),
+        ("a", with_setting("padding", int), "would hide Layer.padding"),
+        ("a", with_setting("own", int, key="padding"), "which every Layer has"),
+        ("a", with_setting("file", Path), "a type that files cannot"),
+        ("a", with_setting("size", int, min=3), "'min' is no bound"),
+        ("a", type("A", (Format,), {"open": apply, "targets": "values"}), "must be a tuple"),
         ("a", apply, "only a subclass"),
         (
             "a",
-            type("A", (Layer,), {"apply": apply, "shape": setting(1, "")}),
+            with_setting("shape", int),
             "would hide Layer.shape",
         ),
         ("a", type("A", (Layer,), {"apply": apply, "size": setting(1, "")}), "'size' needs a type"),
@@ -131,3 +147,51 @@ def test_a_module_that_python_has_imported_is_not_imported_again(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     __import__("hello")
     assert Config("hello.py", allow_code=True).to_yaml().startswith("_import:")
+
+
+def test_a_sound_plugin_outlives_a_broken_one_that_imports_it(cli):
+    Path("hello.py").write_text(HELLO)
+    Path("broken.py").write_text("import hello\nimport nowhere")
+    assert cli("--allow-code broken.py hello.py say-hello").out == "hello you\n"
+
+
+def test_a_copy_is_no_clash_and_another_class_names_the_owner(cli):
+    for name, text in (("hello", HELLO), ("copy_of", HELLO), ("other", HELLO + "\n")):
+        Path(f"{name}.py").write_text(text)
+    assert cli("--allow-code hello.py copy_of.py say-hello").err == ""
+    assert re.search(
+        r"twice: Hello in \S+hello.py has", cli("--allow-code other.py check", status=2).err
+    )
+
+
+def test_a_notebook_may_run_its_cell_again(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", module := types.ModuleType("__main__"))
+    for name in ("one", "two"):
+        exec(HELLO.replace("you", name), vars(module))
+    assert cli("say-hello").out == "hello two\n"
+
+
+def test_damaged_entry_points_are_no_crash(cli, monkeypatch):
+    install("hello", HELLO)
+    Path("site/hello-1.dist-info/entry_points.txt").write_text("[runner.plugins]\nhello")
+    monkeypatch.syspath_prepend("site")
+    plugins.load_installed.cache_clear()
+    assert "entry_points.txt is damaged" in cli("check").err
+
+
+def test_children_import_nothing_from_the_working_directory(monkeypatch):
+    install("hello", HELLO)
+    Path("site/yaml.py").write_text("raise SystemExit(7)")
+    monkeypatch.setattr(sys, "path", [os.path.abspath(each) for each in sys.path if each])
+    monkeypatch.chdir("site")
+    with children.start([*children.RUNNER, "say-hello"], stderr=subprocess.PIPE) as child:
+        assert b"unknown action" in child.communicate()[1]
+
+
+def test_a_finished_line_stays_finished_when_its_folder_moves(cli, tiny, monkeypatch):
+    Path("hello.py").write_text(HELLO)
+    line = "--allow-code hello.py tiny.yaml system.max_steps=1 train system.max_steps=2 train"
+    cli(line)
+    shutil.copytree(".", "../moved-" + Path.cwd().name)
+    monkeypatch.chdir("../moved-" + Path.cwd().name)
+    assert "these are done: train" in cli(line).err

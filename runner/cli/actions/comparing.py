@@ -40,7 +40,7 @@ def sweep(run: Run) -> dict[str, Any]:
 def list_runs(run: Run) -> list[dict[str, Any]]:
     """Print a table of the runs below report.folder, with the settings that differ."""
     table = runs.compare(runs.find(_root(run.experiment)))
-    table.show()
+    runs.abridged(table).show()
     return table.as_data()["items"]
 
 

@@ -10,7 +10,9 @@ from runner.cli.run import ACTIONS, Asset, Run
 from runner.control import signals
 from runner.sessions.train import Train
 
-_BANNER = "config is the Config, and session a Train: try session.state() or session.train()."
+_BANNER = """\
+session is a Train, which later actions go on from: try session.train(), or
+dict(session.state().arrays()). config is a copy of its Config, for sessions of your own."""
 
 
 @ACTIONS.register("interact", needs=Asset.NETWORK | Asset.TRAINING_DATA)

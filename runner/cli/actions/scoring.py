@@ -11,6 +11,7 @@ from runner import atomic
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.config import syntax
 from runner.report import pictures
+from runner.report.metrics import merit
 from runner.report.tables import Table
 from runner.sessions import recording
 from runner.sessions.evaluate import Evaluate
@@ -55,7 +56,7 @@ def evaluate_all(run: Run) -> dict[float, Scores]:
         pictures.curves(
             path.with_suffix(".png"), epochs, dict(zip(scores.metrics, columns, strict=True))
         )
-    print(f"best epoch: {max(rows, key=lambda row: row[1])[0]}", flush=True)
+    print(f"best epoch: {max(found, key=lambda epoch: merit(found[epoch].metrics))}", flush=True)
     log.info("Wrote %s and %s.", path, path.with_suffix(".png"))
     return found
 

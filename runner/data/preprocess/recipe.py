@@ -108,7 +108,8 @@ class Recipe:
         stage = Stage(self.target, self.moment, draws, indices, boxes)
         images = tf.image.convert_image_dtype(images, tf.float32)
         for step in self.steps:
-            images = step.apply(images, stage)
+            if not tf.is_tensor(images := step.apply(images, stage)):
+                raise UserError(f"{type(step).__name__}.apply must return a tensor.", step.origin())
         if not images.shape[1:].is_compatible_with(self.shape):
             raise UserError(
                 f"final_gpu makes images of {images.shape[1:]}, and the network takes "

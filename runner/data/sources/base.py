@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import itertools
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -27,7 +26,8 @@ Target = Literal["labels", "boxes", "values"]
 class BadExample(UserError):
     """One example cannot be used. The others may be sound."""
 
-    def __init__(self, cause: str, origin: Origin) -> None:
+    def __init__(self, cause: str, place: Origin | str) -> None:
+        origin = Origin(place) if isinstance(place, str) else place
         super().__init__(f"{cause} Mend or remove it, or set dataset.skip_bad=true.", origin)
         self.summary = f"{origin}: {cause}"
 
@@ -104,22 +104,6 @@ class Source(ABC):
     def encoded(self, index: int) -> bytes | None:
         """Returns the image file of an example, if that is how it is stored."""
         return None
-
-    def check(self, examples: Examples, target: Target | None, index: int) -> None:
-        """Refuses what `read` gave from `index` on, unless it is as the attributes promise."""
-        images, wanted = examples.images, getattr(examples, target or "images")
-        sides = itertools.zip_longest(images.shape[1:], self.image_shape)
-        if images.dtype != self.dtype or any(b not in (a, None) for a, b in sides):
-            cause = f"{images.dtype} {images.shape[1:]}, for {self.dtype} {self.image_shape}"
-        elif wanted is None:
-            cause = f"no {target}, which the task learns"
-        elif target == "values" and wanted.shape[1:] != self.value_shape:
-            cause = f"values of {wanted.shape[1:]}, for a value_shape of {self.value_shape}"
-        elif target == "boxes" and wanted.shape[1] > self.most_boxes:
-            cause = f"{wanted.shape[1]} boxes, past its most_boxes of {self.most_boxes}"
-        else:
-            return
-        raise UserError(f"the source gives {cause}. Mend its class.", Origin(self.name_of(index)))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,11 @@ def open_source(request: Request, given: Format | None = None) -> Source:
     """Opens the requested files in the format that is `given`, or else that their content shows."""
     source = format_of(request, given).open(request)
     origin = Origin(listing(request.paths, 3))
+    if not isinstance(source, Source) or len(getattr(source, "image_shape", ())) != 3:
+        raise UserError(
+            "its format must return a Source whose image_shape is height, width and channels.",
+            origin,
+        )
     if not len(source):
         raise UserError("holds no examples.", origin)
     if request.target == "boxes" and not source.most_boxes:
