@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,16 +13,11 @@ from runner.config.settings import Settings, group, setting
 from runner.config.text import read_text
 from runner.config.types import Count, Many
 from runner.data.download import Download
+from runner.data.layouts import splits_in
 from runner.data.sources.base import FORMATS, Format, Split, Target
-from runner.data.sources.images import is_hidden, is_image
-from runner.errors import UserError, listing
+from runner.errors import Origin, UserError, listing
 
 MAX_LABELS_BYTES = 1 << 24
-
-_SPLIT_FOLDERS = {
-    "train": ("train", "training"),
-    "validate": ("validate", "validation", "valid", "val", "test"),
-}
 
 
 class Paths(Settings):
@@ -84,17 +78,17 @@ class Dataset(Settings):
     ) -> tuple[Path, ...]:
         """Returns the files of `split`, looking in the working directory and then in `folders`.
 
-        A folder that holds `train/` and `val/` stands for whichever of those is wanted.
+        A folder that holds both splits stands for whichever of those is wanted.
         """
         found: list[Path] = []
         for pattern in self.patterns(split):
             matches = self._matches(pattern, folders)
             if required and not matches:
                 raise self._missing(split, pattern, folders)
-            found += [_split_in(path, split, target) or path for path in _unpacked(matches)]
+            found += [_part_of(path, split, target, required) for path in _unpacked(matches)]
         if split == "validate" and not self.patterns(split):
             roots = (path for each in self.path.train for path in self._matches(each, folders))
-            found += filter(None, (_split_in(root, split, target) for root in roots))
+            found += filter(None, (splits_in(root, target).get(split) for root in roots))
         if required and not found:
             raise UserError(f"dataset.path.{split} is not set. {self.advice}", self.path.origin())
         return tuple(found)
@@ -140,41 +134,14 @@ class Dataset(Settings):
         )
 
 
-def name_from(path: str) -> str:
-    """Names a dataset after its folder, or that of `flowers/train` after `flowers`."""
-    fixed = itertools.takewhile(
-        lambda part: "*" not in part, Path(os.path.abspath(os.path.expanduser(path))).parts[1:]
-    )
-    generic = {name for names in _SPLIT_FOLDERS.values() for name in names}
-    return next((part for part in reversed(list(fixed)) if part.lower() not in generic), "data")
-
-
-def _split_in(path: Path, split: Split, target: Target) -> Path | None:
-    """Returns the folder of `split` in `path`, if that holds splits and not classes."""
-    inside = {each.name.lower(): each for each in _folders_in(path)}
-    named = {
-        key: [inside.pop(name) for name in names if name in inside]
-        for key, names in _SPLIT_FOLDERS.items()
-    }
-    if target != "labels":  # Then no folder is a class.
-        return next(iter(named[split]), None) if named["train"] else None
-    train = next(filter(_folders_in, named["train"]), None)
-    # A class may be called train too. It then holds images itself, as do the folders beside it.
-    if train is None or (any(map(_has_images, inside.values())) and _has_images(train)):
-        return None
-    if split == "train":
-        return train
-    # A test folder often has no classes, and is then no use for validation.
-    usable = (each for each in named[split] if each.name.lower() != "test" or _folders_in(each))
-    return next(usable, None)
-
-
-def _folders_in(path: Path) -> list[Path]:
-    return [each for each in path.glob("*") if not is_hidden(each.name) and each.is_dir()]
-
-
-def _has_images(path: Path) -> bool:
-    return any(not is_hidden(each.name) and is_image(str(each)) for each in path.glob("*"))
+def _part_of(path: Path, split: Split, target: Target, required: bool) -> Path:
+    parts = splits_in(path, target)
+    if required and parts and split not in parts:
+        raise UserError(
+            f"holds training data, and none to {split} on. Name that in dataset.path.{split}.",
+            Origin(str(path)),
+        )
+    return parts.get(split, path)
 
 
 def _unpacked(paths: list[Path]) -> list[Path]:

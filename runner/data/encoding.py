@@ -6,13 +6,12 @@ import io
 import logging
 
 from runner.data.sources import Source
-from runner.data.sources.images import decode
+from runner.data.sources.images import ORIENTATION, decode
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np, tf
 
 log = logging.getLogger(__name__)
 
-_ORIENTATION = 0x0112  # The EXIF tag.
 _PNG_DEPTH = 24  # Where a PNG's header gives the bits of one sample.
 
 
@@ -44,7 +43,7 @@ def _is_plain(data: bytes) -> bool:
                 image.mode not in ("RGB", "L")
                 or (image.format == "PNG" and (data[_PNG_DEPTH] != 8 or "loop" in image.info))
                 or "transparency" in image.info
-                or image.getexif().get(_ORIENTATION, 1) != 1
+                or image.getexif().get(ORIENTATION, 1) != 1
             ):
                 return False
         tf.io.decode_image(data)  # It refuses some damage that Pillow overlooks.

@@ -9,9 +9,6 @@ from typing import NamedTuple
 
 from runner.lazy import Array, np
 
-_SMALLEST = 400
-"""In pixels. A smaller image is enlarged by a whole factor, so that the text fits."""
-
 
 class Mark(NamedTuple):
     """A box, whose `corners` are top, left, bottom and right as shares of the image's sides."""
@@ -27,13 +24,13 @@ def colour(mark: Mark) -> str:
     return "#" + bytes(round(255 * part) for part in parts).hex()
 
 
-def drawn(pixels: Array, marks: Sequence[Mark]) -> Array:
-    """Returns RGB `pixels` with the `marks` on them, the first on top."""
+def drawn(pixels: Array, marks: Sequence[Mark], side: int = 400) -> Array:
+    """Returns RGB `pixels`, `enlarged` so that text fits, with the `marks`. The first is on top."""
     import matplotlib
     from PIL import Image, ImageDraw, ImageFont
 
-    image = Image.fromarray(enlarged(pixels, _SMALLEST))
-    size, pen = max(image.size) // 40, ImageDraw.Draw(image)
+    image = Image.fromarray(enlarged(pixels, side))
+    size, pen = max(10, max(image.size) // 40), ImageDraw.Draw(image)
     # Pillow's own font has only Latin letters.
     font = ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
     for mark in reversed(marks):

@@ -25,12 +25,14 @@ def image(path: Path, pixels: Array) -> None:
     save(path, enlarged(_viewable(_levels(pixels)), _SMALLEST_IMAGE))
 
 
-def thumbnail(pixels: Array) -> bytes:
-    """Returns a small PNG of one image of [height, width, channels]."""
+def thumbnail(pixels: Array, outline: Sequence[Mark]) -> bytes:
+    """Returns a small PNG of one image of [height, width, channels], with any boxes on it."""
     from PIL import Image
 
     picture, file = Image.fromarray(_viewable(_levels(pixels))), io.BytesIO()
-    picture.thumbnail((96, 96))
+    picture.thumbnail((192, 192) if outline else (96, 96))
+    if outline:
+        picture = Image.fromarray(marks.drawn(np.asarray(picture.convert("RGB")), outline, 192))
     picture.save(file, "PNG")
     return file.getvalue()
 
@@ -84,6 +86,8 @@ def batch(
             top, left, bottom, right = mark.corners
             xs, ys = (left, right, right, left, left), (top, top, bottom, bottom, top)
             axes.plot(xs, ys, color=marks.colour(mark), lw=1, scalex=False, scaley=False)
+            tag = {"facecolor": marks.colour(mark), "edgecolor": "none", "pad": 0.5}
+            figures.text(axes, left, top, mark.text, most=16, size=6, va="bottom", bbox=tag)
         axes.set_axis_off()
         style = {"ha": "center", "va": "top", "size": 8, "transform": axes.transAxes}
         figures.text(axes, 0.5, -0.03, caption, most=24, **style)

@@ -94,13 +94,12 @@ def draw_batch(experiment: Experiment, split: Split) -> Path:
     images, targets = _batch(experiment, split)
     names, dataset, task = label_names(experiment), experiment.dataset.name, experiment.task
     path = experiment.system.search_path.plot_folder(dataset) / "batch.png"
+    outlines = [task.outline(target, experiment.classes) for target in targets]
     captions = [
-        ", ".join(f"{each}: {names.get(each, '(no class)')}" for each in dict.fromkeys(labels))
-        for labels in map(task.labels_in, targets)
+        "" if marks else " ".join(f"{each}: {names.get(each, '(no class)')}" for each in labels)
+        for marks, labels in zip(outlines, map(task.labels_in, targets), strict=True)
     ]
-    pictures.batch(
-        path, images, captions, list(map(task.outline, targets)), title=f"{dataset}, {split}"
-    )
+    pictures.batch(path, images, captions, outlines, title=f"{dataset}, {split}")
     return path
 
 

@@ -17,8 +17,9 @@ from runner.config.tree import from_python
 from runner.convert.rules import Conversion
 from runner.data.catalog import Catalog
 from runner.data.classes import Classes
-from runner.data.dataset import Dataset, Paths, name_from
+from runner.data.dataset import Dataset, Paths
 from runner.data.inventory import Inventory
+from runner.data.layouts import name_from
 from runner.data.sharding import Sharding
 from runner.data.sources import Source
 from runner.data.sources.base import Split
@@ -94,8 +95,7 @@ class Experiment:
             _ = self.dataset, self.task
             if has_model:
                 # Where only the data can tell the classes, any number will do for a check.
-                is_known = self.catalog.known_count is not None
-                network = self.network if is_known else self._wire(Classes(2))
+                network = self._wire(2) if self.catalog.known_count is None else self.network
                 self.trainer.frozen(network)
                 self.trainer.segments(network)
             return
@@ -185,7 +185,9 @@ class Experiment:
         """The `model` section, wired for this dataset."""
         self.require("model")
         count = self.catalog.known_count
-        return self._wire(self.classes if count is None else Classes(count))
+        classes = self.classes if count is None else Classes(count)
+        self.task.check(network := self._wire(classes.count), classes)
+        return network
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
@@ -252,11 +254,9 @@ class Experiment:
     def _model(self, outputs: int) -> Model:
         return Model.read(self._read(num_classes=outputs).child("model"))
 
-    def _wire(self, classes: Classes) -> Network:
-        model = self._model(classes.count + self.task.background_class.offset)
-        network = Network.of(model, self.task.recipe("validate").shape)
-        self.task.check(network, classes)
-        return self.compression.attach(network)
+    def _wire(self, classes: int) -> Network:
+        model = self._model(classes + self.task.background_class.offset)
+        return self.compression.attach(Network.of(model, self.task.recipe("validate").shape))
 
 
 def _has(key: str, root: Section) -> bool:

@@ -184,7 +184,10 @@ class Export(Inference):
         is_rough = self._experiment.exporting.int8 or any(
             ACTIVATION in node.overriders for node in self._network.nodes
         )
-        error = np.linalg.norm(outputs - expected) / max(float(np.linalg.norm(expected)), 1e-6)
+        pairs = zip(self._task.parts_of(outputs), self._task.parts_of(expected), strict=True)
+        error = np.max(
+            [np.linalg.norm(a - b) / np.maximum(np.linalg.norm(b), 1e-6) for a, b in pairs]
+        )
         if not error <= (_ROUNDED if is_rough else _EXACT):
             raise RunError(
                 f"the export's outputs are {error:.1%} off the session's, so it is not kept. Try "

@@ -68,12 +68,15 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
     """Writes an evaluation to the run folder. Failing to is no reason to fail the evaluation."""
     if experiment.system.checkpoint.save is None:
         return
-    analysis = experiment.task.analyse(scores.verdicts, experiment.classes)
+    task, classes = experiment.task, experiment.classes
+    analysis = task.analyse(scores.verdicts, classes)
     source = experiment.source("validate")
     for mistake in analysis.get("mistakes", ()):
         mistake["name"] = source.name_of(index := mistake.pop("index"))
         with suppress(BadExample):
-            picture = pictures.thumbnail(source.read(np.array([index])).images[0])
+            example = source.read(np.array([index]))
+            outline = task.outline(getattr(example, task.learns)[0], classes)
+            picture = pictures.thumbnail(example.images[0], outline)
             mistake["png"] = base64.b64encode(picture).decode()
     progress = dataclasses.asdict(state.record.progress) if state else {}
     results = {"metrics": dict(scores.metrics), "count": scores.count, **progress, **analysis}

@@ -147,11 +147,15 @@ class Task(Component):
         """
         return (Finding(as_data(each)) for each in self.describe(predictions, classes))
 
+    def parts_of(self, predictions: Array) -> list[Array]:
+        """Splits predictions into parts of different scales, each of which an export must match."""
+        return [predictions]
+
     def labels_in(self, target: Array) -> list[int]:
         """Returns the label of each thing that one example shows, as the data numbers them."""
         return [int(target)] if self.learns == "labels" else []
 
-    def outline(self, target: Array) -> list[Mark]:
+    def outline(self, target: Array, classes: Classes) -> list[Mark]:
         """Returns the boxes to draw on one example."""
         return []
 

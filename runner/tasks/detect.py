@@ -56,8 +56,8 @@ class Detect(Task):
 
     def shape_advice(self) -> str:
         return (
-            f"Set dataset.task.num_cells to its rows, and give it {len(self.anchors)} x (5 + "
-            "classes) channels: that many for each of dataset.task.anchors."
+            "Make it square, set dataset.task.num_cells to its side, and give it 5 + classes "
+            "channels for each of dataset.task.anchors."
         )
 
     def encode(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Truth:
@@ -71,7 +71,8 @@ class Detect(Task):
 
     def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         truth = self.encode(outputs, targets, smoothing=0)
-        return {"recall": self._grid.recall(outputs, truth, precision.THRESHOLD)}
+        found = self._grid.recall(outputs, truth, precision.THRESHOLD, self.score_threshold)
+        return {"recall": found}
 
     def predict(self, outputs: Tensor) -> Tensor:
         """Returns [N, slots, 4 + classes]: the clipped corners, then each class's score."""
@@ -116,11 +117,16 @@ class Detect(Task):
                     drawn.append(Mark(box, label, f"{name} {score:.2f}"))
             yield Finding(data, marks.drawn(pixels, drawn))
 
-    def labels_in(self, target: Array) -> list[int]:
-        return [mark.label for mark in self.outline(target)]
+    def parts_of(self, predictions: Array) -> list[Array]:
+        return [predictions[..., :4], predictions[..., 4:]]
 
-    def outline(self, target: Array) -> list[Mark]:
-        return [Mark(row[:4], int(row[boxes.LABEL])) for row in target[self._is_object(target)]]
+    def labels_in(self, target: Array) -> list[int]:
+        return target[self._is_object(target), boxes.LABEL].astype(int).tolist()
+
+    def outline(self, target: Array, classes: Classes) -> list[Mark]:
+        outputs = [label + self.background_class.offset for label in self.labels_in(target)]
+        names = map(str, self.names_of(outputs, classes))
+        return list(map(Mark, target[self._is_object(target), :4], outputs, names))
 
     @property
     def _grid(self) -> Grid:

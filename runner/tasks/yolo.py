@@ -16,9 +16,6 @@ from runner.data import boxes
 from runner.lazy import Array, Tensor, np, tf
 from runner.tasks.overlap import iou
 
-_MOST_LOG_SIZE = 10.0
-"""Keeps a wild tw or th from making a box of infinite size."""
-
 
 class Scales(Settings):
     """`dataset.task.scales`: the weights of the loss's terms."""
@@ -56,7 +53,8 @@ class Grid:
         slots = self._slots(outputs)
         origins, anchors = self._layout()
         centres = (origins + tf.sigmoid(slots[..., :2])) / self.cells
-        halves = anchors / (2 * self.cells) * tf.exp(tf.minimum(slots[..., 2:4], _MOST_LOG_SIZE))
+        # A clamp here would give its range to all the outputs of an int8 export, and ruin them.
+        halves = anchors / (2 * self.cells) * tf.exp(slots[..., 2:4])
         left, top, right, bottom = tf.split(
             tf.concat([centres - halves, centres + halves], 2), 4, 2
         )
@@ -100,11 +98,18 @@ class Grid:
         present = tf.reduce_sum(by_box * tf.reduce_sum(truth.slots, 2), 1)
         return present + scales.absent * tf.reduce_sum(is_empty * objectness**2, 1)
 
-    def recall(self, outputs: Tensor, truth: Truth, threshold: float) -> Tensor:
-        """Returns the share of each image's boxes that their slots get right, or 1 of none."""
-        corners, _, classes = self.decode(outputs)
-        is_placed = iou(truth.slots @ corners, truth.corners, tf) >= threshold
-        is_named = tf.equal(tf.argmax(truth.slots @ classes, 2), tf.argmax(truth.classes, 2))
+    def recall(self, outputs: Tensor, truth: Truth, threshold: float, least: float) -> Tensor:
+        """Returns the share of each image's boxes that their slots get right, or 1 of none.
+
+        That takes an IoU of `threshold`, the right class, and a score of at `least` so much.
+        """
+        corners, objectness, classes = self.decode(outputs)
+        scores = truth.slots @ (objectness[..., None] * classes)
+        is_placed = (
+            iou(truth.slots @ tf.clip_by_value(corners, 0, 1), truth.corners, tf) >= threshold
+        )
+        is_named = tf.equal(tf.argmax(scores, 2), tf.argmax(truth.classes, 2))
+        is_named &= tf.reduce_max(scores, 2) >= least
         is_learnt = tf.reduce_sum(truth.slots, 2)
         missed = tf.reduce_sum(tf.where(is_placed & is_named, 0.0, is_learnt), 1)
         return 1 - missed / tf.maximum(tf.reduce_sum(is_learnt, 1), 1)

@@ -69,7 +69,7 @@ def test_a_malformed_address(address):
 def test_a_missing_client_is_reported_before_any_action(cli, tiny, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     result = cli("tiny.yaml convert.from=hf:me/net train convert", status=2)
-    assert "pip install huggingface_hub" in result.err
+    assert "pip install '.[hub]'" in result.err
     assert not tiny.exists()
 
 

@@ -181,7 +181,7 @@ def test_a_task_that_sums_and_whose_metric_should_fall(cli):
     errors = [each.metrics["error"] for each in results["eval-all"].values()]
     assert errors[0] > errors[1] == latest("checkpoints/tiny/blobs").record.validation.best
     assert results["test"]["a.png"] in (10, 11, 12)
-    assert "best epoch: 2" in cli("checkpoints").out
+    assert "best epoch: 2" in cli("tiny.yaml checkpoints").out
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,10 @@ import yaml
 from PIL import Image
 
 import runner
-from runner.export.formats import FORMATS
-from runner.lazy import tf
+from runner.data.boxes import padded
+from runner.export.formats import FORMATS, run_tflite
+from runner.lazy import tf, v1
+from runner.sessions.experiment import Experiment
 from tests import scenes
 from tests.tools import assert_same_arrays, latest
 
@@ -39,6 +41,16 @@ def score_of(predictions, truth):
     return scenes.pycocotools_score(truth, detections)
 
 
+def score_of_export(path):
+    experiment = Experiment(runner.Config("spot.yaml"))
+    examples = [experiment.source("validate").read(np.array([index])) for index in range(24)]
+    images = np.concatenate([each.images for each in examples]) / np.float32(255)
+    targets = np.concatenate([padded(each.boxes, 2) for each in examples])
+    outputs = run_tflite(path, v1.image.resize_bilinear(images, (16, 16)).numpy())
+    return experiment.task.score(list(experiment.task.judge(outputs, targets)))["mAP"]
+
+
+@pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter")
 def test_it_learns_and_eval_scores_the_boxes_that_test_writes(truth):
     every_box = "dataset.task={score_threshold: 0.001, nms_max_boxes: 100}"
     for epochs, least, most in ((12, 0.05, 0.9), (60, 0.9, 1)):
@@ -52,6 +64,10 @@ def test_it_learns_and_eval_scores_the_boxes_that_test_writes(truth):
     assert sorted(path.name for path in outputs.glob("detect/*")) == [
         f"{index:02}.png" for index in range(24)
     ]
+
+    int8 = "export={format: tflite, int8: true}"
+    path = runner.run("spot.yaml", int8, "export-model")["export-model"]
+    assert score_of_export(path) > found - 0.1
 
     # Boxes are in the pixels of the file, whatever the steps have done to it.
     steps = "dataset.task.preprocess.test=[random_flip, {type: crop_or_pad, height: 28, width: 30}]"
@@ -129,6 +145,10 @@ def test_a_background_output_is_never_reported():
     words = "dataset.task.background_class.use=true", "dataset.task.score_threshold=0", INPUTS
     found = runner.run("spot.yaml", "system.checkpoint.load=", *words, "test")["test"]
     assert {each["class"] for boxes in found.values() for each in boxes} == set(scenes.NAMES)
+
+
+def test_a_head_may_be_a_plain_number(cli):
+    assert cli("spot.yaml model.layers.head.num_outputs=14 info").err == ""
 
 
 def test_an_output_of_the_wrong_shape_is_named(cli):

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from runner.config.settings import setting
 from runner.data import boxes
 from runner.data.classes import plain
-from runner.data.sources.base import BadExample, Examples, Request, check_box_count
-from runner.data.sources.images import ImageFiles, decode
+from runner.data.sources.base import BadExample, Examples, Format, Request, Target, check_box_count
+from runner.data.sources.images import ORIENTATION, ImageFiles, decode
 from runner.errors import Origin, UserError, listing
 from runner.lazy import Array, np
 
 log = logging.getLogger(__name__)
+
+_SLACK = 2
+"""The pixels by which tools' rounding may take a box past the edge."""
 
 
 class Thing(NamedTuple):
@@ -43,44 +46,53 @@ class Scene(NamedTuple):
     image: str
     size: tuple[float, float]
     things: Sequence[Thing]
+    origin: Origin
+
+
+class Annotations(Format):
+    """A format of boxes, kept apart from their images."""
+
+    targets: ClassVar[tuple[Target, ...]] = ("boxes",)
+
+    exif: bool | None = setting(
+        None, "Whether boxes follow an image's EXIF rotation. By default, the stated size tells."
+    )
 
 
 class Annotated(ImageFiles):
     """The `scenes` that are sound. Its classes are `names`, or else the objects' names, sorted."""
 
     def __init__(
-        self, scenes: Iterable[Scene | BadExample], request: Request, names: Iterable[str] = ()
+        self,
+        scenes: Iterable[Scene | BadExample],
+        request: Request,
+        exif: bool | None,
+        names: Iterable[str] = (),
     ) -> None:
-        sound = [each for scene in scenes if (each := _sound(scene, request))]
-        used = sorted({plain(thing.name) for scene in sound for thing in scene.things})
+        self._exif, self._warned = exif, set[str]()
+        sound = list(self._sound(scenes, request.skip_bad))
+        things = [thing for scene in sound for thing in scene.things]
+        used = sorted({plain(thing.name) for thing in things})
         self.class_names = tuple(dict.fromkeys([*map(plain, names), *used]))
+        _check_units(things)
+        _warn_of_twins(self.class_names, request)
+        _warn_of_strays(sound)
         labels = {name: label for label, name in enumerate(self.class_names)}
         self._sizes = [scene.size for scene in sound]
-        self._has_warned = False
-        self._boxes, lost = [], []
-        for scene in sound:
-            rows = _rows(scene, labels)
-            self._boxes.append(rows[are_real := boxes.is_real(rows)])
-            lost += [thing.origin for thing in itertools.compress(scene.things, ~are_real)]
-        if lost:
-            log.warning(
-                "%d boxes have no area inside their image, and are left out: %s.",
-                *(len(lost), listing(lost, 3)),
-            )
-        _check_units([thing for scene in sound for thing in scene.things])
-        _warn_of_twins(self.class_names, request)
+        self._boxes = [_rows(scene, labels) for scene in sound]
         self.most_boxes = max(map(len, self._boxes), default=0)
         super().__init__([scene.image for scene in sound], [-1] * len(sound), request.channels)
 
     def read(self, indices: Array) -> Examples:
         (index,) = indices
-        path, (height, width) = self.name_of(index), self._sizes[index]
-        image = decode(Path(path), self.image_shape[2], path)
-        # Some tools ignore the EXIF tag that turns a photograph, and the size they state shows it.
-        if (height - width) * (image.shape[0] - image.shape[1]) < 0:
-            image = decode(Path(path), self.image_shape[2], path, as_shown=False)
-        if image.shape[:2] != (height, width):
-            self._note_other_size(path, image.shape[:2], (height, width))
+        path, stated = self.name_of(index), self._sizes[index]
+        image = self._decode(path, self.image_shape[2], stated)
+        if (own := image.shape[:2]) != stated:
+            found, said = (f"{width:g} x {height:g}" for height, width in (own, stated))
+            cause = f"is {found} pixels, and its annotation says {said}"
+            if own == stated[::-1]:
+                raise BadExample(f"{cause}, with width and height swapped.", path)
+            self._warn_once("size", f"{path}: {cause}. Boxes are scaled to fit")
         return Examples(image[None], boxes=self._boxes[index][None])
 
     def first_with(self, label: int) -> int | None:
@@ -91,37 +103,66 @@ class Annotated(ImageFiles):
     def key_of(self, index: int) -> str:
         return plain(os.path.basename(self.name_of(index)))
 
-    def _note_other_size(self, path: str, own: Sequence[float], stated: Sequence[float]) -> None:
-        cause = (
-            f"is {own[1]} x {own[0]} pixels, and its annotation says {stated[1]:g} x {stated[0]:g}"
-        )
-        if own == stated[::-1]:
-            raise BadExample(f"{cause}, with width and height swapped.", Origin(path))
-        if not self._has_warned:
-            self._has_warned = True
-            log.warning("%s: %s. Boxes are scaled to fit, here and in any like it.", path, cause)
+    def _sound(self, scenes: Iterable[Scene | BadExample], skip_bad: bool) -> Iterator[Scene]:
+        owners: dict[str, Origin] = {}
+        for scene in scenes:
+            try:
+                if isinstance(scene, BadExample):
+                    raise scene
+                owner = owners.setdefault(os.path.normpath(scene.image), scene.origin)
+                if owner != scene.origin:
+                    raise BadExample(f"leads to {scene.image}, and so does {owner}.", scene.origin)
+                check_box_count(len(scene.things), scene.image)
+                if min(scene.size) <= 0:
+                    height, width, _ = self._decode(scene.image, 1, (0, 0)).shape
+                    scene = scene._replace(size=(height, width))
+                yield scene
+            except BadExample as error:
+                if not skip_bad:
+                    raise
+                log.warning("skipped %s", error.summary)
 
+    def _decode(self, path: str, channels: int, stated: tuple[float, float]) -> Array:
+        def turns(image: Any) -> bool:
+            """Some tools heed the EXIF tag, and others draw on the pixels as they are stored."""
+            if self._exif is not None or (tag := image.getexif().get(ORIENTATION, 1)) == 1:
+                return bool(self._exif)
+            agreement = (stated[0] - stated[1]) * (image.height - image.width)
+            if tag >= 5 and agreement:
+                return agreement < 0
+            self._warn_once(
+                "exif",
+                f"{path}: has an EXIF rotation. Unless dataset.format sets exif to false, its "
+                "boxes are taken to follow that",
+            )
+            return True
 
-def _sound(scene: Scene | BadExample, request: Request) -> Scene | None:
-    """Returns the scene with its size, or None for a bad one that is to be skipped."""
-    try:
-        if isinstance(scene, BadExample):
-            raise scene
-        check_box_count(len(scene.things), scene.image)
-        if min(scene.size) > 0:
-            return scene
-        height, width, _ = decode(Path(scene.image), 1, scene.image).shape
-        return scene._replace(size=(height, width))
-    except BadExample as error:
-        if not request.skip_bad:
-            raise
-        log.warning("skipped %s", error.summary)
-        return None
+        return decode(Path(path), channels, path, turns=turns)
+
+    def _warn_once(self, kind: str, text: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            log.warning("%s, here and in any like it.", text)
 
 
 def _rows(scene: Scene, labels: dict[str, int]) -> Array:
-    rows = [(*thing.corners, labels[plain(thing.name)], thing.kind) for thing in scene.things]
-    return boxes.clipped(np.reshape(rows, (-1, boxes.COLUMNS)) / (*scene.size, *scene.size, 1, 1))
+    found = [(*thing.corners, labels[plain(thing.name)], thing.kind) for thing in scene.things]
+    rows = boxes.clipped(np.reshape(found, (-1, boxes.COLUMNS)) / (*scene.size * 2, 1, 1))
+    return rows[boxes.is_real(rows)]
+
+
+def _warn_of_strays(scenes: Sequence[Scene]) -> None:
+    lost, cut = [], []
+    for _, (height, width), things, _ in scenes:
+        for _, (top, left, bottom, right), _, origin in things:
+            if min(bottom, height) <= max(top, 0) or min(right, width) <= max(left, 0):
+                lost.append(origin)
+            elif max(-top, -left, bottom - height, right - width) > _SLACK:
+                cut.append(origin)
+    fates = "have no area inside their image are left out", "overhang their image are clipped"
+    for places, fate in zip((lost, cut), fates, strict=True):
+        if places:
+            log.warning("boxes that %s: %s.", fate, listing(places, 3))
 
 
 def _check_units(things: Sequence[Thing]) -> None:

@@ -9,12 +9,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from runner.config.text import read_text
 from runner.data import boxes
-from runner.data.sources.annotated import Annotated, Scene, Thing
-from runner.data.sources.base import FORMATS, BadExample, Format, Request, Source, Target, opened
+from runner.data.sources.annotated import Annotated, Annotations, Scene, Thing
+from runner.data.sources.base import FORMATS, BadExample, Request, Source, opened
 from runner.data.sources.images import is_hidden
 from runner.errors import Origin, UserError, brief, listing
 
@@ -28,10 +28,8 @@ _SIGN = re.compile(rb'"(annotations|categories|licenses|file_name|category_id)"'
 
 
 @FORMATS.register("coco")
-class Coco(Format):
+class Coco(Annotations):
     """COCO's JSON file of a split, or a folder that holds one."""
-
-    targets: ClassVar[tuple[Target, ...]] = ("boxes",)
 
     def recognises(self, path: Path, head: bytes) -> bool:
         return bool(_files_in(path)) if path.is_dir() else _is_json(path)
@@ -39,7 +37,8 @@ class Coco(Format):
     def open(self, request: Request) -> Source:
         files = [_File(_the_file(path, request)) for path in request.paths]
         names = (name for file in files for name in file.categories.values())
-        return Annotated((scene for file in files for scene in file.scenes()), request, names)
+        scenes = (scene for file in files for scene in file.scenes())
+        return Annotated(scenes, request, self.exif, names)
 
 
 class _File:
@@ -62,15 +61,13 @@ class _File:
             by_image[str(each["image_id"])].append((self._origin("annotations", place), each))
         seen: set[str] = set()
         for place, image in enumerate(self._lists["images"]):
+            here = self._origin("images", place)
             if (key := str(image["id"])) in seen:
-                raise UserError(
-                    f"has the id {key} of an earlier image. Give each its own.",
-                    self._origin("images", place),
-                )
+                raise UserError(f"has the id {key} of an earlier image. Give each its own.", here)
             seen.add(key)
             try:
                 things = [self._thing(*pair) for pair in by_image.pop(key, ())]
-                yield Scene(self._find(image, place), _size(image), things)
+                yield Scene(self._find(image, here), _size(image), things, here)
             except BadExample as error:
                 yield error
         for key, ((origin, _), *_) in by_image.items():
@@ -87,7 +84,7 @@ class _File:
         kind = boxes.CROWD if annotation.get("iscrowd") in (1, "1") else boxes.PLAIN
         return Thing(name, (top, left, top + height, left + width), kind, origin)
 
-    def _find(self, image: Mapping[str, Any], place: int) -> str:
+    def _find(self, image: Mapping[str, Any], origin: Origin) -> str:
         stated = str(image["file_name"]).replace("\\", "/")
         for name in dict.fromkeys([stated, stated.rpartition("/")[2]]):
             for folder in self._folders:
@@ -95,7 +92,7 @@ class _File:
                     return path
         raise BadExample(
             f"names the image {brief(stated)}, which is not in {listing(self._folders, 4)}.",
-            self._origin("images", place),
+            origin,
         )
 
     def _origin(self, key: str, place: int) -> Origin:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 MAX_PIXELS = 80_000_000
+ORIENTATION = 0x0112
+"""The EXIF tag. 1 is upright, and from 5 on the sides swap."""
 # HEIC cannot be decoded. It is listed so that such photographs are refused, and not overlooked.
 SUFFIXES = frozenset(
     f".{each}"
@@ -71,11 +73,19 @@ def decoded_channels(wanted: int) -> int:
     return wanted if wanted in (1, 4) else 3
 
 
-def decode(file: Path | IO[bytes], channels: int, name: str, *, as_shown: bool = True) -> Array:
+def decode(
+    file: Path | IO[bytes],
+    channels: int,
+    name: str,
+    *,
+    as_shown: bool = True,
+    turns: Callable[[Image], bool] = lambda image: True,
+) -> Array:
     """Returns uint8 [height, width, channels].
 
     Args:
         as_shown: Whether to turn it by its EXIF tag, and lay what is transparent on white.
+        turns: May yet keep the image from being turned, given how it is stored.
     """
     from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -84,7 +94,7 @@ def decode(file: Path | IO[bytes], channels: int, name: str, *, as_shown: bool =
         with Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN]) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if as_shown:
+            if as_shown and turns(image):
                 ImageOps.exif_transpose(image, in_place=True)
             return _pixels(image, channels, as_shown)
     except Image.DecompressionBombError:

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 IMAGE, LABEL = "image/encoded", "image/class/label"
 CORNERS = tuple(f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax"))
 BOX_LABEL = "image/object/bbox/label"
+_OTHER_BOX_LABEL = "image/object/class/label"  # As TensorFlow's Object Detection API has it.
 KINDS = {boxes.DIFFICULT: "image/object/difficult", boxes.CROWD: "image/object/is_crowd"}
 _HINTS = 100
 """The boxes that `distort_bbox` gets to see where the task learns none, as in mayo."""
@@ -102,6 +103,8 @@ class _Records(Source):
             raise shard.error(place, str(error)) from None
         if self._learns_boxes:
             check_box_count(len(rows), shard.name_of(place))
+            if (rows[:, :4] > 4).any():
+                raise shard.error(place, "has boxes in pixels, and not in shares from 0 to 1.")
         return image, label, rows
 
     @functools.cached_property
@@ -109,7 +112,7 @@ class _Records(Source):
         """The most boxes in one record, and the highest label of any."""
 
         def facts(features: Any) -> list[int]:
-            labels = features[BOX_LABEL].int64_list.value
+            labels = _box_labels(features)
             return [min(len(labels), boxes.MAX_BOXES), max(labels, default=-1)]
 
         return self._scanned(".boxes", facts).reshape(-1, 2).max(axis=0, initial=0)
@@ -139,13 +142,17 @@ def _label(features: Any) -> int:
     return next(iter(features[LABEL].int64_list.value), -1)
 
 
+def _box_labels(features: Any) -> Any:
+    return features[BOX_LABEL].int64_list.value or features[_OTHER_BOX_LABEL].int64_list.value
+
+
 def _boxes(features: Any, label: int | None) -> Array:
     """Returns a record's boxes: under their own labels, or all under `label`."""
     corners = [features[key].float_list.value for key in CORNERS]
     if len(set(map(len, corners))) > 1:
         raise ValueError("has boxes that lack some of their four sides.")
     count = len(corners[0])
-    labels = features[BOX_LABEL].int64_list.value if label is None else [label] * count
+    labels = _box_labels(features) if label is None else [label] * count
     if len(labels) > count or (count and not labels):
         raise ValueError(f"has {count} boxes, and {len(labels)} values of {BOX_LABEL!r}.")
     rows = np.zeros((len(labels), boxes.COLUMNS), np.float32)  # Any further corners are padding.

@@ -8,30 +8,26 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
-from typing import ClassVar
 
 from runner.config.text import read_text
 from runner.data import boxes
 from runner.data.sources import markup
-from runner.data.sources.annotated import Annotated, Scene, Thing
-from runner.data.sources.base import FORMATS, BadExample, Format, Request, Source, Split, Target
+from runner.data.sources.annotated import Annotated, Annotations, Scene, Thing
+from runner.data.sources.base import FORMATS, BadExample, Request, Source
 from runner.data.sources.images import SUFFIXES
 from runner.data.sources.markup import Element
 from runner.data.sources.walking import files_below
-from runner.errors import Origin, UserError, brief, listing
+from runner.errors import brief, listing
 
 log = logging.getLogger(__name__)
 
-_LISTS = {"train": ("train", "trainval"), "validate": ("val", "test")}
 _SETS, _NOTES, _PHOTOS = "imagesets", "annotations", "jpegimages"
 _MAX_LIST_BYTES = 1 << 28
 
 
 @FORMATS.register("voc")
-class Voc(Format):
+class Voc(Annotations):
     """Pascal VOC's XML files: a folder of them, a glob, or a list in ImageSets/."""
-
-    targets: ClassVar[tuple[Target, ...]] = ("boxes",)
 
     def recognises(self, path: Path, head: bytes) -> bool:
         if path.is_dir():
@@ -40,9 +36,9 @@ class Voc(Format):
 
     def open(self, request: Request) -> Source:
         images = _Images()
-        notes = (note for path in request.paths for note in _notes(path, request.split))
-        source = Annotated((_scene(note, images) for note in notes), request)
-        if all(path.is_dir() and not _child(path, _SETS) for path in request.paths):
+        notes = (note for path in request.paths for note in _notes(path))
+        source = Annotated((_scene(note, images) for note in notes), request, self.exif)
+        if all(path.is_dir() for path in request.paths):
             _tell_of_unused(request, source)
         return source
 
@@ -57,7 +53,8 @@ class _Images:
     def find(self, note: Path, stated: str) -> Path | None:
         """Goes by the annotation's own name first, since the one in it does not follow renaming."""
         name = PureWindowsPath(stated)  # That reads both kinds of slash.
-        for stem in (note.stem, os.path.splitext(note.stem)[0], name.stem):
+        inner = Path(note.stem)  # Some tools write a.jpg.xml.
+        for stem in (inner.stem if inner.suffix.lower() in SUFFIXES else note.stem, name.stem):
             for folder in self._places_for(note.parent):
                 if found := self._in(folder).get(stem.casefold()):
                     return max(found, key=lambda each: (each.name == name.name, each.stem == stem))
@@ -85,11 +82,8 @@ class _Images:
         return self._listed[folder]
 
 
-def _notes(path: Path, split: Split) -> Iterator[Path]:
+def _notes(path: Path) -> Iterator[Path]:
     """Yields the XML files that `path` stands for."""
-    if path.is_dir() and (chosen := _list_in(path, split)):
-        log.info("Reading the images that %s lists.", chosen, extra={"once": True})
-        path = chosen
     if path.is_dir():
         yield from map(Path, filter(_is_xml, files_below(str(path))))
     elif root := _root_of_list(path):
@@ -120,7 +114,8 @@ def _scene(note: Path, images: _Images) -> Scene | BadExample:
             _number(size, side) if size and size.text_of(side) else 0
             for side in ("height", "width")
         )
-        return Scene(str(image), (height, width), list(map(_thing, root.children("object"))))
+        things = list(map(_thing, root.children("object")))
+        return Scene(str(image), (height, width), things, root.origin)
     except BadExample as error:
         return error
 
@@ -153,19 +148,6 @@ def _tell_of_unused(request: Request, source: Source) -> None:
     images = (file for file in files if os.path.splitext(file)[1].lower() in SUFFIXES)
     if unused := [file for file in images if os.path.abspath(file) not in used]:
         log.info("Passed over, with no annotation: %s.", listing(unused, 3), extra={"once": True})
-
-
-def _list_in(root: Path, split: Split) -> Path | None:
-    """Returns the list of `split`, if `root` is laid out as VOC's own folders are."""
-    if not (sets := _child(root, _SETS)) or not (main := _child(sets, "main")):
-        return None
-    if found := next(filter(None, (_child(main, f"{name}.txt") for name in _LISTS[split])), None):
-        return found
-    raise UserError(
-        f"has no {' or '.join(f'{name}.txt' for name in _LISTS[split])}. Name one of its lists in "
-        f"dataset.path.{split}.",
-        Origin(str(main)),
-    )
 
 
 def _root_of_list(path: Path) -> Path | None:

@@ -79,9 +79,10 @@ def test_vocs_own_folders_are_split_by_their_lists():
     (lists := Path("VOCdevkit/VOC2007/ImageSets/Main")).mkdir(parents=True)
     (lists / "trainval.txt").write_bytes(b"\xef\xbb\xbf02\r\n01  1\r\n\r\n")
     (lists / "test.txt").write_text("03")
-    root, words = "VOCdevkit/VOC2007", "dataset.path.validate=VOCdevkit/VOC2007"
-    assert boxes_in(root, words) == [EXPECTED[2], EXPECTED[1]]
-    assert boxes_in(root, words, split="validate") == [EXPECTED[3]]
+    (lists / "val.txt").write_text("01")
+    root = "VOCdevkit/VOC2007"
+    assert boxes_in(root) == [EXPECTED[2], EXPECTED[1]]
+    assert boxes_in(root, split="validate") == [EXPECTED[3]]
     for note in Path(root).rglob("*.xml"):
         note.write_text(note.read_text().replace("green", "Cat").replace("red", "aeroplane"))
     source = Experiment(Config("voc.yaml")).source("train")
@@ -89,10 +90,47 @@ def test_vocs_own_folders_are_split_by_their_lists():
     assert labels.tolist() == [(8, 1)[row[4]] for row in EXPECTED[2]]
 
 
-def test_split_folders_stay_apart():
-    scenes.write_voc("a/train", count=COUNT)
-    scenes.write_coco("a/valid/boxes.json", count=2)
-    assert (boxes_in("a"), boxes_in("a", split="validate")) == (EXPECTED, EXPECTED[:2])
+@pytest.mark.parametrize(
+    ("write", "notes", "images"),
+    [
+        (scenes.write_voc, "a/{}", "a/{}"),
+        (scenes.write_voc, "a/annotations/{}", "a/images/{}"),
+        (scenes.write_coco, "a/{}/_annotations.coco.json", "a/{}"),
+        (scenes.write_coco, "a/annotations/instances_{}.json", "a/{}"),
+        (scenes.write_coco, "a/annotations/instances_{}2017.json", "a/{}2017"),
+    ],
+)
+def test_splits_in_one_folder_stay_apart(write, notes, images):
+    write(notes.format("train"), images.format("train"), COUNT)
+    with pytest.raises(UserError, match="a: holds training data, and none to validate on"):
+        boxes_in("a", "dataset.path.validate=a", split="validate")
+    write(notes.format("val"), images.format("val"), 3)
+    assert (boxes_in("a"), boxes_in("a", split="validate")) == (EXPECTED, EXPECTED[:3])
+
+
+def test_a_dataset_is_not_named_after_its_annotations_alone():
+    paths = "a/train/result.json", "b/ImageSets/Main/default.txt", "c/annotations/*.xml"
+    assert [experiment_of(path).name for path in paths] == ["a-result", "b-default", "c"]
+
+
+def test_an_annotation_never_takes_another_ones_image():
+    scenes.write_voc(count=COUNT)
+    Path("scenes/01.5.xml").write_text(scenes.xml_of([], "01.5.png"))
+    with pytest.raises(UserError, match=r"01.5.xml:1: has no image"):
+        boxes_in("scenes")
+    Path("scenes/01.5.xml").write_text(scenes.xml_of([], "01.png"))
+    with pytest.raises(UserError, match=r"01.xml:1: leads to scenes/01.png, and so does \S+5.xml"):
+        boxes_in("scenes")
+
+
+def test_a_half_turn_is_named_or_decided(caplog):
+    one_image(ONE)
+    (exif := Image.Exif())[0x0112] = 3
+    Image.fromarray(pixels := next(scenes.scenes())[0]).save("a/00.png", exif=exif)
+    for words, step in ((["dataset.format={type: voc, exif: false}"], 1), ([], -1)):
+        image = experiment_of("a", *words).source("train").read(np.array([0])).images[0]
+        np.testing.assert_array_equal(image, pixels[::step, ::step])
+        assert ("has an EXIF rotation" in caplog.text) == (not words)
 
 
 def test_records_keep_the_boxes_and_their_kinds(cli):
@@ -154,7 +192,8 @@ def test_boxes_are_clipped_and_those_of_no_area_are_named(caplog):
     things = [(1, -5, 20, 10, 10), (1, 40, 2, 5, 5), (1, 4, 4, 1, 8), (1, 9, 9, -4, -4)]
     text = scenes.xml_of(things).replace("<difficult>0", "<difficult>1")
     assert boxes_in(one_image(text)) == [[[20, 0, 24, 5, 0, boxes.DIFFICULT]]]
-    assert "3 boxes have no area inside their image, and are left out: a/00.xml:8," in caplog.text
+    assert "overhang their image are clipped: a/00.xml:5." in caplog.text
+    assert "are left out: a/00.xml:8, a/00.xml:11, a/00.xml:14." in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -255,14 +294,21 @@ def test_a_category_that_nothing_is_of_needs_no_label():
 
 
 def test_records_with_bad_boxes(caplog):
+    def first_of_no_width(features):
+        if values := features["image/object/bbox/xmin"].float_list.value:
+            values[0] = 1
+
     def in_pixels(features):
         for side in ("xmin", "xmax"):
             values = features[f"image/object/bbox/{side}"].float_list.value
             values[:] = [2 + 32 * each for each in values]
 
     scenes.write_records("a", COUNT, in_pixels)
-    assert boxes_in("a") == [[]] * COUNT
-    assert "a, record 1: a box has no area inside the image" in caplog.text
+    with pytest.raises(UserError, match="a, record 1: has boxes in pixels"):
+        boxes_in("a")
+    scenes.write_records("c", COUNT, first_of_no_width)
+    assert [len(rows) for rows in boxes_in("c")] == [max(0, len(rows) - 1) for rows in EXPECTED]
+    assert "c, record 1: a box has no area inside the image" in caplog.text
     scenes.write_records("b", COUNT)
     with pytest.raises(UserError, match=r"b, record \d: has the label 2, outside 0..1"):
         boxes_in("b", "dataset.task.num_classes=2")

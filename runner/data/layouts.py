@@ -1,0 +1,83 @@
+"""The usual ways in which one folder holds both splits of a dataset."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from runner.data.sources.base import Split, Target
+from runner.data.sources.images import is_hidden, is_image
+
+Splits = dict[Split, Path]
+
+_NAMES: Mapping[Split, tuple[str, ...]] = {
+    "train": ("train", "training", "trainval"),
+    "validate": ("validate", "validation", "valid", "val", "test"),
+}
+_ANNOTATIONS = ("annotations", "labels")
+_GENERIC = {*_NAMES["train"], *_NAMES["validate"], *_ANNOTATIONS, "imagesets", "main"}
+_COCO = re.compile(r"(?:instances_)?([a-z]+)\d*\.json")
+
+
+def splits_in(path: Path, target: Target) -> Splits:
+    """Returns the splits that `path` holds: none, or training's and perhaps validation's."""
+    folders = _folders_in(path)
+    if target == "labels":
+        return _of_classes(folders)
+    layouts = [folders]
+    if target == "boxes":
+        main = _folders_in(folders["imagesets"]).get("main") if "imagesets" in folders else None
+        notes = [folders[name] for name in _ANNOTATIONS if name in folders]
+        lists = {file.stem.lower(): file for file in main.glob("*.txt")} if main else {}
+        layouts = [lists, *map(_coco_files, notes), *map(_folders_in, notes), folders]
+    return next(filter(None, map(_named, layouts)), {})
+
+
+def name_from(path: str) -> str:
+    """Names a dataset after its folder, or that of `flowers/train` after `flowers`."""
+    whole = Path(os.path.abspath(os.path.expanduser(path)))
+    fixed = list(itertools.takewhile(lambda part: "*" not in part, whole.parts[1:]))
+    # Tools give the annotations of all datasets the same name, so that is not enough.
+    is_annotation = whole.suffix.lower() in (".json", ".txt") and "*" not in str(whole)
+    file = [Path(fixed.pop()).stem] if is_annotation else []
+    folder = next((part for part in reversed(fixed) if part.lower() not in _GENERIC), "data")
+    return "-".join([folder, *file])
+
+
+def _named(entries: Mapping[str, Path]) -> Splits:
+    """Picks the splits among `entries` by their names."""
+    if "trainval" in entries and "train" not in entries:  # It includes val.
+        entries = {name: path for name, path in entries.items() if name != "val"}
+    found = {
+        split: next(entries[name] for name in names if name in entries)
+        for split, names in _NAMES.items()
+        if any(name in entries for name in names)
+    }
+    return found if "train" in found else {}
+
+
+def _of_classes(folders: Mapping[str, Path]) -> Splits:
+    # A test folder often has no classes, and is then no use for validation.
+    bare = (*_NAMES["train"], "test")
+    found = _named({k: path for k, path in folders.items() if k not in bare or _folders_in(path)})
+    # A class may be called train too. It then holds images itself, as do the folders beside it.
+    others = (path for name, path in folders.items() if name not in _GENERIC)
+    return {} if found and _has_images(found["train"]) and any(map(_has_images, others)) else found
+
+
+def _coco_files(folder: Path) -> dict[str, Path]:
+    """Returns `instances_val2017.json` or `val.json` under `val`, and so on."""
+    files = sorted(folder.glob("*"))
+    return {match[1]: file for file in files if (match := _COCO.fullmatch(file.name.lower()))}
+
+
+def _folders_in(path: Path) -> dict[str, Path]:
+    shown = (each for each in path.glob("*") if not is_hidden(each.name))
+    return {each.name.lower(): each for each in shown if each.is_dir()}
+
+
+def _has_images(path: Path) -> bool:
+    return any(not is_hidden(each.name) and is_image(str(each)) for each in path.glob("*"))
