@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 _PARENT = "RUNNER_PARENT"
+_PATH = os.pathsep.join(map(os.path.abspath, sys.path))
+"""As it is before any plug-in's folder joins it. A child adds those when it imports them."""
 
 RUNNER = (
     sys.executable,
@@ -25,7 +27,7 @@ def start(
     command: Sequence[str], variables: Mapping[str, str] | None = None, **streams: Any
 ) -> subprocess.Popen[bytes]:
     """Starts a child, which Ctrl-C reaches only if it is passed on. It imports as this one does."""
-    own = {_PARENT: str(os.getpid()), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    own = {_PARENT: str(os.getpid()), "PYTHONPATH": _PATH}
     environment = {**os.environ, **(variables or {}), **own}
     return subprocess.Popen(command, env=environment, start_new_session=True, **streams)
 

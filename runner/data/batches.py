@@ -155,19 +155,22 @@ class Batches:
         except Exception as error:
             self._failures[positions[0]] = error  # TensorFlow would keep only its text.
             raise
-        labels, values, rows = map(np.concatenate, zip(*map(self._targets, parts), strict=True))
-        return *_packed([part.images for part in parts]), labels, values, rows, indices
+        return *_packed([part.images for part in parts]), *self._targets(parts), indices
 
-    def _targets(self, part: Examples) -> tuple[Array, Array, Array]:
-        count, source = len(part.images), self._source
-        labels = np.zeros(count) if part.labels is None else part.labels
-        values = np.zeros((count, *source.value_shape)) if part.values is None else part.values
-        rows = np.zeros((count, 0, boxes.COLUMNS)) if part.boxes is None else part.boxes
-        return (
-            np.asarray(labels, np.int64),
-            np.asarray(values, np.float32),
-            boxes.padded(rows, source.most_boxes),
-        )
+    def _targets(self, parts: Sequence[Examples]) -> tuple[Array, Array, Array]:
+        """Returns the `labels`, `values` and `boxes` of a chunk."""
+        source, starts = self._source, [0, *itertools.accumulate(len(p.images) for p in parts)]
+        labels = np.zeros(starts[-1], np.int64)
+        values = np.zeros((starts[-1], *source.value_shape), np.float32)
+        rows = np.zeros((starts[-1], source.most_boxes, boxes.COLUMNS), np.float32)
+        for part, (start, stop) in zip(parts, itertools.pairwise(starts), strict=True):
+            if part.labels is not None:
+                labels[start:stop] = part.labels
+            if part.values is not None:
+                values[start:stop] = part.values
+            if part.boxes is not None:
+                rows[start:stop, : part.boxes.shape[1]] = part.boxes[:, : source.most_boxes]
+        return labels, values, rows
 
     def _read_one(self, files: Decoded, index: Array) -> Examples:
         try:

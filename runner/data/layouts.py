@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from runner.data.sources.base import Split, Target
 from runner.data.sources.images import is_hidden, is_image
+from runner.data.sources.walking import files_below
+from runner.errors import Origin, UserError, listing
 
 Splits = dict[Split, Path]
 
@@ -17,9 +19,9 @@ _NAMES: Mapping[Split, tuple[str, ...]] = {
     "train": ("train", "training", "trainval"),
     "validate": ("validate", "validation", "valid", "val", "test"),
 }
-_ANNOTATIONS = ("annotations", "labels")
-_GENERIC = {*_NAMES["train"], *_NAMES["validate"], *_ANNOTATIONS, "imagesets", "main"}
-_COCO = re.compile(r"(?:instances_)?([a-z]+)\d*\.json")
+_HOLDERS = ("annotations", "labels", "images")
+_GENERIC = {*_NAMES["train"], *_NAMES["validate"], "annotations", "labels", "imagesets", "main"}
+_COCO = re.compile(r"(?:instances_)?(train|val|valid|validation|test)(\d*)\.json")
 
 
 def splits_in(path: Path, target: Target) -> Splits:
@@ -27,13 +29,7 @@ def splits_in(path: Path, target: Target) -> Splits:
     folders = _folders_in(path)
     if target == "labels":
         return _of_classes(folders)
-    layouts = [folders]
-    if target == "boxes":
-        main = _folders_in(folders["imagesets"]).get("main") if "imagesets" in folders else None
-        notes = [folders[name] for name in _ANNOTATIONS if name in folders]
-        lists = {file.stem.lower(): file for file in main.glob("*.txt")} if main else {}
-        layouts = [lists, *map(_coco_files, notes), *map(_folders_in, notes), folders]
-    return next(filter(None, map(_named, layouts)), {})
+    return next(filter(None, _of_boxes(folders)), {}) if target == "boxes" else _named(folders)
 
 
 def name_from(path: str) -> str:
@@ -68,10 +64,39 @@ def _of_classes(folders: Mapping[str, Path]) -> Splits:
     return {} if found and _has_images(found["train"]) and any(map(_has_images, others)) else found
 
 
+def _of_boxes(folders: Mapping[str, Path]) -> Iterator[Splits]:
+    """Yields the splits under each layout in turn."""
+    if "imagesets" in folders and (main := _folders_in(folders["imagesets"]).get("main")):
+        lists = {file.stem.lower(): file for file in main.glob("*.txt")}
+        if not (found := _named(lists)) and len(lists) > 1:
+            raise _unclear(main, lists.values())
+        yield found
+    for folder in (folders[name] for name in _HOLDERS if name in folders):
+        yield _named(_coco_files(folder))
+        yield _named({k: path for k, path in _folders_in(folder).items() if _is_annotated(path)})
+    yield _named({k: path for k, path in folders.items() if k != "test" or _is_annotated(path)})
+
+
 def _coco_files(folder: Path) -> dict[str, Path]:
     """Returns `instances_val2017.json` or `val.json` under `val`, and so on."""
-    files = sorted(folder.glob("*"))
-    return {match[1]: file for file in files if (match := _COCO.fullmatch(file.name.lower()))}
+    matches = {file: _COCO.fullmatch(file.name.lower()) for file in folder.glob("*")}
+    parts = {file: match.groups() for file, match in matches.items() if match}
+    files = {name: file for file, (name, _) in parts.items()}
+    if len(files) < len(parts) or len({year for _, year in parts.values()}) > 1:
+        raise _unclear(folder, parts)
+    return files
+
+
+def _is_annotated(folder: Path) -> bool:
+    return any(file.lower().endswith((".xml", ".json")) for file in files_below(str(folder)))
+
+
+def _unclear(folder: Path, files: Iterable[Path]) -> UserError:
+    return UserError(
+        f"holds {listing(sorted(file.name for file in files))}. Name those to use in "
+        "dataset.path.train and .validate.",
+        Origin(str(folder)),
+    )
 
 
 def _folders_in(path: Path) -> dict[str, Path]:

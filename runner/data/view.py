@@ -48,7 +48,7 @@ class View(Source):
         examples = checked_read(self._source, self._inner(indices), self._target)
         if self._target == "labels":
             examples = examples._replace(labels=self._relabelled(examples.labels, indices))
-        if examples.boxes is not None:
+        if examples.boxes is not None and examples.boxes.size:
             examples = examples._replace(boxes=self._tidied(examples, indices))
         return examples
 

@@ -12,7 +12,7 @@ class EarlyStopping(Settings):
     """`train.early_stopping`."""
 
     patience: Count = setting(5, "Stop after this many validations in a row that are no better.")
-    min_delta: NonNegative = setting(0, "A rise of at most this counts as no better.")
+    min_delta: NonNegative = setting(0, "An improvement of at most this counts as no better.")
 
 
 def _switch(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from runner.checkpoint.stored import Checkpoint
 from runner.cli import run
@@ -33,6 +33,9 @@ class Line:
 class Action(Settings):
     """Subclasses write `run`. Their settings are the top-level section of the action's name."""
 
+    writes_data: ClassVar[bool] = False
+    """If so, the data of later actions is looked for only when they need it."""
+
     def run(self, line: Line) -> Any:
         """Does the work. `runner.run` returns the result under the action's name."""
         raise NotImplementedError
@@ -52,5 +55,5 @@ def entry_for(name: str, cls: type[Action]) -> run.Action:
         return read(given.experiment).run(Line(given))
 
     perform.__doc__ = summary(cls)
-    # It may write data, so that is looked for only when a later action needs it.
-    return run.Action(name, perform, makes=run.Asset.DATA, also_needs=check)
+    makes = run.Asset.DATA if cls.writes_data else run.Asset.NOTHING
+    return run.Action(name, perform, makes=makes, also_needs=check)

@@ -38,7 +38,7 @@ CONTRACTS = (
     Contract(Format, FORMATS, "open", "targets recognises"),
     Contract(Step, STEPS, "apply"),
     Contract(Overrider, OVERRIDERS, "apply", "update fits_input learnt density bits"),
-    Contract(Action, None, "run"),
+    Contract(Action, None, "run", "writes_data"),
 )
 
 

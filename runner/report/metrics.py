@@ -25,6 +25,8 @@ def spelt(metrics: Mapping[str, float], *, decimals: int) -> dict[str, str]:
 
 
 def merit(metrics: Mapping[str, float]) -> float:
-    """Returns the first metric, with the sign that makes higher better."""
+    """Returns the first metric, with the sign that makes higher better. NaN is the worst."""
     name, value = next(iter(metrics.items()), ("", -math.inf))
+    if not math.isfinite(value):
+        return -math.inf
     return value if is_fraction(name) else -value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 import os
 import socket
 import subprocess
@@ -156,7 +157,8 @@ class Sweep:
             self._study.end(trial, "PRUNED")
             log.info("Trial %d is pruned.", trial.number)
         elif metrics := journal.read_json(folder / journal.RESULTS).get("metrics"):
-            self._study.end(trial, "COMPLETE", merit(metrics))
+            value = merit(metrics) if math.isfinite(merit(metrics)) else None
+            self._study.end(trial, "FAIL" if value is None else "COMPLETE", value)
             name, score = next(iter(spelt(metrics, decimals=2).items()))
             log.info("Trial %d scores %s %s.", trial.number, name, score)
         else:

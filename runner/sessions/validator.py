@@ -36,7 +36,10 @@ class Validator(Evaluate):
         metric, score = next(iter(scores.metrics.items()))
         stopping = self._experiment.trainer.early_stopping
         margin = stopping.min_delta if stopping else 0
-        is_better = past.best is None or merit(scores.metrics) > merit({metric: past.best}) + margin
+        if past.metric != metric:  # Another metric's best says nothing of this one's.
+            past = Validation()
+        bar = merit({} if past.best is None else {metric: past.best})
+        is_better = merit(scores.metrics) > bar + margin
         log.info("epoch %.4g, validation %s%s", progress.epoch, scores, ", the best" * is_better)
         if is_better:
             return Validation(progress.examples, metric, score, score), scores

@@ -1,6 +1,7 @@
 """Each kind of plug-in, as the docs show it."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jsonschema
@@ -11,7 +12,7 @@ from PIL import Image
 
 import runner
 from runner import UserError
-from runner.plugin import Examples, Format, Layer, Source, Task, register, setting, tf
+from runner.plugin import Action, Examples, Format, Layer, Source, Task, register, setting, tf
 from tests.conftest import TINY
 from tests.test_docs import blocks
 from tests.tools import assert_same_arrays, latest, trained
@@ -236,3 +237,20 @@ def test_a_source_is_held_to_its_word(change, message):
     else:
         name = "tiny/conv/weights"
         np.testing.assert_array_equal(trained(*words)[name], trained(words[1])[name])
+
+
+def test_a_score_of_nan_is_never_the_best():
+    errors = iter([np.nan, 0.3, np.nan, 0.2])
+    register("mine")(type("Mine", (Counting,), {"score": lambda *_: {"error": next(errors)}}))
+    words = "dataset.task.type=mine", "system.max_epochs=4", "train.early_stopping=2"
+    runner.run("tiny.yaml", *words, "train")
+    assert latest("checkpoints/tiny/blobs").record.validation.best == 0.2
+
+
+@pytest.mark.parametrize("writes_data", [False, True])
+def test_only_an_action_that_writes_data_puts_off_its_check(cli, writes_data):
+    members = {"run": lambda *_: shutil.copy("blobs.npz", "new.npz"), "writes_data": writes_data}
+    register("copy")(type("Copy", (Action,), members))
+    line = "tiny.yaml system.checkpoint.load= dataset.path.validate=new.npz copy eval"
+    cli(line, status=0 if writes_data else 2)
+    assert Path("new.npz").exists() == writes_data

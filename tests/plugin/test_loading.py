@@ -182,7 +182,7 @@ def test_damaged_entry_points_are_no_crash(cli, monkeypatch):
 def test_children_import_nothing_from_the_working_directory(monkeypatch):
     install("hello", HELLO)
     Path("site/yaml.py").write_text("raise SystemExit(7)")
-    monkeypatch.setattr(sys, "path", [os.path.abspath(each) for each in sys.path if each])
+    monkeypatch.syspath_prepend("site")
     monkeypatch.chdir("site")
     with children.start([*children.RUNNER, "say-hello"], stderr=subprocess.PIPE) as child:
         assert b"unknown action" in child.communicate()[1]

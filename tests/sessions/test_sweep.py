@@ -102,6 +102,12 @@ def test_a_new_study_does_not_take_the_results_of_an_old_one(cli, sweeper):
     assert "trial-0 belongs to another sweep" in cli(f"tiny.yaml {other} sweep", status=2).err
 
 
+def test_a_score_that_is_no_number_fails_its_trial(sweeper):
+    Path("stand_in.py").write_text(STAND_IN.replace('{"top1": score}', '{"top1": score * 1e308}'))
+    words = "sweep.sampler=grid", "sweep.space.train.learning_rate=[9, 0.1]"
+    assert states(sweeper(*words)) == {0: "failed", 1: "done"}
+
+
 def test_poor_trials_are_pruned(sweeper):
     words = [
         "sweep={sampler: grid, prune: true}",

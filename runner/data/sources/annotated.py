@@ -41,12 +41,14 @@ class Scene(NamedTuple):
 
     Attributes:
         size: The height and width that the corners refer to, or zeros if that is not stated.
+        is_guess: Whether the image was found only under a second name. Others claim it first.
     """
 
     image: str
     size: tuple[float, float]
     things: Sequence[Thing]
     origin: Origin
+    is_guess: bool
 
 
 class Annotations(Format):
@@ -104,14 +106,15 @@ class Annotated(ImageFiles):
         return plain(os.path.basename(self.name_of(index)))
 
     def _sound(self, scenes: Iterable[Scene | BadExample], skip_bad: bool) -> Iterator[Scene]:
-        owners: dict[str, Origin] = {}
+        scenes, owners = list(scenes), dict[str, Origin]()
+        for claim in sorted((s for s in scenes if isinstance(s, Scene)), key=lambda s: s.is_guess):
+            owners.setdefault(os.path.normpath(claim.image), claim.origin)
         for scene in scenes:
             try:
                 if isinstance(scene, BadExample):
                     raise scene
-                owner = owners.setdefault(os.path.normpath(scene.image), scene.origin)
-                if owner != scene.origin:
-                    raise BadExample(f"leads to {scene.image}, and so does {owner}.", scene.origin)
+                if (owner := owners[os.path.normpath(scene.image)]) != scene.origin:
+                    raise BadExample(f"leads to {scene.image}, the image of {owner}.", scene.origin)
                 check_box_count(len(scene.things), scene.image)
                 if min(scene.size) <= 0:
                     height, width, _ = self._decode(scene.image, 1, (0, 0)).shape
@@ -153,7 +156,7 @@ def _rows(scene: Scene, labels: dict[str, int]) -> Array:
 
 def _warn_of_strays(scenes: Sequence[Scene]) -> None:
     lost, cut = [], []
-    for _, (height, width), things, _ in scenes:
+    for _, (height, width), things, *_ in scenes:
         for _, (top, left, bottom, right), _, origin in things:
             if min(bottom, height) <= max(top, 0) or min(right, width) <= max(left, 0):
                 lost.append(origin)

@@ -67,7 +67,8 @@ class _File:
             seen.add(key)
             try:
                 things = [self._thing(*pair) for pair in by_image.pop(key, ())]
-                yield Scene(self._find(image, here), _size(image), things, here)
+                path, is_guess = self._find(image, here)
+                yield Scene(path, _size(image), things, here, is_guess)
             except BadExample as error:
                 yield error
         for key, ((origin, _), *_) in by_image.items():
@@ -84,12 +85,13 @@ class _File:
         kind = boxes.CROWD if annotation.get("iscrowd") in (1, "1") else boxes.PLAIN
         return Thing(name, (top, left, top + height, left + width), kind, origin)
 
-    def _find(self, image: Mapping[str, Any], origin: Origin) -> str:
+    def _find(self, image: Mapping[str, Any], origin: Origin) -> tuple[str, bool]:
+        """Returns the image's file, and whether that was found only by its last name."""
         stated = str(image["file_name"]).replace("\\", "/")
         for name in dict.fromkeys([stated, stated.rpartition("/")[2]]):
             for folder in self._folders:
                 if os.path.isfile(path := os.path.join(folder, name)):
-                    return path
+                    return path, name != stated
         raise BadExample(
             f"names the image {brief(stated)}, which is not in {listing(self._folders, 4)}.",
             origin,

@@ -115,7 +115,8 @@ def _scene(note: Path, images: _Images) -> Scene | BadExample:
             for side in ("height", "width")
         )
         things = list(map(_thing, root.children("object")))
-        return Scene(str(image), (height, width), things, root.origin)
+        is_guess = note.stem.casefold() not in (image.stem.casefold(), image.name.casefold())
+        return Scene(str(image), (height, width), things, root.origin, is_guess)
     except BadExample as error:
         return error
 

@@ -94,6 +94,7 @@ def test_vocs_own_folders_are_split_by_their_lists():
     ("write", "notes", "images"),
     [
         (scenes.write_voc, "a/{}", "a/{}"),
+        (scenes.write_voc, "a/images/{}", "a/images/{}"),
         (scenes.write_voc, "a/annotations/{}", "a/images/{}"),
         (scenes.write_coco, "a/{}/_annotations.coco.json", "a/{}"),
         (scenes.write_coco, "a/annotations/instances_{}.json", "a/{}"),
@@ -102,10 +103,28 @@ def test_vocs_own_folders_are_split_by_their_lists():
 )
 def test_splits_in_one_folder_stay_apart(write, notes, images):
     write(notes.format("train"), images.format("train"), COUNT)
+    scenes.write_images("a/test", 1)
+    Path("a/labels/train").mkdir(parents=True)
     with pytest.raises(UserError, match="a: holds training data, and none to validate on"):
         boxes_in("a", "dataset.path.validate=a", split="validate")
     write(notes.format("val"), images.format("val"), 3)
     assert (boxes_in("a"), boxes_in("a", split="validate")) == (EXPECTED, EXPECTED[:3])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "ImageSets/Main/2007_train.txt ImageSets/Main/val.txt",
+        "annotations/train1.json annotations/train2.json",
+        "annotations/instances_train2017.json annotations/instances_val2014.json",
+    ],
+)
+def test_splits_that_are_unclear_are_asked_for(names):
+    for name in names.split():
+        Path("a", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("a", name).touch()
+    with pytest.raises(UserError, match=r"Name those to use in dataset\.path"):
+        boxes_in("a")
 
 
 def test_a_dataset_is_not_named_after_its_annotations_alone():
@@ -119,7 +138,7 @@ def test_an_annotation_never_takes_another_ones_image():
     with pytest.raises(UserError, match=r"01.5.xml:1: has no image"):
         boxes_in("scenes")
     Path("scenes/01.5.xml").write_text(scenes.xml_of([], "01.png"))
-    with pytest.raises(UserError, match=r"01.xml:1: leads to scenes/01.png, and so does \S+5.xml"):
+    with pytest.raises(UserError, match=r"5.xml:1: leads to \S+01.png, the image of \S+01.xml"):
         boxes_in("scenes")
 
 
