@@ -55,7 +55,7 @@ def _figures(record: Record | None) -> tuple[Any, ...]:
     if record is None:
         return None, None, None
     progress, found = record.progress, record.validation
-    is_scored = found.score is not None and found.examples == progress.examples
-    scores = {found.metric: found.score or 0} if is_scored else {}
-    metric = next(map(" ".join, spelt(scores, decimals=2).items()), None)
+    metric = None
+    if found.score is not None and found.examples == progress.examples:
+        metric = f"{found.metric} {spelt(found.metric, found.score)}"
     return round(progress.epoch, 2) if progress.examples else None, progress.step, metric

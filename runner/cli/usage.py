@@ -55,9 +55,8 @@ def help_text() -> str:
 def _about(addition: Addition) -> str:
     inherited = getattr(addition.table, "base", Settings).fields()
     own = [key for key in addition.cls.fields() if key not in inherited]
-    return f"({addition.kind}) {summary(addition.cls)}" + f" Settings: {', '.join(own)}." * bool(
-        own
-    )
+    text = f"({addition.kind}) {summary(addition.cls)}"
+    return f"{text} Settings: {', '.join(own)}." if own else text
 
 
 def _row(name: str, text: str) -> str:

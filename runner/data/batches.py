@@ -169,7 +169,7 @@ class Batches:
             if part.values is not None:
                 values[start:stop] = part.values
             if part.boxes is not None:
-                rows[start:stop, : part.boxes.shape[1]] = part.boxes[:, : source.most_boxes]
+                rows[start:stop] = boxes.padded(part.boxes, source.most_boxes)
         return labels, values, rows
 
     def _read_one(self, files: Decoded, index: Array) -> Examples:
@@ -188,29 +188,23 @@ class Batches:
         start, stop, place, height, width = tf.unstack(chunk.runs[0])
         labels, values, rows, indices, positions = (each[start:stop] for each in chunk[2:])
         source, recipe, is_sound = self._source, self._recipe, height > 0
-
-        def targets(placed: Tensor, window: Tensor) -> Tensor:
-            return {"labels": labels, "values": values, "boxes": placed, None: window}[
-                recipe.learns
-            ]
+        count = stop - start
+        as_read = {"labels": labels, "values": values, "boxes": rows, None: tf.zeros([count, 4])}
 
         def prepared() -> tuple[Tensor, Tensor]:
-            shape = tf.stack([stop - start, height, width, source.image_shape[2]])
+            shape = tf.stack([count, height, width, source.image_shape[2]])
             pixels = tf.reshape(chunk.pixels[place : place + tf.reduce_prod(shape)], shape)
             pixels.set_shape([None, *source.image_shape])
             draws, given = Draws(self._seed, positions), rows if source.most_boxes else None
             images, stage = recipe.apply(pixels, draws, indices, given)
-            return images, targets(stage.boxes, stage.window)
+            moved = {"boxes": stage.boxes, None: stage.window}
+            return images, (as_read | moved)[recipe.learns]
 
         def blank() -> tuple[Tensor, Tensor]:
-            return tf.zeros([stop - start, *recipe.shape]), targets(
-                rows, tf.zeros([stop - start, 4])
-            )
+            return tf.zeros([count, *recipe.shape]), as_read[recipe.learns]
 
-        images, wanted = tf.cond(is_sound, prepared, blank) if self._skip_bad else prepared()
-        return Batch(
-            images, wanted, tf.fill([stop - start], tf.cast(is_sound, tf.float32)), positions
-        )
+        images, targets = tf.cond(is_sound, prepared, blank) if self._skip_bad else prepared()
+        return Batch(images, targets, tf.fill([count], tf.cast(is_sound, tf.float32)), positions)
 
     def _padded(self, batch: Batch) -> Batch:
         def pad(x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ class Mark(NamedTuple):
 
     corners: Sequence[float]
     label: int
-    text: str = ""
+    text: str
 
 
 def colour(mark: Mark) -> str:

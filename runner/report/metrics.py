@@ -16,12 +16,9 @@ def is_fraction(name: str) -> bool:
     return not name.lower().endswith(_AMOUNTS)
 
 
-def spelt(metrics: Mapping[str, float], *, decimals: int) -> dict[str, str]:
-    """Returns each value as people read it, with so many `decimals` to a percentage."""
-    return {
-        name: f"{value:.{decimals}%}" if is_fraction(name) else f"{value:#.4g}".rstrip(".")
-        for name, value in metrics.items()
-    }
+def spelt(name: str, value: float, *, decimals: int = 2) -> str:
+    """Returns a metric's value as people read it, with so many `decimals` to a percentage."""
+    return f"{value:.{decimals}%}" if is_fraction(name) else f"{value:#.4g}".rstrip(".")
 
 
 def merit(metrics: Mapping[str, float]) -> float:

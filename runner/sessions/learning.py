@@ -99,10 +99,8 @@ class Learning(Session):
     def _advance(self, steps: int = 1, *, learns: bool = True, **options: Any) -> list[Stepped]:
         """Makes up to MOST_STEPS steps, and returns the metrics of each. Unless it `learns`,
         the learning rate is 0."""
-        ends, horizon = (
-            [self._after(1 + index) for index in range(steps)],
-            self._horizon or math.inf,
-        )
+        ends = [self._after(1 + index) for index in range(steps)]
+        horizon = self._horizon or math.inf
         spans = pairwise(each.epoch for each in (self._after(0), *ends))
         rates = [self._schedule.rate(Clock(*span, horizon)) * learns for span in spans]
         start = time.perf_counter()

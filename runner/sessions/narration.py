@@ -44,7 +44,7 @@ def explain_idleness(progress: Progress, *, has_stopped_early: bool) -> None:
 
 def status(progress: Progress, metrics: Mapping[str, float]) -> str:
     """Describes the run in a line."""
-    parts = map(" ".join, spelt(metrics, decimals=1).items())
+    parts = (f"{name} {spelt(name, value, decimals=1)}" for name, value in metrics.items())
     return ", ".join((f"epoch {progress.epoch:.2f}", f"step {progress.step}", *parts))
 
 

@@ -159,8 +159,8 @@ class Sweep:
         elif metrics := journal.read_json(folder / journal.RESULTS).get("metrics"):
             value = merit(metrics) if math.isfinite(merit(metrics)) else None
             self._study.end(trial, "FAIL" if value is None else "COMPLETE", value)
-            name, score = next(iter(spelt(metrics, decimals=2).items()))
-            log.info("Trial %d scores %s %s.", trial.number, name, score)
+            name, score = next(iter(metrics.items()))
+            log.info("Trial %d scores %s %s.", trial.number, name, spelt(name, score))
         else:
             self._study.end(trial, "FAIL")
             *_, last = ["it was killed", *(folder / _LOG).read_text(errors="replace").splitlines()]

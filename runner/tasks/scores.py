@@ -27,5 +27,5 @@ class Scores:
     activity: Activity = field(default_factory=Activity, repr=False, compare=False)
 
     def __str__(self) -> str:
-        metrics = ", ".join(map(": ".join, spelt(self.metrics, decimals=2).items()))
+        metrics = ", ".join(f"{name}: {spelt(name, value)}" for name, value in self.metrics.items())
         return f"{metrics} [{self.count} images]"

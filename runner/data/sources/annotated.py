@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -146,6 +147,14 @@ class Annotated(ImageFiles):
         if kind not in self._warned:
             self._warned.add(kind)
             log.warning("%s, here and in any like it.", text)
+
+
+def number_in(value: Any) -> float:
+    """Returns a number that an annotation gives, perhaps as text, or else NaN."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def _rows(scene: Scene, labels: dict[str, int]) -> Array:

@@ -91,7 +91,7 @@ class Source(ABC):
 
     def count_labels(self) -> int:
         """Returns one more than the highest label of any example or box."""
-        return len(self.class_names) or int(self.labels.max()) + 1
+        return int(self.labels.max()) + 1
 
     def first_with(self, label: int) -> int | None:
         """Returns the index of an example that has `label`, if there is one."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from runner.config.text import read_text
 from runner.data import boxes
-from runner.data.sources.annotated import Annotated, Annotations, Scene, Thing
+from runner.data.sources.annotated import Annotated, Annotations, Scene, Thing, number_in
 from runner.data.sources.base import FORMATS, BadExample, Request, Source, opened
 from runner.data.sources.images import is_hidden
 from runner.errors import Origin, UserError, brief, listing
@@ -78,7 +78,7 @@ class _File:
         if (name := self.categories.get(key := str(annotation["category_id"]))) is None:
             raise BadExample(f"is of the category {key}, which 'categories' does not list.", origin)
         box = annotation.get("bbox")
-        numbers = list(map(_number, box)) if isinstance(box, list) else []
+        numbers = list(map(number_in, box)) if isinstance(box, list) else []
         if len(numbers) != 4 or not all(map(math.isfinite, numbers)):
             raise BadExample(f"has the bbox {brief(box)}, and not [x, y, width, height].", origin)
         left, top, width, height = numbers
@@ -151,15 +151,8 @@ def _shows_signs(path: Path) -> bool:
 
 
 def _size(image: Mapping[str, Any]) -> tuple[float, float]:
-    height, width = _number(image.get("height")), _number(image.get("width"))
+    height, width = number_in(image.get("height")), number_in(image.get("width"))
     return (height, width) if math.isfinite(height + width) else (0, 0)
-
-
-def _number(value: Any) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
 
 
 def _in_order(key: Any) -> tuple[int, str]:

@@ -76,7 +76,8 @@ class _Records(Source):
 
     def read(self, indices: Array) -> Examples:
         images, labels, rows = zip(*map(self._example, indices), strict=True)
-        found = np.concatenate([boxes.padded(each[None], max(map(len, rows))) for each in rows])
+        most = max(map(len, rows))
+        found = np.concatenate([boxes.padded(each[None], most) for each in rows])
         return Examples(np.stack(images), None if self._learns_boxes else np.array(labels), found)
 
     def encoded(self, index: int) -> bytes:

@@ -12,7 +12,7 @@ from pathlib import Path, PureWindowsPath
 from runner.config.text import read_text
 from runner.data import boxes
 from runner.data.sources import markup
-from runner.data.sources.annotated import Annotated, Annotations, Scene, Thing
+from runner.data.sources.annotated import Annotated, Annotations, Scene, Thing, number_in
 from runner.data.sources.base import FORMATS, BadExample, Request, Source
 from runner.data.sources.images import SUFFIXES
 from runner.data.sources.markup import Element
@@ -133,11 +133,7 @@ def _thing(element: Element) -> Thing:
 
 
 def _number(parent: Element, tag: str) -> float:
-    try:
-        value = float(parent.text_of(tag))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
+    if not math.isfinite(value := number_in(parent.text_of(tag))):
         cause = f"<{tag}> is {brief(parent.text_of(tag))}, and must be a number such as 12.5."
         raise BadExample(cause, (parent.child(tag) or parent).origin)
     return value
