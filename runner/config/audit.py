@@ -6,8 +6,8 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from runner.config.reader import Reader, Section
-from runner.config.tree import Table, walk
+from runner.config.language.reader import Reader, Section
+from runner.config.language.tree import Table, walk
 from runner.errors import UserError, brief, nearest, suggest
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from runner.config import syntax
 from runner.config.config import IMPORT
-from runner.config.tree import Items, Table, Tagged, entries
+from runner.config.language import syntax
+from runner.config.language.tree import Items, Table, Tagged, entries
 from runner.errors import DEFAULT
 
 

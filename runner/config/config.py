@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from runner import shipped
-from runner.config import plugins, syntax
-from runner.config.merge import merge
-from runner.config.reader import DanglingReference, Reader
+from runner.config import plugins
+from runner.config.language import syntax
+from runner.config.language.merge import merge
+from runner.config.language.reader import DanglingReference, Reader
+from runner.config.language.tree import Items, Table, from_python
 from runner.config.settings import fill_defaults
 from runner.config.system import System
 from runner.config.text import read_text
-from runner.config.tree import Items, Table, from_python
 from runner.errors import DEFAULT, Origin, UserError, brief, nearest, redacted, suggest
 
 SUFFIXES = (".yaml", ".yml", ".py")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runner import lazy
-from runner.config import code
+from runner.config.language import code
 from runner.config.registry import NameTaken, claim
 from runner.errors import Origin, UserError
 

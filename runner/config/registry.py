@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from runner.config import aliases, code
-from runner.config.reader import Section
+from runner.config import aliases
+from runner.config.language import code
+from runner.config.language.reader import Section
 from runner.config.settings import Component, Named, setting
 from runner.config.types import Before
 from runner.errors import DEFAULT, Origin, UserError, brief, suggest

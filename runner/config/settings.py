@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, get_args, get_origin
 
 from runner.config.audit import Extras, check_keys
-from runner.config.reader import DanglingReference, Section
-from runner.config.tree import Table, from_python
+from runner.config.language.reader import DanglingReference, Section
+from runner.config.language.tree import Table, from_python
 from runner.config.types import Limits, classes_in, converter
 from runner.errors import DEFAULT, Origin, UserError
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.config import syntax
-from runner.config.reader import Reader, Section
+from runner.config.language import syntax
+from runner.config.language.reader import Reader, Section
+from runner.config.language.tree import Table
 from runner.config.settings import Settings, setting
 from runner.config.text import read_text
-from runner.config.tree import Table
 from runner.convert import hub, sources
 from runner.convert.calls import CALLS, Call, Transpose
 from runner.errors import Origin, UserError, brief

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any
 
-from runner.config.reader import Section
+from runner.config.language.reader import Section
 from runner.config.settings import Settings, setting
 from runner.config.types import Before, Many, NonNegative, Positive
 from runner.errors import UserError, nearest, suggest

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runner.lazy import Tensor, tf
-from runner.net.initializers import Constant, Initializer
-from runner.net.regularizers import Regularizer
+from runner.net.components.initializers import Constant, Initializer
+from runner.net.components.regularizers import Regularizer
 from runner.overriders.chains import ACTIVATION, ERROR, GRADIENT, Chain
 from runner.overriders.site import Kind, Site, State
 

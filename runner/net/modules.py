@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 from runner.config.audit import Extras, check_keys
-from runner.config.reader import Section
+from runner.config.language.reader import Section
 from runner.config.settings import Settings, setting
 from runner.config.types import Limits, Many
 from runner.errors import Origin, UserError

@@ -9,9 +9,9 @@ from typing import Annotated, Any, ClassVar
 
 from runner.config.audit import Extras
 from runner.config.changes import spell
-from runner.config.reader import Section
+from runner.config.language.reader import Section
+from runner.config.language.tree import from_python
 from runner.config.settings import Settings, setting
-from runner.config.tree import from_python
 from runner.config.types import Before, Count, Many, NonNegative, Positive
 from runner.errors import DEFAULT
 from runner.net import segments

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from runner.config.reader import Section
+from runner.config.language.reader import Section
 from runner.errors import UserError, brief
 from runner.lazy import Array, Tensor, tf
 from runner.overriders.base import OVERRIDERS, Overrider, Round

@@ -6,9 +6,9 @@ import math
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from runner.config.reader import Section
+from runner.config.language.reader import Section
+from runner.config.language.tree import from_python
 from runner.config.settings import setting
-from runner.config.tree import from_python
 from runner.config.types import Fraction, Index
 from runner.lazy import Array, Tensor, np, tf
 from runner.overriders.base import OVERRIDERS, Round, straight_through

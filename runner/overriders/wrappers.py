@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Annotated, Any, ClassVar
 
-from runner.config.reader import Section
+from runner.config.language.reader import Section
 from runner.config.settings import setting
 from runner.config.types import Before, Fraction, Index, NonNegative
 from runner.lazy import Array, Tensor, np, tf

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from runner.errors import UserError, brief, suggest
 from runner.lazy import Array, Tensor, np, tf
 from runner.net import context, layers
-from runner.net.initializers import INITIALIZERS, Constant
+from runner.net.components.initializers import INITIALIZERS, Constant
 from runner.net.shapes import Shape, ShapeError
 
 

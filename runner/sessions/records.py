@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import atomic
-from runner.config import syntax
+from runner.config.language import syntax
 from runner.data import sharding
 from runner.data.encoding import portable
 from runner.data.order import Sequential, Shuffled

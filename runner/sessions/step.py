@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from runner.data.batches import Batch
 from runner.errors import UserError
 from runner.lazy import Tensor, tf, v1
-from runner.net import gates
 from runner.net.backward import Tape
 from runner.net.context import Mode
-from runner.net.rewrites import pooling_early
+from runner.net.passes.early_pooling import pooling_early
 from runner.optimize.mixup import mix
 from runner.optimize.scaling import LossScale
+from runner.overriders import gates
 from runner.sessions.experiment import Experiment
 from runner.tflex.layout import Layout
 from runner.tflex.loops import mean_in_turn

@@ -17,10 +17,10 @@ from typing import Any
 from runner import atomic
 from runner.checkpoint import lock
 from runner.checkpoint.folder import LATEST
-from runner.config import syntax
 from runner.config.audit import audit
 from runner.config.changes import changes
 from runner.config.config import Config
+from runner.config.language import syntax
 from runner.control import children, signals
 from runner.errors import RunError, Stopped, UserError, listing
 from runner.report import journal

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated, Any, ClassVar
 
 from runner.config.audit import Extras
-from runner.config.reader import Section
+from runner.config.language.reader import Section
 from runner.config.settings import Settings, group, setting
 from runner.config.types import Before, Limits, Many, NonNegative
 from runner.errors import suggest

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
-from runner.config.reader import Section
+from runner.config.language.reader import Section
 from runner.config.settings import Settings, group, setting
 from runner.config.types import AnyCase, Before, Count, Fraction, Positive
 from runner.errors import UserError

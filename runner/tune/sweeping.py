@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Annotated, Any, Literal
 
-from runner.config.reader import Section
+from runner.config.language.reader import Section
 from runner.config.settings import Settings, setting
 from runner.config.types import AnyCase, Before, Count
 

@@ -10,8 +10,8 @@ import pytest
 
 from runner import shipped
 from runner.cli.describe import reference
-from runner.config import syntax
-from runner.config.tree import Tagged
+from runner.config.language import syntax
+from runner.config.language.tree import Tagged
 from runner.errors import DEFAULT
 
 

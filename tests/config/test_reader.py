@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from runner import Config, UserError
-from runner.config import arith
+from runner.config.language import arith
 from tests.tools import config_of
 
 BASE = """

@@ -11,14 +11,14 @@ from runner import Config, Evaluate, Train
 from runner.config import aliases
 from runner.export.formats import FORMATS
 from runner.lazy import tf, v1
-from runner.net.activations import ACTIVATIONS
+from runner.net.components.activations import ACTIVATIONS
+from runner.net.components.initializers import INITIALIZERS
+from runner.net.components.normalizers import NORMALIZERS
+from runner.net.components.regularizers import REGULARIZERS
 from runner.net.context import Mode
 from runner.net.forward import forward
-from runner.net.initializers import INITIALIZERS
 from runner.net.layers import LAYERS
-from runner.net.normalizers import NORMALIZERS
-from runner.net.regularizers import REGULARIZERS
-from runner.net.rewrites import pooling_early
+from runner.net.passes.early_pooling import pooling_early
 from runner.optimize.optimizers import OPTIMIZERS
 from runner.optimize.schedules import SCHEDULES
 from runner.sessions.experiment import Experiment

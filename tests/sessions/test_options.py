@@ -14,7 +14,7 @@ from benchmarks.depth import SETTINGS, chain
 from runner import Config, Evaluate, Profile
 from runner.lazy import tf
 from runner.net import segments
-from runner.net.activations import Relu
+from runner.net.components.activations import Relu
 from runner.net.layers.simple import Dropout
 from runner.sessions.experiment import Experiment
 from tests.tools import assert_same_arrays, trained

@@ -10,7 +10,7 @@ from typing import Any
 from runner import atomic
 from runner.checkpoint import listing
 from runner.cli.run import ACTIONS, Asset, Run
-from runner.config import syntax
+from runner.config.language import syntax
 from runner.net.estimates import Activity
 from runner.report import profiles
 from runner.report.tables import Table

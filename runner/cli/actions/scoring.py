@@ -9,7 +9,7 @@ from typing import Any
 
 from runner import atomic
 from runner.cli.run import ACTIONS, Asset, Run
-from runner.config import syntax
+from runner.config.language import syntax
 from runner.report import pictures
 from runner.report.metrics import merit
 from runner.report.tables import Table

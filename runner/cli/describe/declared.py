@@ -9,11 +9,11 @@ from runner.config.registry import Registry
 from runner.config.settings import Component, Field, Settings
 from runner.data.preprocess import STEPS
 from runner.data.sources import FORMATS
-from runner.net.activations import ACTIVATIONS
-from runner.net.initializers import INITIALIZERS
+from runner.net.components.activations import ACTIVATIONS
+from runner.net.components.initializers import INITIALIZERS
+from runner.net.components.normalizers import NORMALIZERS
+from runner.net.components.regularizers import REGULARIZERS
 from runner.net.layers import LAYERS
-from runner.net.normalizers import NORMALIZERS
-from runner.net.regularizers import REGULARIZERS
 from runner.optimize.optimizers import OPTIMIZERS
 from runner.optimize.schedules import SCHEDULES
 from runner.overriders import OVERRIDERS

@@ -7,8 +7,8 @@ from typing import Any
 
 from runner.cli.describe.declared import all_keys
 from runner.config.changes import spell
-from runner.config.reader import Reader, Section
-from runner.config.tree import Items, Node, Table, Tagged, entries, from_python
+from runner.config.language.reader import Reader, Section
+from runner.config.language.tree import Items, Node, Table, Tagged, entries, from_python
 from runner.errors import DEFAULT, UserError, redacted, suggest
 from runner.sessions.experiment import Experiment
 

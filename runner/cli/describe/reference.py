@@ -7,9 +7,9 @@ from typing import Any
 
 from runner.cli.describe.declared import REGISTRIES, keys, summary
 from runner.config.changes import spell
+from runner.config.language.tree import from_python
 from runner.config.registry import Registry
 from runner.config.settings import Field
-from runner.config.tree import from_python
 from runner.errors import DEFAULT
 from runner.sessions.sections import SECTIONS
 

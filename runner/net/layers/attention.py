@@ -8,8 +8,8 @@ from typing import Annotated, ClassVar
 from runner.config.settings import setting
 from runner.config.types import Count
 from runner.lazy import Tensor, tf
+from runner.net.components.initializers import INITIALIZERS, Initializer, TruncatedNormal
 from runner.net.context import Context
-from runner.net.initializers import INITIALIZERS, Initializer, TruncatedNormal
 from runner.net.layers.base import LAYERS, Cost, Layer
 from runner.net.layers.simple import Dropout
 from runner.net.layers.weighted import Learnt, OptionalRegularizer, project

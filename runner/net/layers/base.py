@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from runner.config.audit import Extras
-from runner.config.reader import Section
+from runner.config.language.reader import Section
 from runner.config.registry import Registry
 from runner.config.settings import Component, setting
 from runner.lazy import Tensor, tf

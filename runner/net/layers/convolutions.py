@@ -6,14 +6,14 @@ import logging
 import math
 
 from runner.config.audit import Extras
-from runner.config.reader import Section
+from runner.config.language.reader import Section
 from runner.config.settings import setting
 from runner.config.types import Count
 from runner.lazy import Tensor, tf
+from runner.net.components.normalizers import BatchNorm
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Cost
 from runner.net.layers.weighted import Weighted
-from runner.net.normalizers import BatchNorm
 from runner.net.shapes import Padding, Pair, Shape, ShapeError, image, slide
 
 log = logging.getLogger(__name__)

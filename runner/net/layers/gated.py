@@ -6,14 +6,14 @@ import math
 
 from runner.config.settings import setting
 from runner.lazy import Tensor, tf
-from runner.net.activations import activate
+from runner.net.components.activations import activate
+from runner.net.components.initializers import Constant, TruncatedNormal
+from runner.net.components.normalizers import BatchNorm
 from runner.net.context import Context, Parameter
-from runner.net.gates import Choice, Gate
-from runner.net.initializers import Constant, TruncatedNormal
 from runner.net.layers.base import LAYERS
 from runner.net.layers.convolutions import Convolution
-from runner.net.normalizers import BatchNorm
 from runner.net.shapes import Padding
+from runner.overriders.gates import Choice, Gate
 
 
 @LAYERS.register("gated_convolution")

@@ -9,8 +9,8 @@ from runner.config.audit import Extras
 from runner.config.settings import setting
 from runner.config.types import Count, Index
 from runner.lazy import Tensor, np, tf
+from runner.net.components.initializers import TruncatedNormal
 from runner.net.context import Context
-from runner.net.initializers import TruncatedNormal
 from runner.net.layers.base import LAYERS
 from runner.net.layers.convolutions import Channelwise
 from runner.net.layers.weighted import Activated, OptionalNormalizer, project

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from runner.config.reader import Section
+from runner.config.language.reader import Section
 from runner.config.settings import setting
 from runner.config.types import Index, NonNegative, Positive
 from runner.lazy import Tensor, tf
-from runner.net.activations import OptionalActivation, activate
+from runner.net.components.activations import OptionalActivation, activate
+from runner.net.components.normalizers import BatchNorm, GroupNorm, LayerNorm, Normalizer
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
-from runner.net.normalizers import BatchNorm, GroupNorm, LayerNorm, Normalizer
 from runner.net.shapes import Shape, image
 
 

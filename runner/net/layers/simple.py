@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from runner.config.audit import Extras
 from runner.config.settings import setting
 from runner.lazy import Tensor, tf
-from runner.net.activations import ACTIVATIONS, Activation, OptionalActivation, activate
+from runner.net.components.activations import ACTIVATIONS, Activation, OptionalActivation, activate
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
 from runner.net.shapes import Shape, channels_of

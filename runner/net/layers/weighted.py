@@ -9,12 +9,12 @@ from typing import Annotated, Any, ClassVar
 from runner.config.settings import setting
 from runner.config.types import Count
 from runner.lazy import Tensor, tf
-from runner.net.activations import OptionalActivation, activate
+from runner.net.components.activations import OptionalActivation, activate
+from runner.net.components.initializers import INITIALIZERS, Initializer
+from runner.net.components.normalizers import NORMALIZERS, Normalizer
+from runner.net.components.regularizers import REGULARIZERS, Regularizer
 from runner.net.context import Context
-from runner.net.initializers import INITIALIZERS, Initializer
 from runner.net.layers.base import LAYERS, Cost, Layer
-from runner.net.normalizers import NORMALIZERS, Normalizer
-from runner.net.regularizers import REGULARIZERS, Regularizer
 from runner.net.shapes import Shape, channels_of
 
 OptionalNormalizer = Annotated[Normalizer | None, NORMALIZERS.field]

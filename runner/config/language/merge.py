@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from runner.config.reader import Reader
-from runner.config.tree import MAX_DEPTH, Items, Node, Table, check_depth, key_in, too_deep
+from runner.config.language.reader import Reader
+from runner.config.language.tree import MAX_DEPTH, Items, Node, Table, check_depth, key_in, too_deep
 from runner.errors import Origin, UserError, brief
 
 _PATH = re.compile(r"[\w-]+(\.[\w-]+)+")

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from runner.config import arith, code
-from runner.config.splice import ARGUMENT, REFERENCE, REFERENCE_START, splice
-from runner.config.tree import (
+from runner.config.language import arith, code
+from runner.config.language.splice import ARGUMENT, REFERENCE, REFERENCE_START, splice
+from runner.config.language.tree import (
     MAX_DEPTH,
     Items,
     KeyId,

@@ -9,8 +9,8 @@ from runner.config.registry import Registry
 from runner.config.settings import Component, setting
 from runner.config.types import Count, Fraction, NonNegative, Positive
 from runner.lazy import Tensor, tf, v1
+from runner.net.components.initializers import Ones, Zeros
 from runner.net.context import Context
-from runner.net.initializers import Ones, Zeros
 from runner.net.shapes import Shape, ShapeError, channels_of
 
 _LEAST_EPSILON = 1.001e-5  # cuDNN's bound, which TensorFlow applies on every device.

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from runner.config.tree import MAX_DEPTH, Items, Table, Tagged, too_deep
+from runner.config.language.tree import MAX_DEPTH, Items, Table, Tagged, too_deep
 from runner.errors import Origin, UserError, brief, suggest
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""The YAML dialect: parsing with source positions, merging, references and tags."""

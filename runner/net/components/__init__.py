@@ -1,0 +1,1 @@
+"""What a layer's settings choose from: activations, initializers, normalizers, regularizers."""
