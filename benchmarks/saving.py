@@ -17,7 +17,7 @@ from unittest import mock
 from docopt import docopt
 
 from runner import Config, Train
-from runner.checkpoint import keeper
+from runner.checkpoint import writer
 from runner.checkpoint.folder import RunFolder
 from runner.sessions.learning import Learning
 
@@ -33,7 +33,7 @@ VGG = [
 def stall() -> None:
     """Compares the steps that follow a save, and the save itself, with all other steps."""
     starts, saves = [], []
-    advance, save = Learning._advance, keeper.Keeper.save
+    advance, save = Learning._advance, writer.Keeper.save
 
     def timed_advance(*arguments: object, **options: object) -> object:
         starts.append((time.perf_counter(), arguments[0]._progress.examples))
@@ -45,7 +45,7 @@ def stall() -> None:
 
     with (
         mock.patch.object(Learning, "_advance", timed_advance),
-        mock.patch.object(keeper.Keeper, "save", timed_save),
+        mock.patch.object(writer.Keeper, "save", timed_save),
         Train(Config("lenet5.yaml", "fashion_mnist.yaml", "system.max_epochs=5")) as session,
     ):
         session.train()
@@ -64,7 +64,7 @@ def memory() -> None:
     with Train(Config(*VGG, "system.checkpoint.save=false")) as session:
         session.train()
         folder = RunFolder("run")
-        saving = _rise(lambda: keeper.store(folder, "saved", session.state()))
+        saving = _rise(lambda: writer.store(folder, "saved", session.state()))
         loading = _rise(lambda: session._load(folder.latest()))
     size = os.path.getsize("run/saved.hdf5")
     print(f"the state is {size / 1e6:.0f} MB; saving adds {saving / size:.2f} copies of it")

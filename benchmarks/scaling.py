@@ -19,7 +19,7 @@ import numpy as np
 from docopt import docopt
 
 from runner import Config
-from runner.checkpoint import hdf5
+from runner.checkpoint.formats import hdf5
 from runner.sessions.experiment import Experiment
 
 BATCH, WARMUP, STEPS = 64, 3, 15

@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 
 from runner import Config, Train
-from runner.checkpoint import hdf5
 from runner.checkpoint.folder import RunFolder
+from runner.checkpoint.formats import hdf5
 from runner.config.config import reader_of
 from runner.lazy import tf, v1
 from runner.net.context import Mode

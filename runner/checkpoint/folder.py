@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runner.checkpoint import bundle, formats, hdf5, tflex_files
+from runner.checkpoint import formats
+from runner.checkpoint.formats import bundle, hdf5, tflex_files
 from runner.checkpoint.stored import BadCheckpoint, Checkpoint, Record
 from runner.errors import Origin, UserError, listing, suggest
 

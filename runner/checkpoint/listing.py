@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runner.checkpoint import bundle, formats, tflex_files
+from runner.checkpoint import formats
 from runner.checkpoint.folder import RunFolder
+from runner.checkpoint.formats import bundle, tflex_files
 from runner.checkpoint.stored import Record, first_bytes
 from runner.errors import UserError
 from runner.report.metrics import spelt

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.checkpoint import formats, hdf5
-from runner.checkpoint.fitting import Fit
+from runner.checkpoint import formats
 from runner.checkpoint.folder import RunFolder
+from runner.checkpoint.formats import hdf5
+from runner.checkpoint.matching import Fit
 from runner.checkpoint.stored import Checkpoint, Progress, Record
 from runner.errors import Origin, UserError, listing, suggest
 from runner.lazy import Array, np, tf, v1

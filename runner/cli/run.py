@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from runner.checkpoint import keeper
+from runner.checkpoint import writer
 from runner.checkpoint.stored import Author, Checkpoint
 from runner.config.registry import claim
 from runner.overriders.site import Values
@@ -71,7 +71,7 @@ class Run:
         """Saves `state` as the latest checkpoint, and has later actions go on from it."""
         experiment = self.experiment
         record = replace(state.record, author=experiment.author, config=experiment.config.to_yaml())
-        self.state = keeper.store(experiment.run_folder, name, replace(state, record=record))
+        self.state = writer.store(experiment.run_folder, name, replace(state, record=record))
         log.info("Saved %s.", self.state)
 
 

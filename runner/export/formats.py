@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from runner.checkpoint import packed
+from runner.checkpoint.formats import packed
 from runner.lazy import Array, Tensor, np, tf
 
 INPUT, OUTPUT = "images", "outputs"

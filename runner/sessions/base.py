@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar, TypeVar
 
-from runner.checkpoint.fitting import Fit
+from runner.checkpoint.matching import Fit
 from runner.checkpoint.saver import Saver
 from runner.checkpoint.stored import Checkpoint, Record, checksum
 from runner.config.audit import audit

@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from runner.checkpoint import folder
+from runner.checkpoint.convert.rules import Conversion
 from runner.checkpoint.stored import Author, Checkpoint
 from runner.config.config import Config, reader_of
 from runner.config.language.reader import DanglingReference, Reader, Section
 from runner.config.language.tree import from_python
 from runner.config.settings import Settings
 from runner.config.system import System
-from runner.convert.rules import Conversion
 from runner.data.catalog import Catalog
 from runner.data.classes import Classes
 from runner.data.dataset import Dataset, Paths

@@ -15,8 +15,8 @@ from contextlib import suppress
 from typing import Any
 
 from runner import shipped
-from runner.checkpoint.keeper import Keeper
 from runner.checkpoint.stored import Checkpoint, Record
+from runner.checkpoint.writer import Keeper
 from runner.config.changes import leaves, spell
 from runner.data.sources.base import BadExample
 from runner.errors import RunError, UserError, redacted

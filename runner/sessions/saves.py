@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.checkpoint.folder import BEST
-from runner.checkpoint.keeper import Keeper
 from runner.checkpoint.stored import Checkpoint, Record
+from runner.checkpoint.writer import Keeper
 from runner.config.system import Saving
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from runner.checkpoint import formats
-from runner.checkpoint.keeper import Keeper
 from runner.checkpoint.stored import Checkpoint, checksum
+from runner.checkpoint.writer import Keeper
 from runner.config.changes import leaves
 from runner.config.config import Config
 from runner.errors import UserError

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from runner.checkpoint.convert.rules import Conversion
 from runner.config.settings import Settings, setting
 from runner.config.system import System
-from runner.convert.rules import Conversion
 from runner.data.dataset import Dataset
 from runner.data.sharding import Sharding
 from runner.export.settings import Exporting

@@ -11,10 +11,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from runner.checkpoint import hdf5
-from runner.checkpoint.keeper import Keeper
+from runner.checkpoint.formats import hdf5
 from runner.checkpoint.saver import bytes_of
 from runner.checkpoint.stored import Checkpoint
+from runner.checkpoint.writer import Keeper
 from runner.config.config import Config
 from runner.control import commands, signals
 from runner.control.job import Job

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from runner import Config, Train, UserError
-from runner.checkpoint import bundle, formats
+from runner.checkpoint import formats
 from runner.checkpoint.folder import RunFolder
+from runner.checkpoint.formats import bundle
 from runner.lazy import tf, v1
 from tests.tools import DATA, arrays_of, assert_same_arrays
 

@@ -9,7 +9,7 @@ import yaml
 from PIL import Image
 
 from runner import Config, shipped
-from runner.checkpoint import hdf5
+from runner.checkpoint.formats import hdf5
 from runner.cli.actions import ACTIONS
 from tests.tools import arrays_of, assert_same_arrays
 

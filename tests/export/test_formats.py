@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from runner import Config, Train
-from runner.checkpoint import formats, packed
+from runner.checkpoint import formats
+from runner.checkpoint.formats import packed
 from runner.export.formats import TfLite
 from runner.lazy import tf
 from runner.net.layers.simple import Dropout

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from benchmarks import faults
-from runner.checkpoint import hdf5
+from runner.checkpoint.formats import hdf5
 from runner.data.view import View
 from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in
 

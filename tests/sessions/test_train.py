@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from runner import Config, Evaluate, Train, UserError
-from runner.checkpoint import hdf5
+from runner.checkpoint.formats import hdf5
 from tests.tools import arrays_of, assert_same_arrays, trained
 
 RUINOUS_LAST_STEP = (

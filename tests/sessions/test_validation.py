@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from runner import Config, Evaluate, Train
-from runner.checkpoint import hdf5
+from runner.checkpoint.formats import hdf5
 from runner.sessions.validator import Validator
 from runner.tasks import Scores
 from tests.tools import arrays_of, assert_same_arrays, latest, names_in

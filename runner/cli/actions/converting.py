@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 
+from runner.checkpoint.convert import sources
+from runner.checkpoint.convert.matching import match
 from runner.cli.run import ACTIONS, Asset, Run
-from runner.convert import sources
-from runner.convert.matching import match
 from runner.errors import UserError, listing
 
 log = logging.getLogger(__name__)

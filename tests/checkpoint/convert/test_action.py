@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.tools import arrays_of, assert_same_arrays
 
-DOCS = Path(__file__).parents[2] / "docs/pretrained.md"
+DOCS = Path(__file__).parents[3] / "docs/pretrained.md"
 LINE = "tiny.yaml from_torch.yaml"
 
 

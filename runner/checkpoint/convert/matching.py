@@ -6,8 +6,8 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from runner.checkpoint.convert.rules import Rules
 from runner.checkpoint.stored import Checkpoint, Record
-from runner.convert.rules import Rules
 from runner.errors import nearest
 from runner.lazy import Array, np
 from runner.net.context import Parameter

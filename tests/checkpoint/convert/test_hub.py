@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub.utils import EntryNotFoundError, LocalEntryNotFoundError
 
 from runner import UserError
-from runner.convert import hub
+from runner.checkpoint.convert import hub
 from runner.errors import Origin
 from tests.tools import DATA
 

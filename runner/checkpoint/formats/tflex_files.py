@@ -11,7 +11,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from runner.checkpoint import hdf5, pickles
+from runner.checkpoint.formats import hdf5, pickles
 from runner.checkpoint.stored import (
     BadCheckpoint,
     Checkpoint,

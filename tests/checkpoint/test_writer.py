@@ -11,7 +11,8 @@ import h5py
 import pytest
 
 from runner import UserError
-from runner.checkpoint import hdf5, retention
+from runner.checkpoint import retention
+from runner.checkpoint.formats import hdf5
 from runner.checkpoint.stored import Record
 from runner.config.system import Saving
 from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in

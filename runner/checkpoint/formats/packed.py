@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.checkpoint import hdf5
+from runner.checkpoint.formats import hdf5
 from runner.checkpoint.stored import Checkpoint, Record, reading
 from runner.errors import Origin, UserError
 from runner.lazy import Array, h5py, np

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from runner.checkpoint import bundle, hdf5, packed, tflex_files
+from runner.checkpoint.formats import bundle, hdf5, packed, tflex_files
 from runner.checkpoint.stored import Checkpoint, reading
 from runner.lazy import h5py
 

@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from runner import UserError
-from runner.convert import sources
+from runner.checkpoint.convert import sources
 from runner.errors import Origin
 from runner.lazy import tf, v1
 from tests.tools import DATA, assert_same_arrays

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from runner.checkpoint import pickles
+from runner.checkpoint.formats import pickles
 from runner.lazy import Array, np, tf
 
 LEGACY_MARK = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.checkpoint.convert import hub, sources
+from runner.checkpoint.convert.calls import CALLS, Call, Transpose
 from runner.config.language import syntax
 from runner.config.language.reader import Reader, Section
 from runner.config.language.tree import Table
 from runner.config.settings import Settings, setting
 from runner.config.text import read_text
-from runner.convert import hub, sources
-from runner.convert.calls import CALLS, Call, Transpose
 from runner.errors import Origin, UserError, brief
 from runner.lazy import Array
 

@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.checkpoint import bundle, formats, hdf5, pickles
+from runner.checkpoint import formats
+from runner.checkpoint.convert import hub, pytorch
 from runner.checkpoint.folder import RunFolder
+from runner.checkpoint.formats import bundle, hdf5, pickles
 from runner.checkpoint.stored import BadCheckpoint, Checkpoint, Record, first_bytes, reading
-from runner.convert import hub, pytorch
 from runner.errors import Origin, UserError, brief, listing, suggest
 from runner.lazy import Array, h5py, np, tf
 

@@ -12,8 +12,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runner.checkpoint import formats, hdf5, lock, retention
+from runner.checkpoint import formats, lock, retention
 from runner.checkpoint.folder import BEST, RunFolder, is_periodic
+from runner.checkpoint.formats import hdf5
 from runner.checkpoint.stored import Checkpoint, Record
 from runner.config.system import Saving
 from runner.errors import RunError

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from runner import Config, UserError
-from runner.convert.calls import CALLS
+from runner.checkpoint.convert.calls import CALLS
 from runner.sessions.experiment import Experiment
 from tests.tools import config_of
 
