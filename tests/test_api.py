@@ -6,8 +6,8 @@ import re
 import pytest
 
 import runner
-from runner.data.draws import Draws
 from runner.data.preprocess import Stage
+from runner.data.preprocess.draws import Draws
 from runner.data.sources import Request
 from runner.plugin.actions import Line
 from runner.plugin.contracts import CONTRACTS

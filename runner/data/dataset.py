@@ -12,9 +12,9 @@ from runner import shipped
 from runner.config.settings import Settings, group, setting
 from runner.config.text import read_text
 from runner.config.types import Count, Many
-from runner.data.download import Download
-from runner.data.layouts import splits_in
+from runner.data.prepare.download import Download
 from runner.data.sources.base import FORMATS, Format, Split, Target
+from runner.data.sources.layouts import splits_in
 from runner.errors import Origin, UserError, listing
 
 MAX_LABELS_BYTES = 1 << 24

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runner.data.batches import Batch
+from runner.data.pipeline import Batch
 from runner.lazy import tf
 
 

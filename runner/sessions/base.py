@@ -12,8 +12,8 @@ from runner.checkpoint.saver import Saver
 from runner.checkpoint.stored import Checkpoint, Record, checksum
 from runner.config.audit import audit
 from runner.config.config import Config
-from runner.data.batches import Batches
 from runner.data.order import Order
+from runner.data.pipeline import Batches
 from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
 from runner.lazy import Tensor, tf, v1

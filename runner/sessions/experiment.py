@@ -19,11 +19,11 @@ from runner.data.catalog import Catalog
 from runner.data.classes import Classes
 from runner.data.dataset import Dataset, Paths
 from runner.data.inventory import Inventory
-from runner.data.layouts import name_from
-from runner.data.sharding import Sharding
+from runner.data.prepare.sharding import Sharding
 from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.data.sources.images import ImageFiles, images_at
+from runner.data.sources.layouts import name_from
 from runner.errors import UserError, listing
 from runner.export.settings import Exporting
 from runner.net.compression import Compression

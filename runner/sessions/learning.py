@@ -10,8 +10,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from runner.checkpoint.stored import Checkpoint, Progress
-from runner.data.batches import Batch
 from runner.data.order import Shuffled
+from runner.data.pipeline import Batch
 from runner.errors import RunError, UserError
 from runner.lazy import Tensor, np, tf, v1
 from runner.optimize import ema

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from runner.checkpoint.stored import Checkpoint
-from runner.data.batches import Batches
 from runner.data.order import Sequential
+from runner.data.pipeline import Batches
 from runner.errors import UserError, suggest
 from runner.net.context import Mode
 from runner.net.forward import forward

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runner.config.system import System
-from runner.data.batches import Batch, Batches
+from runner.data.pipeline import Batch, Batches
 from runner.lazy import np, tf, v1
 from runner.sessions.runtime import Runtime
 from runner.tflex.team import Team

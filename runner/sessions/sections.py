@@ -6,7 +6,7 @@ from runner.checkpoint.convert.rules import Conversion
 from runner.config.settings import Settings, setting
 from runner.config.system import System
 from runner.data.dataset import Dataset
-from runner.data.sharding import Sharding
+from runner.data.prepare.sharding import Sharding
 from runner.export.settings import Exporting
 from runner.net.compression import Compression
 from runner.net.modules import Model

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from runner.data.batches import Batch
+from runner.data.pipeline import Batch
 from runner.errors import UserError
 from runner.lazy import Tensor, tf, v1
 from runner.net.backward import Tape

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from runner.checkpoint.stored import Checkpoint
-from runner.data.batches import Batch
 from runner.data.order import Shuffled
+from runner.data.pipeline import Batch
 from runner.lazy import Array, Tensor, tf
 from runner.net.backward import Tape
 from runner.net.context import Mode

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from runner.config.registry import Registry
 from runner.config.settings import Component, Settings, group, setting
 from runner.config.types import Count
-from runner.data.batches import Batch
 from runner.data.classes import Classes
+from runner.data.pipeline import Batch
 from runner.data.preprocess import Moment, Preprocess, Recipe
 from runner.data.preprocess.recipe import PartialShape, Purpose
 from runner.data.sources.base import Target

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from runner.data.sharding import serialized
+from runner.data.prepare.sharding import serialized
 from runner.data.sources import Examples
 from runner.data.sources.images import decode
 from runner.lazy import tf

@@ -6,8 +6,8 @@ import pytest
 from runner import Config
 from runner.config.config import reader_of
 from runner.data import boxes
-from runner.data.draws import Draws
 from runner.data.preprocess import STEPS, Moment, Preprocess
+from runner.data.preprocess.draws import Draws
 from runner.lazy import tf
 
 MOVING = {

@@ -7,8 +7,8 @@ from PIL import Image
 
 from runner import Config
 from runner.config.config import reader_of
-from runner.data.draws import Draws
 from runner.data.preprocess import STEPS, ImageShape, Moment, Preprocess, Stage
+from runner.data.preprocess.draws import Draws
 from runner.errors import UserError
 from runner.lazy import tf, v1
 from tests.tools import DATA

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from runner import Config, Train
-from runner.data.batches import Batch
+from runner.data.pipeline import Batch
 from runner.lazy import tf
 from runner.optimize.mixup import mix
 from tests.tools import assert_same_arrays

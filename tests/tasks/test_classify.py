@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from runner.data.batches import Batch
 from runner.data.classes import Classes
+from runner.data.pipeline import Batch
 from runner.lazy import tf
 from runner.tasks.classify import Classify
 

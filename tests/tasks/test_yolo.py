@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from runner.data.batches import Batch
+from runner.data.pipeline import Batch
 from runner.lazy import tf
 from runner.tasks.detect import Detect
 from runner.tasks.overlap import iou, suppress

@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 
 from runner.cli.run import ACTIONS, Asset, Run
-from runner.sessions import census
-from runner.sessions.downloads import fetch_missing
-from runner.sessions.records import write_records
-from runner.sessions.splits import open_splits
+from runner.data.prepare import summary
+from runner.data.prepare.fetching import fetch_missing
+from runner.data.prepare.records import write_records
+from runner.data.prepare.splits import open_splits
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +31,11 @@ def records(run: Run) -> None:
 def data_info(run: Run) -> None:
     """Print counts by class, image sizes and unreadable files, and draw one training batch."""
     experiment = run.experiment
-    splits = {split: census.Census.of(experiment, split) for split in open_splits(experiment)}
-    for table in census.tables(experiment, splits):
+    splits = {split: summary.Census.of(experiment, split) for split in open_splits(experiment)}
+    for table in summary.tables(experiment, splits):
         if table.rows:
             table.show()
     for split, found in splits.items():
         print(f"{split}: {found.summary()}", flush=True)
     if readable := [split for split, found in splits.items() if found.sizes]:
-        log.info("Wrote %s.", census.draw_batch(experiment, readable[0]))
+        log.info("Wrote %s.", summary.draw_batch(experiment, readable[0]))

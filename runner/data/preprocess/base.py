@@ -8,7 +8,7 @@ from runner.config.audit import Extras
 from runner.config.registry import Registry
 from runner.config.settings import Component, Settings, setting
 from runner.config.types import Count, Many, Positive
-from runner.data.draws import Draws
+from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.framing import Framing
 from runner.errors import Origin, UserError
 from runner.lazy import Array, Tensor, tf

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from runner.config.settings import Settings, group, setting
 from runner.config.types import Count, Many
-from runner.data.draws import Draws
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
+from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.geometry import Resize
 from runner.data.sources.base import Source, Target
 from runner.errors import UserError

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from runner.data import boxes
-from runner.data.cache import cached
 from runner.data.sources.base import (
     FORMATS,
     BadExample,
@@ -23,6 +22,7 @@ from runner.data.sources.base import (
     Target,
     check_box_count,
 )
+from runner.data.sources.cache import cached
 from runner.data.sources.images import decode, decoded_channels
 from runner.data.sources.shard import Shard, length_in
 from runner.lazy import Array, np, tf

@@ -10,8 +10,8 @@ import shutil
 import struct
 from pathlib import Path
 
-from runner.data.cache import cached
 from runner.data.sources.base import BadExample, opened
+from runner.data.sources.cache import cached
 from runner.errors import Origin
 from runner.lazy import Array, np
 

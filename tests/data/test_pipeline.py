@@ -6,10 +6,10 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from runner import Config
-from runner.data.batches import Batches
 from runner.data.decoded import Decoded
-from runner.data.draws import Draws
 from runner.data.order import Shuffled
+from runner.data.pipeline import Batches
+from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.geometry import ResizeShort
 from runner.lazy import tf, v1
 from runner.sessions.experiment import Experiment

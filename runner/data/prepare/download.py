@@ -14,8 +14,8 @@ from runner import atomic
 from runner.config.audit import Extras
 from runner.config.settings import Settings, setting
 from runner.config.types import Positive
-from runner.data.archives import inner_parts, unpack
-from runner.data.staging import is_taken, scratch
+from runner.data.prepare.archives import inner_parts, unpack
+from runner.data.prepare.staging import is_taken, scratch
 from runner.errors import Origin, RunError, UserError, brief
 
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.data.batches import Batches
 from runner.data.order import Shuffled
+from runner.data.pipeline import Batches
+from runner.data.prepare.splits import label_names
+from runner.data.prepare.survey import survey
 from runner.data.sources import Examples
 from runner.data.sources.base import BadExample, Split
-from runner.data.survey import survey
 from runner.lazy import Array, tf, v1
 from runner.report import pictures
 from runner.report.progress import meter
 from runner.report.tables import Table
 from runner.sessions.experiment import Experiment
-from runner.sessions.splits import label_names
 
 _MOST_SIZES = 8
 _MOST_PICTURED = 32

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal, NamedTuple
 
-from runner.data.staging import staged
+from runner.data.prepare.staging import staged
 from runner.errors import Origin, RunError, UserError, brief
 
 

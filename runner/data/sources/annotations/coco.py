@@ -13,7 +13,13 @@ from typing import Any
 
 from runner.config.text import read_text
 from runner.data import boxes
-from runner.data.sources.annotated import Annotated, Annotations, Scene, Thing, number_in
+from runner.data.sources.annotations.annotated import (
+    Annotated,
+    Annotations,
+    Scene,
+    Thing,
+    number_in,
+)
 from runner.data.sources.base import FORMATS, BadExample, Request, Source, opened
 from runner.data.sources.images import is_hidden
 from runner.errors import Origin, UserError, brief, listing

@@ -11,11 +11,17 @@ from pathlib import Path, PureWindowsPath
 
 from runner.config.text import read_text
 from runner.data import boxes
-from runner.data.sources import markup
-from runner.data.sources.annotated import Annotated, Annotations, Scene, Thing, number_in
+from runner.data.sources.annotations import markup
+from runner.data.sources.annotations.annotated import (
+    Annotated,
+    Annotations,
+    Scene,
+    Thing,
+    number_in,
+)
+from runner.data.sources.annotations.markup import Element
 from runner.data.sources.base import FORMATS, BadExample, Request, Source
 from runner.data.sources.images import SUFFIXES
-from runner.data.sources.markup import Element
 from runner.data.sources.walking import files_below
 from runner.errors import brief, listing
 

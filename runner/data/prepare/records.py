@@ -11,18 +11,18 @@ from typing import Any
 
 from runner import atomic
 from runner.config.language import syntax
-from runner.data import sharding
-from runner.data.encoding import portable
 from runner.data.order import Sequential, Shuffled
+from runner.data.prepare import sharding
+from runner.data.prepare.encoding import portable
+from runner.data.prepare.splits import SPLITS, label_names, open_splits
+from runner.data.prepare.staging import is_taken, staged
+from runner.data.prepare.survey import survey
 from runner.data.sources import Examples
 from runner.data.sources.base import BadExample, Split
-from runner.data.staging import is_taken, staged
-from runner.data.survey import survey
 from runner.errors import DEFAULT, UserError
 from runner.lazy import np
 from runner.report.progress import meter
 from runner.sessions.experiment import Experiment
-from runner.sessions.splits import SPLITS, label_names, open_splits
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from runner.data import boxes
 from runner.data.decoded import Decoded
-from runner.data.draws import Draws
 from runner.data.order import Order
 from runner.data.preprocess import Recipe
 from runner.data.preprocess.base import REFUSAL
+from runner.data.preprocess.draws import Draws
 from runner.data.sources import Examples, Source
 from runner.data.sources.base import BadExample
 from runner.errors import UserError

@@ -1,0 +1,1 @@
+"""What is done to a dataset before training: downloading, inspecting and repacking."""

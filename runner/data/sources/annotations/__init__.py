@@ -1,0 +1,1 @@
+"""The formats that keep boxes apart from their images."""
