@@ -18,7 +18,7 @@ import numpy as np
 from docopt import docopt
 
 from runner import Config, Evaluate, Train
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 
 
 def hold_out(config: Config, count: int, path: Path) -> None:

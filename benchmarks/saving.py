@@ -19,7 +19,7 @@ from docopt import docopt
 from runner import Config, Train
 from runner.checkpoint import writer
 from runner.checkpoint.folder import RunFolder
-from runner.sessions.learning import Learning
+from runner.training.trainer import Learning
 
 VGG = [
     "vgg16.yaml",

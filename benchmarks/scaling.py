@@ -20,7 +20,7 @@ from docopt import docopt
 
 from runner import Config
 from runner.checkpoint.formats import hdf5
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 
 BATCH, WARMUP, STEPS = 64, 3, 15
 WORDS = [

@@ -16,7 +16,7 @@ from docopt import docopt
 from PIL import Image
 
 from runner import Config
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 from runner.tasks.overlap import shared_area
 
 SIDE = 96

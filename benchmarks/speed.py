@@ -24,8 +24,8 @@ import numpy as np
 from docopt import docopt
 
 from runner import Config
+from runner.experiment.experiment import Experiment
 from runner.report.tables import Table
-from runner.sessions.experiment import Experiment
 
 CONTENDERS = Path(__file__).absolute().parent / "contenders"
 NAMES = ("runner", "keras", "torch")

@@ -6,11 +6,11 @@ The names in `__all__` are the public API. Everything else may change between re
 from runner import plugin, tflex
 from runner.checkpoint.saver import Saver
 from runner.cli.main import run
+from runner.compress.search import Search
 from runner.config.config import Config
 from runner.errors import RunError, UserError
 from runner.sessions.evaluate import Evaluate
 from runner.sessions.profile import Profile
-from runner.sessions.search import Search
 from runner.sessions.test import Test
 from runner.sessions.train import Train
 

@@ -6,7 +6,7 @@ import pytest
 
 from runner.cli.main import main
 from runner.config import plugins
-from runner.sessions.learning import Learning
+from runner.training.trainer import Learning
 
 TINY = """\
 dataset:
@@ -99,7 +99,7 @@ def at_step(monkeypatch):
 
     monkeypatch.setattr(Learning, "_advance", counted)
     monkeypatch.setattr("runner.control.job._POLL_SECONDS", 0)
-    monkeypatch.setattr("runner.sessions.pace._RUN_SECONDS", 0)
+    monkeypatch.setattr("runner.training.pace._RUN_SECONDS", 0)
     return lambda steps, function: due.append([steps, function])
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from runner import Config
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 from tests.tools import DATA
 
 ROOT = Path(__file__).parents[1]

@@ -21,8 +21,8 @@ from runner.config.config import Config, names_file, reader_of
 from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
 from runner.errors import UserError, brief, redacted, suggest
-from runner.sessions.experiment import Experiment
-from runner.sessions.sections import SECTIONS
+from runner.experiment.experiment import Experiment
+from runner.experiment.sections import SECTIONS
 from runner.tflex.cluster import Cluster
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ from typing import Any, Literal
 from runner.checkpoint import writer
 from runner.checkpoint.stored import Author, Checkpoint
 from runner.config.registry import claim
+from runner.experiment.experiment import Experiment
 from runner.overriders.site import Values
 from runner.sessions.base import Session
-from runner.sessions.experiment import Experiment
 from runner.tasks import Scores
 
 log = logging.getLogger(__name__)

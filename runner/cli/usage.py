@@ -10,7 +10,7 @@ from runner.cli.actions import ACTIONS
 from runner.cli.describe.declared import summary
 from runner.config.plugins import ADDITIONS, Addition
 from runner.config.settings import Settings
-from runner.sessions.sections import SECTIONS
+from runner.experiment.sections import SECTIONS
 
 USAGE = """\
 Usage:

@@ -8,7 +8,7 @@ from runner.checkpoint.stored import Checkpoint
 from runner.cli import run
 from runner.cli.describe.declared import summary
 from runner.config.settings import Settings
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 from runner.tflex.cluster import Cluster
 
 

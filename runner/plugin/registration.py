@@ -10,10 +10,10 @@ from runner.cli.actions import ACTIONS
 from runner.config import plugins
 from runner.config.registry import NameTaken
 from runner.errors import UserError
+from runner.experiment.sections import SECTIONS
 from runner.net.layers import LAYERS
 from runner.plugin.actions import entry_for
 from runner.plugin.contracts import contract_of
-from runner.sessions.sections import SECTIONS
 
 K = TypeVar("K", bound=type[Any])
 

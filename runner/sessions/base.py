@@ -16,16 +16,16 @@ from runner.data.order import Order
 from runner.data.pipeline import Batches
 from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
+from runner.engine import agreement, loading
+from runner.engine.relay import Relay
+from runner.engine.runtime import Runtime
+from runner.experiment.experiment import Experiment
+from runner.experiment.sections import SECTIONS
 from runner.lazy import Tensor, tf, v1
 from runner.net.weights import create_variables
-from runner.optimize import ema, scaling
-from runner.sessions import agreement, loading
-from runner.sessions.experiment import Experiment
-from runner.sessions.relay import Relay
-from runner.sessions.runtime import Runtime
-from runner.sessions.sections import SECTIONS
 from runner.tflex.choice import layout_for
 from runner.tflex.team import Team
+from runner.training import ema, scaling
 
 log = logging.getLogger(__name__)
 

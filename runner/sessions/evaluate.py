@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from operator import itemgetter
 from typing import Any, ClassVar
 
+from runner.engine.inference import Inference
 from runner.errors import UserError
-from runner.sessions.inference import Inference
 from runner.tasks import Scores
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from runner.checkpoint.saver import bytes_of
+from runner.engine.traces import INPUT_WAIT, OTHER, Trace
 from runner.lazy import v1
-from runner.sessions.learning import Learning
-from runner.sessions.traces import INPUT_WAIT, OTHER, Trace
 from runner.tflex import precision
+from runner.training.trainer import Learning
 
 _WARMUP_STEPS = 3
 _MOST_STEPS, _SECONDS = 16, 2.0

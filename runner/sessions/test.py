@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.data.sources.images import decode
+from runner.engine.inference import Inference
 from runner.lazy import Array
 from runner.report.pictures import save
-from runner.sessions.inference import Inference
 from runner.tasks.base import Finding
 
 log = logging.getLogger(__name__)

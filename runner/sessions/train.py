@@ -19,14 +19,15 @@ from runner.config.config import Config
 from runner.control import commands, signals
 from runner.control.job import Job
 from runner.errors import UserError
+from runner.experiment import recording
+from runner.experiment.experiment import Experiment
 from runner.report.journal import Journal
 from runner.report.progress import meter
-from runner.sessions import narration, recording
-from runner.sessions.experiment import Experiment
-from runner.sessions.learning import Diverged, Stepped
-from runner.sessions.pace import Pace
-from runner.sessions.saves import Saves
 from runner.sessions.tuning import Tuning
+from runner.training.hooks import narration
+from runner.training.hooks.saving import Saves
+from runner.training.pace import Pace
+from runner.training.trainer import Diverged, Stepped
 
 log = logging.getLogger(__name__)
 

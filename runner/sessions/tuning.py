@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from runner.sessions.learning import Learning
-from runner.sessions.validator import Validator
+from runner.training.hooks.validation import Validator
+from runner.training.trainer import Learning
 
 
 class Tuning(Learning):

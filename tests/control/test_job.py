@@ -135,5 +135,5 @@ def test_a_stalled_run_times_out(cli, tiny, monkeypatch):
 
 
 def test_the_debug_level_traces_each_run(cli, tiny, monkeypatch):
-    monkeypatch.setattr("runner.sessions.pace._RUN_SECONDS", 0)
+    monkeypatch.setattr("runner.training.pace._RUN_SECONDS", 0)
     assert cli("tiny.yaml system.log.level=debug train").err.count("Session.run of") > 10

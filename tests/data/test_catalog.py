@@ -9,7 +9,7 @@ from PIL import Image
 
 from runner import Config, UserError
 from runner.data.classes import Classes
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 
 COLOURS = {"red": (220, 0, 0), "grün": (0, 220, 0), "青": (0, 0, 220), "grey": (99, 99, 99)}
 MODEL = """

@@ -11,8 +11,8 @@ from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
 from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.geometry import ResizeShort
+from runner.experiment.experiment import Experiment
 from runner.lazy import tf, v1
-from runner.sessions.experiment import Experiment
 
 
 @pytest.mark.parametrize("count", [1, 7, 65_537])

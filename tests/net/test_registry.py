@@ -9,6 +9,7 @@ import pytest
 
 from runner import Config, Evaluate, Train
 from runner.config import aliases
+from runner.experiment.experiment import Experiment
 from runner.export.formats import FORMATS
 from runner.lazy import tf, v1
 from runner.net.components.activations import ACTIVATIONS
@@ -19,9 +20,8 @@ from runner.net.context import Mode
 from runner.net.forward import forward
 from runner.net.layers import LAYERS
 from runner.net.passes.early_pooling import pooling_early
-from runner.optimize.optimizers import OPTIMIZERS
-from runner.optimize.schedules import SCHEDULES
-from runner.sessions.experiment import Experiment
+from runner.training.optimizers import OPTIMIZERS
+from runner.training.schedules import SCHEDULES
 from tests.tools import arrays_of, assert_same_arrays, network_of, trained
 
 EVERY_LAYER = """
@@ -109,7 +109,7 @@ def test_every_layer_is_built_trained_saved_loaded_and_exported(cli, tiny):
 
 @pytest.mark.parametrize("word", ["xla=true", "precision=bfloat16", "precision=float16"])
 def test_every_layer_trains_under_each_option(tiny, word, monkeypatch):
-    monkeypatch.setattr("runner.optimize.scaling._FIRST", 128.0)
+    monkeypatch.setattr("runner.training.scaling._FIRST", 128.0)
     Path("every.yaml").write_text(EVERY_LAYER)
     steady = [f"model.layers.{name}.keep_prob=1" for name in ("attention", "depth", "drop")]
     words = ["model=", "every.yaml", *steady, "system.max_steps=1"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import yaml
 
-from runner.sessions.search import Search
+from runner.compress.search import Search
 from tests.tools import arrays_of, assert_same_arrays, latest, trained
 
 EVERYWHERE = """

@@ -12,11 +12,11 @@ import pytest
 
 from benchmarks.depth import SETTINGS, chain
 from runner import Config, Evaluate, Profile
+from runner.experiment.experiment import Experiment
 from runner.lazy import tf
 from runner.net import segments
 from runner.net.components.activations import Relu
 from runner.net.layers.simple import Dropout
-from runner.sessions.experiment import Experiment
 from tests.tools import assert_same_arrays, trained
 
 BRANCHING = """
@@ -119,12 +119,12 @@ def test_a_batch_is_not_split_under_batch_norm(cli, tiny, normalizer, layout):
 
 def test_the_steps_in_a_run_change_nothing(branching, monkeypatch):
     several = trained(branching, "train.optimizer=adam", "train.learning_rate=")
-    monkeypatch.setattr("runner.sessions.pace._RUN_SECONDS", 0)
+    monkeypatch.setattr("runner.training.pace._RUN_SECONDS", 0)
     assert_same_arrays(trained(branching, "train.optimizer=adam", "train.learning_rate="), several)
 
 
 def test_an_overflow_skips_the_step_and_halves_the_scale(tiny, monkeypatch):
-    monkeypatch.setattr("runner.optimize.scaling._FIRST", 2.0**24)
+    monkeypatch.setattr("runner.training.scaling._FIRST", 2.0**24)
     state = trained("system.precision=float16", "system.max_steps=2")
     assert state["loss_scale/factor"] == 2.0**22
     assert not state["tiny/conv/weights/Momentum"].any()

@@ -6,8 +6,8 @@ import pytest
 
 from runner import Config, Evaluate, Train
 from runner.checkpoint.formats import hdf5
-from runner.sessions.validator import Validator
 from runner.tasks import Scores
+from runner.training.hooks.validation import Validator
 from tests.tools import arrays_of, assert_same_arrays, latest, names_in
 
 WEIGHTS = "tiny/conv/weights"

@@ -8,9 +8,9 @@ from PIL import Image
 
 import runner
 from runner.data.boxes import padded
+from runner.experiment.experiment import Experiment
 from runner.export.formats import FORMATS, run_tflite
 from runner.lazy import tf, v1
-from runner.sessions.experiment import Experiment
 from tests import scenes
 from tests.tools import assert_same_arrays, latest
 

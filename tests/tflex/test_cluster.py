@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from runner import Config
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 from runner.tflex import slurm
 from runner.tflex.cluster import Cluster
 

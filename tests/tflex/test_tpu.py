@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from runner import Config, Evaluate, Train, UserError
+from runner.experiment.experiment import Experiment
 from runner.lazy import tf, v1
-from runner.sessions.experiment import Experiment
 from runner.tflex import choice
 from runner.tflex.tpu import address, replicas, topology
 from tests.net.test_registry import EVERY_LAYER

@@ -10,7 +10,7 @@ from runner import atomic
 from runner.cli.describe import explanation
 from runner.cli.describe.schema import schema
 from runner.cli.run import ACTIONS, Run
-from runner.sessions import sweep
+from runner.sweep import trials
 from runner.tflex.tpu import address
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def check(run: Run) -> None:
     address.find(experiment.system)
     experiment.conversion.all_rules()
     if experiment.sweeping.space:
-        sweep.check_space(experiment)
+        trials.check_space(experiment)
     lacking = [name for name in ("model", "dataset") if not experiment.has(name)]
     print(f"ok, as far as can be told with no {' or '.join(lacking)}" if lacking else "ok")
 

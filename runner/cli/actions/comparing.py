@@ -9,11 +9,11 @@ from typing import Any
 
 from runner import atomic
 from runner.cli.run import ACTIONS, Asset, Run
+from runner.experiment.experiment import Experiment
 from runner.report import runs
 from runner.report.page import page
-from runner.sessions.experiment import Experiment
-from runner.sessions.study import require_optuna
-from runner.sessions.sweep import Sweep, check_space, folder_of
+from runner.sweep.study import require_optuna
+from runner.sweep.trials import Sweep, check_space, folder_of
 
 log = logging.getLogger(__name__)
 

@@ -9,17 +9,17 @@ from typing import Any
 
 from runner import atomic
 from runner.cli.run import ACTIONS, Asset, Run
+from runner.compress.search import Search
 from runner.errors import UserError
+from runner.experiment.experiment import Experiment
+from runner.export.session import Export
 from runner.lazy import np
-from runner.optimize import ema
 from runner.overriders.chains import GRADIENT
 from runner.overriders.site import Values
 from runner.overriders.updating import Attachment
 from runner.report.tables import Table
-from runner.sessions.experiment import Experiment
-from runner.sessions.export import Export
-from runner.sessions.search import Search
-from runner.sessions.updater import Updater, needs_samples
+from runner.training import ema
+from runner.training.updater import Updater, needs_samples
 
 log = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ from typing import Any
 from runner import atomic
 from runner.checkpoint import listing
 from runner.cli.run import ACTIONS, Asset, Run
+from runner.compress.ranges import Ranges
 from runner.config.language import syntax
+from runner.experiment import hardware
+from runner.experiment.info import overrider_tables, tables
 from runner.net.estimates import Activity
 from runner.report import profiles
 from runner.report.tables import Table
-from runner.sessions import hardware
-from runner.sessions.info import overrider_tables, tables
 from runner.sessions.profile import Profile
-from runner.sessions.ranges import Ranges
 
 log = logging.getLogger(__name__)
 

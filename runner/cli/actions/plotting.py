@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 
 from runner.cli.run import ACTIONS, Asset, Run
-from runner.sessions.experiment import Experiment
-from runner.sessions.plot import draw_all, draws_gates
+from runner.experiment.experiment import Experiment
+from runner.plot.drawings import draw_all, draws_gates
 
 log = logging.getLogger(__name__)
 

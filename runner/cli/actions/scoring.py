@@ -10,10 +10,10 @@ from typing import Any
 from runner import atomic
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.config.language import syntax
+from runner.experiment import recording
 from runner.report import pictures
 from runner.report.metrics import merit
 from runner.report.tables import Table
-from runner.sessions import recording
 from runner.sessions.evaluate import Evaluate
 from runner.sessions.test import Test
 from runner.tasks import Scores

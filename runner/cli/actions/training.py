@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from runner.cli.run import ACTIONS, Asset, Run
 from runner.errors import Stopped
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 from runner.sessions.train import Train
 
 

@@ -9,16 +9,16 @@ from runner.config.registry import Registry
 from runner.config.settings import Component, Field, Settings
 from runner.data.preprocess import STEPS
 from runner.data.sources import FORMATS
+from runner.experiment.sections import SECTIONS
 from runner.net.components.activations import ACTIVATIONS
 from runner.net.components.initializers import INITIALIZERS
 from runner.net.components.normalizers import NORMALIZERS
 from runner.net.components.regularizers import REGULARIZERS
 from runner.net.layers import LAYERS
-from runner.optimize.optimizers import OPTIMIZERS
-from runner.optimize.schedules import SCHEDULES
 from runner.overriders import OVERRIDERS
-from runner.sessions.sections import SECTIONS
 from runner.tasks import TASKS, Task
+from runner.training.optimizers import OPTIMIZERS
+from runner.training.schedules import SCHEDULES
 
 REGISTRIES: tuple[Registry[Any], ...] = (
     *(LAYERS, OVERRIDERS, ACTIVATIONS, NORMALIZERS, INITIALIZERS, REGULARIZERS),

@@ -10,7 +10,7 @@ from runner.config.changes import spell
 from runner.config.language.reader import Reader, Section
 from runner.config.language.tree import Items, Node, Table, Tagged, entries, from_python
 from runner.errors import DEFAULT, UserError, redacted, suggest
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 
 
 def explain(experiment: Experiment) -> Iterator[str]:

@@ -11,7 +11,7 @@ from runner.config.language.tree import from_python
 from runner.config.registry import Registry
 from runner.config.settings import Field
 from runner.errors import DEFAULT
-from runner.sessions.sections import SECTIONS
+from runner.experiment.sections import SECTIONS
 
 
 def page() -> str:

@@ -14,9 +14,9 @@ from runner.cli.describe.declared import REGISTRIES, summary
 from runner.config.registry import Registry
 from runner.config.settings import Component, Field, Settings
 from runner.config.types import AnyCase, Before, Limits
+from runner.experiment.sections import SECTIONS
 from runner.net.layers import LAYERS
 from runner.net.modules import Model
-from runner.sessions.sections import SECTIONS
 from runner.tasks import TASKS, Task
 
 Schema = dict[str, Any]

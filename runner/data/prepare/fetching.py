@@ -6,8 +6,8 @@ import logging
 from functools import partial
 
 from runner.errors import UserError
+from runner.experiment.experiment import Experiment
 from runner.report.progress import meter
-from runner.sessions.experiment import Experiment
 
 log = logging.getLogger(__name__)
 

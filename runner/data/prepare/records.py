@@ -20,9 +20,9 @@ from runner.data.prepare.survey import survey
 from runner.data.sources import Examples
 from runner.data.sources.base import BadExample, Split
 from runner.errors import DEFAULT, UserError
+from runner.experiment.experiment import Experiment
 from runner.lazy import np
 from runner.report.progress import meter
-from runner.sessions.experiment import Experiment
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.errors import UserError
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 
 SPLITS: tuple[Split, ...] = ("train", "validate")
 

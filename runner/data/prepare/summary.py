@@ -13,11 +13,11 @@ from runner.data.prepare.splits import label_names
 from runner.data.prepare.survey import survey
 from runner.data.sources import Examples
 from runner.data.sources.base import BadExample, Split
+from runner.experiment.experiment import Experiment
 from runner.lazy import Array, tf, v1
 from runner.report import pictures
 from runner.report.progress import meter
 from runner.report.tables import Table
-from runner.sessions.experiment import Experiment
 
 _MOST_SIZES = 8
 _MOST_PICTURED = 32

@@ -7,7 +7,7 @@ import pytest
 
 from runner import Config, UserError
 from runner.checkpoint.convert.calls import CALLS
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 from tests.tools import config_of
 
 X = np.arange(6).reshape(1, 2, 3)

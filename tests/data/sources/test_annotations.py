@@ -8,7 +8,7 @@ from PIL import Image
 
 from runner import Config, UserError
 from runner.data import boxes
-from runner.sessions.experiment import Experiment
+from runner.experiment.experiment import Experiment
 from tests import scenes
 
 COUNT = 4

@@ -1,0 +1,1 @@
+"""Finding how far a network can be compressed: `search`, and quantizers' ranges."""

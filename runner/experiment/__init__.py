@@ -1,0 +1,1 @@
+"""A configuration read into typed, checked settings, and what follows from those."""

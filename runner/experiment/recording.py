@@ -1,0 +1,133 @@
+"""The record of a run: where it came from, and how its evaluation went."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import importlib.metadata
+import logging
+import platform
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from runner import shipped
+from runner.checkpoint.stored import Checkpoint, Record
+from runner.checkpoint.writer import Keeper
+from runner.config.changes import leaves, spell
+from runner.data.sources.base import BadExample
+from runner.errors import RunError, UserError, redacted
+from runner.experiment.experiment import Experiment
+from runner.lazy import np, tf
+from runner.report import journal, pictures
+from runner.tasks import Scores
+
+log = logging.getLogger(__name__)
+
+
+def open_journal(experiment: Experiment, keeper: Keeper, record: Record) -> journal.Journal:
+    """Writes the manifest of the run that goes on from `record`, and returns its journal.
+
+    The logs of any other run go where its checkpoints went.
+    """
+    folder = experiment.run_folder.path
+    earlier = journal.read_json(folder / journal.MANIFEST)
+    names = (journal.METRICS, journal.MANIFEST, journal.CONFIG, journal.RESULTS, journal.EVENTS)
+    paths = [path for name in names for path in folder.glob(name)]
+    start = _start(record)
+    # A line that was killed before its first save begins again, with no checkpoint to move.
+    commands = [each.get("command") for each in earlier.get("starts", ())]
+    is_retry = not (keeper.aside or record.progress.step) and commands[-1:] == [start["command"]]
+    is_same = is_retry or earlier.get("run") == record.run
+    if not is_same and set(paths) - {folder / journal.RESULTS}:
+        keeper.set_aside(paths)
+        earlier = {}
+    elif keeper.aside:  # The same run, from an older checkpoint: its later steps are kept there.
+        for path in paths:
+            shutil.copy2(path, keeper.aside)
+    (folder / journal.RESULTS).unlink(missing_ok=True)  # It is about to be out of date.
+    network = experiment.network
+    costs = {node.name: network.cost(node) for node in network.nodes}
+    manifest = {
+        "run": record.run,
+        "starts": [*earlier.get("starts", ()), start],
+        "settings": _resolved(experiment, record.config),
+        "layers": [
+            [name, network.shapes[name], *((cost.macs, cost.weights) if cost else (None, None))]
+            for name, cost in costs.items()
+        ],
+    }
+    journal.write_manifest(folder, record.config, manifest)
+    return journal.Journal(folder, record.progress.step)
+
+
+def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scores) -> None:
+    """Writes an evaluation to the run folder. Failing to is no reason to fail the evaluation."""
+    if experiment.system.checkpoint.save is None:
+        return
+    task, classes = experiment.task, experiment.classes
+    analysis = task.analyse(scores.verdicts, classes)
+    source = experiment.source("validate")
+    for mistake in analysis.get("mistakes", ()):
+        mistake["name"] = source.name_of(index := mistake.pop("index"))
+        with suppress(BadExample):
+            example = source.read(np.array([index]))
+            outline = task.outline(getattr(example, task.learns)[0], classes)
+            picture = pictures.thumbnail(example.images[0], outline)
+            mistake["png"] = base64.b64encode(picture).decode()
+    progress = dataclasses.asdict(state.record.progress) if state else {}
+    results = {"metrics": dict(scores.metrics), "count": scores.count, **progress, **analysis}
+    try:
+        path = experiment.run_folder.path / journal.RESULTS
+        journal.write_json(path, {"checkpoint": state and str(state), **results})
+    except RunError as error:
+        log.warning("%s", error)
+
+
+def _start(record: Record) -> dict[str, Any]:
+    versions = {"runner": shipped.version(), "python": platform.python_version()}
+    versions |= {"tensorflow": tf.__version__, "numpy": importlib.metadata.version("numpy")}
+    return {
+        "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        "step": record.progress.step,
+        "command": ["runner", *record.author.line]
+        if record.author.line
+        else list(map(redacted, sys.argv)),
+        "layout": record.layout,
+        "versions": versions,
+        "git": _commit(),
+    }
+
+
+def _commit() -> str | None:
+    """Returns the working directory's commit, with -dirty after it if tracked files differ."""
+    command = [
+        "git",
+        "--no-optional-locks",
+        "describe",
+        "--always",
+        "--dirty",
+        "--abbrev=40",
+        "--exclude=*",
+    ]
+    try:
+        return (
+            subprocess.run(command, capture_output=True, text=True, timeout=10).stdout.strip()
+            or None
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def _resolved(experiment: Experiment, config: str) -> dict[str, str]:
+    """Returns each value by its dotted key, evaluated where that gives a plain one."""
+    settings, reader = {}, experiment.readers[-1]
+    for key, raw in leaves(config).items():
+        settings[key] = spell(raw)
+        if "$(" in settings[key] or settings[key].startswith("!arith"):
+            with suppress(UserError):
+                settings[key] = redacted(spell(reader.lookup(key)))
+    return settings

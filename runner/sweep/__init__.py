@@ -1,0 +1,1 @@
+"""Training many variants of an experiment, to find its best settings."""

@@ -1,0 +1,259 @@
+"""Running a sweep: each trial is a `runner` process, with a run folder of its own."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from runner import atomic
+from runner.checkpoint import lock
+from runner.checkpoint.folder import LATEST
+from runner.config.audit import audit
+from runner.config.changes import changes
+from runner.config.config import Config
+from runner.config.language import syntax
+from runner.control import children, signals
+from runner.errors import RunError, Stopped, UserError, listing
+from runner.experiment.experiment import Experiment
+from runner.experiment.sections import SECTIONS
+from runner.report import journal
+from runner.report.metrics import merit, spelt
+from runner.report.runs import validation_in
+from runner.report.tables import Table
+from runner.sweep.settings import Span
+from runner.sweep.study import Study
+
+log = logging.getLogger(__name__)
+
+_CLAIM, _LOG, _BASE = ".claim", "log.txt", "base.yaml"
+_POLL_SECONDS = 0.25
+
+
+def check_space(experiment: Experiment) -> None:
+    """Raises a UserError unless each key is read, and takes one of its values at least."""
+    settings = experiment.sweeping
+    if not settings.space:
+        raise UserError(
+            "sweep needs sweep.space, such as sweep.space.train.learning_rate=[0.1,0.01]."
+        )
+    for key, each in settings.space.items():
+        errors = []
+        values = [each.low, each.high] if isinstance(each, Span) else list(map(json.loads, each))
+        for value in values:
+            try:
+                varied = Experiment(_with(experiment.config, {key: value}))
+                varied.check()
+                audit([*varied.readers, *experiment.readers], SECTIONS)
+                break
+            except UserError as error:
+                errors.append(error)
+        else:
+            raise UserError(f"sweep.space: {errors[0].message}", settings.origin("space"))
+
+
+def folder_of(experiment: Experiment) -> Path:
+    """Returns the folder that holds the trials."""
+    return Path(os.path.expanduser(experiment.sweeping.folder or f"sweeps/{_name_of(experiment)}"))
+
+
+def _name_of(experiment: Experiment) -> str:
+    return f"{experiment.config['model.name']}/{experiment.dataset.name}"
+
+
+class Sweep:
+    """Trials of an `experiment`, which other processes may be sharing."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment, settings = experiment, experiment.sweeping
+        self.folder, name = folder_of(experiment), _name_of(experiment)
+        with lock.held(self.folder, waits=True):
+            self._study = Study(
+                settings, self.folder, settings.name or name, experiment.system.seed
+            )
+
+    def run(self) -> None:
+        """Runs trials until none is left to begin, or to take up again."""
+        self._warn_of_changes()
+        while True:
+            with ExitStack() as claim:
+                if (trial := self._claim(claim)) is None:
+                    return
+                self._run(trial)
+
+    def table(self) -> Table:
+        """Returns all trials, the best first."""
+        keys = list(self._experiment.sweeping.space)
+        rows = [
+            (
+                each.number,
+                _WORDS[each.state.name],
+                each.value,
+                *map(self._study.decoded(each.params).get, keys),
+            )
+            for each in sorted(self._study.trials(), key=_rank, reverse=True)
+        ]
+        return Table(("trial", "state", "score", *keys), rows)
+
+    def best(self) -> dict[str, Any]:
+        """Returns the values of the best trial that finished, and writes them to best.yaml."""
+        winner = max(self._study.trials(), key=_rank)
+        if winner.state.name != "COMPLETE":
+            raise RunError(
+                f"no trial has finished. Their logs are in {self.folder}/trial-*/{_LOG}."
+            )
+        values = self._study.decoded(winner.params)
+        atomic.write_text(self.folder / "best.yaml", syntax.dump(values))
+        return values
+
+    def _warn_of_changes(self) -> None:
+        """Names the settings outside the space that differ from those of the first trial."""
+        if (first := self.folder / "trial-0" / _BASE).exists():
+            changed = changes(first.read_text("utf-8"), self._base(first.parent).to_yaml())
+            free = (*self._experiment.sweeping.space, "system.search_path.", "system.log.")
+            if keys := [key for key in changed if not key.startswith(free)]:
+                log.warning(
+                    "this sweep began with other values of %s, so its scores may not compare. To "
+                    "begin anew, set another sweep.folder.",
+                    listing(keys),
+                )
+
+    def _claim(self, stack: ExitStack) -> Any:
+        """Returns a trial whose claim this process then holds: one cut off, or a new one."""
+        with lock.held(self.folder, waits=True):
+            for each in self._study.trials():
+                # Another machine's claim shows only if its folder is on a disk that both share.
+                is_here = each.user_attrs.get("host") in (None, socket.gethostname())
+                folder = self._folder_of(each)
+                if each.state.name == "RUNNING" and (is_here or folder.exists()):
+                    with suppress(UserError):
+                        stack.enter_context(lock.held(folder / _CLAIM))
+                        if not self._study.trials()[each.number].state.is_finished():
+                            return self._study.reopen(each)
+            if (taken := self.folder / f"trial-{len(self._study.trials())}").exists():
+                raise UserError(  # Its results would pass for those of the new trial's values.
+                    f"{taken} belongs to another sweep. Set another sweep.folder, or restore "
+                    "sweep.name and sweep.storage."
+                )
+            if trial := self._study.begin():
+                trial.set_user_attr("host", socket.gethostname())
+                stack.enter_context(lock.held(self._folder_of(trial) / _CLAIM))
+            return trial
+
+    def _run(self, trial: Any) -> None:
+        folder, values = self._folder_of(trial), self._study.values(trial)
+        words = " ".join(f"{key}={json.dumps(value)}" for key, value in values.items())
+        log.info("Trial %d (%d of %d): %s", trial.number, trial.number + 1, self._study.size, words)
+        results = journal.read_json(folder / journal.RESULTS)
+        if not results and not self._train(trial, folder, values):
+            self._study.end(trial, "PRUNED")
+            log.info("Trial %d is pruned.", trial.number)
+        elif metrics := journal.read_json(folder / journal.RESULTS).get("metrics"):
+            value = merit(metrics) if math.isfinite(merit(metrics)) else None
+            self._study.end(trial, "FAIL" if value is None else "COMPLETE", value)
+            name, score = next(iter(metrics.items()))
+            log.info("Trial %d scores %s %s.", trial.number, name, spelt(name, score))
+        else:
+            self._study.end(trial, "FAIL")
+            *_, last = ["it was killed", *(folder / _LOG).read_text(errors="replace").splitlines()]
+            log.warning(
+                "trial %d has failed: %s (%s)",
+                trial.number,
+                last.removeprefix("error: "),
+                folder / _LOG,
+            )
+
+    def _train(self, trial: Any, folder: Path, values: Mapping[str, Any]) -> bool:
+        """Runs the trial's process. Returns False if it was pruned."""
+        experiment = self._experiment
+        atomic.write_text(folder / _BASE, self._base(folder).to_yaml())
+        words = [str(folder / _BASE), *(f"{k}={json.dumps(v)}" for k, v in values.items())]
+        flags = ["--allow-code"] * experiment.config.allow_code
+        command = [*children.RUNNER, *flags, "--", *words, "train", "eval"]
+        with (
+            (folder / _LOG).open("ab") as output,
+            children.start(command, stdout=output, stderr=output) as process,
+        ):
+            try:
+                for step, score in _validations(folder / journal.METRICS, process):
+                    if (
+                        experiment.sweeping.prune
+                        and step not in self._study.trials()[trial.number].intermediate_values
+                    ):
+                        trial.report(score, step)
+                        if trial.should_prune():
+                            return False
+            finally:
+                process.terminate()  # If it still runs, it saves.
+                process.wait()
+        if process.returncode - 128 in signals.STOPS:  # It has saved, so it is no failure.
+            raise Stopped(process.returncode)
+        if process.returncode < 0:
+            time.sleep(1)  # Whatever killed it may be about to kill this process too.
+        return True
+
+    def _base(self, folder: Path) -> Config:
+        """Returns the configuration that the trial in `folder` applies its values to."""
+        experiment, system = self._experiment, self._experiment.system
+        is_named = (system.checkpoint.load or LATEST).lower() != LATEST
+        loads = [str(folder), *(system.search_path.checkpoint.load if is_named else ())]
+        values: dict[str, Any] = {
+            "sweep": None,
+            "system.search_path.checkpoint": None,
+            "system.search_path.checkpoint.load": loads,
+            "system.search_path.checkpoint.save": [str(folder)],
+            "system.checkpoint.load": system.checkpoint.load if is_named else LATEST,
+            "system.cluster.workers": [],
+        }
+        if system.checkpoint.save is None:
+            values["system.checkpoint.save"] = {"interval": 0}
+        if experiment.sweeping.prune and not experiment.trainer.validation_interval:
+            values["train.eval_interval"] = 1
+        return _with(experiment.config, values)
+
+    def _folder_of(self, trial: Any) -> Path:
+        return self.folder / f"trial-{trial.number}"
+
+
+_WORDS = {
+    "COMPLETE": "done",
+    "PRUNED": "pruned",
+    "FAIL": "failed",
+    "RUNNING": "running",
+    "WAITING": "waiting",
+}
+
+
+def _rank(trial: Any) -> tuple[bool, float, int]:
+    return trial.state.name == "COMPLETE", trial.value or 0, -trial.number
+
+
+def _with(config: Config, values: Mapping[str, Any]) -> Config:
+    changed = config.copy()
+    for key, value in values.items():
+        changed[key] = value
+    return changed
+
+
+def _validations(path: Path, process: subprocess.Popen[bytes]) -> Iterator[tuple[int, float]]:
+    """Yields the count and merit of each validation that is logged, until `process` ends."""
+    offset = count = 0
+    while process.poll() is None:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_POLL_SECONDS)
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            if file.seek(0, os.SEEK_END) < offset:  # It has resumed from an earlier step.
+                offset = count = 0
+            file.seek(offset)
+            for line in file.readlines()[:-1]:  # The last may yet get a validation.
+                offset += len(line)
+                if scores := validation_in(journal.parse_row(line) or {}):
+                    yield (count := count + 1), merit(scores)

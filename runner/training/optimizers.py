@@ -1,0 +1,184 @@
+"""Optimizers. They are TensorFlow 1's, so arguments and the names of their state are too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from runner.config.registry import Imported, Registry
+from runner.config.settings import Component, setting
+from runner.config.types import Fraction, NonNegative, Positive
+from runner.lazy import Tensor, tf, v1
+from runner.training.variables import filled
+
+Gradients = Sequence[tuple[Tensor, Any]]
+"""Pairs of a gradient and its variable."""
+
+
+class Optimizer(Component):
+    """Turns gradients into changes of the weights."""
+
+    usual_rate: ClassVar[float] = 0.001
+    """The peak learning rate when none is given."""
+    implementation: ClassVar[str]
+    """The class in `tf.compat.v1.train` that takes this one's own settings as keywords."""
+
+    use_locking: bool = setting(False, "Accepted for mayo's sake; it has no effect.")
+
+    def apply(self, gradients: Gradients, rate: Tensor) -> Any:
+        """Returns the op that makes one step, and adds the variables that it keeps to the graph."""
+        return self.build(rate).apply_gradients(gradients)
+
+    def build(self, rate: Tensor) -> Any:
+        """Returns TensorFlow's optimizer."""
+        return getattr(v1.train, self.implementation)(rate, **self.arguments())
+
+    def arguments(self) -> dict[str, Any]:
+        """Returns the settings that TensorFlow's optimizer takes."""
+        return {k: v for k, v in self.as_dict().items() if k not in ("type", "use_locking")}
+
+
+OPTIMIZERS = Registry("optimizer", Optimizer)
+
+
+@OPTIMIZERS.register("sgd")
+class Sgd(Optimizer):
+    """Plain gradient descent."""
+
+    usual_rate: ClassVar[float] = 0.1
+    implementation: ClassVar[str] = "GradientDescentOptimizer"
+
+
+@OPTIMIZERS.register("momentum")
+class Momentum(Optimizer):
+    """Gradient descent with momentum."""
+
+    usual_rate: ClassVar[float] = 0.03
+    implementation: ClassVar[str] = "MomentumOptimizer"
+
+    momentum: Fraction = setting(0.9, "The share of the velocity that a step keeps.")
+    use_nesterov: bool = setting(False, "Look ahead, as in Sutskever et al. 2013.")
+
+
+@OPTIMIZERS.register("rmsprop")
+class RmsProp(Optimizer):
+    """Divides each gradient by the root of its moving mean square."""
+
+    implementation: ClassVar[str] = "RMSPropOptimizer"
+
+    decay: Fraction = setting(0.9, "The share of the mean square that a step keeps.")
+    momentum: Fraction = setting(0, "The share of the velocity that a step keeps.")
+    epsilon: Positive = setting(1e-10, "Added under the root.")
+    centered: bool = setting(False, "Divide by the deviation instead.")
+
+
+@OPTIMIZERS.register("adam")
+class Adam(Optimizer):
+    """Kingma and Ba 2015."""
+
+    implementation: ClassVar[str] = "AdamOptimizer"
+
+    beta1: float = setting(0.9, "The share of the mean that a step keeps.", ge=0, lt=1)
+    beta2: float = setting(0.999, "The share of the mean square that a step keeps.", ge=0, lt=1)
+    epsilon: Positive = setting(1e-8, "Added to the root.")
+
+
+@OPTIMIZERS.register("adamw")
+class AdamW(Adam):
+    """Adam with decoupled weight decay. Loshchilov and Hutter 2019."""
+
+    usual_rate: ClassVar[float] = 0.003
+
+    weight_decay: NonNegative = setting(
+        0.01, "A step shrinks weights by this times the rate. Biases and other vectors are spared."
+    )
+
+    def apply(self, gradients: Gradients, rate: Tensor) -> Any:
+        # Waiting for the gradients lets the update happen in place, and not on a copy.
+        with tf.control_dependencies([gradient for gradient, _ in gradients]):
+            decays = [
+                variable.assign_sub(rate * self.weight_decay * variable, read_value=False)
+                for _, variable in gradients
+                if variable.shape.rank > 1
+            ]
+        with tf.control_dependencies(decays):
+            return super().apply(gradients, rate)
+
+    def arguments(self) -> dict[str, Any]:
+        return {k: v for k, v in super().arguments().items() if k != "weight_decay"}
+
+
+@OPTIMIZERS.register("adadelta")
+class Adadelta(Optimizer):
+    """Scales each gradient by the ratio of past steps to past gradients. Zeiler 2012."""
+
+    usual_rate: ClassVar[float] = 1.0
+    implementation: ClassVar[str] = "AdadeltaOptimizer"
+
+    rho: Fraction = setting(0.95, "The share of the mean squares that a step keeps.")
+    epsilon: Positive = setting(1e-8, "Added under the roots.")
+
+
+@OPTIMIZERS.register("adagrad")
+class Adagrad(Optimizer):
+    """Divides each gradient by the root of its sum of squares. Duchi et al. 2011."""
+
+    usual_rate: ClassVar[float] = 0.1
+    implementation: ClassVar[str] = "AdagradOptimizer"
+
+    initial_accumulator_value: Positive = setting(0.1, "What the sum of squares starts from.")
+
+
+class Proximal(Optimizer):
+    """An optimizer that applies penalties in its step, and not through the loss."""
+
+    usual_rate: ClassVar[float] = 0.1
+
+    l1_regularization_strength: NonNegative = setting(0, "The weight of the L1 penalty.")
+    l2_regularization_strength: NonNegative = setting(0, "The weight of the L2 penalty.")
+
+
+@OPTIMIZERS.register("proximal_sgd")
+class ProximalSgd(Proximal):
+    """Gradient descent with penalties. Duchi and Singer 2009."""
+
+    implementation: ClassVar[str] = "ProximalGradientDescentOptimizer"
+
+
+@OPTIMIZERS.register("proximal_adagrad")
+class ProximalAdagrad(Proximal, Adagrad):
+    """Adagrad with penalties."""
+
+    implementation: ClassVar[str] = "ProximalAdagradOptimizer"
+
+
+@OPTIMIZERS.register("ftrl")
+class Ftrl(Proximal):
+    """Follow the regularised leader. McMahan et al. 2013."""
+
+    implementation: ClassVar[str] = "FtrlOptimizer"
+
+    learning_rate_power: float = setting(-0.5, "The power of the sum of squares in the rate.", le=0)
+    initial_accumulator_value: NonNegative = setting(0.1, "What the sum of squares starts from.")
+    l2_shrinkage_regularization_strength: NonNegative = setting(0, "An L2 penalty in the gradient.")
+    beta: NonNegative = setting(0, "Added to the root of the sum of squares.")
+
+
+@OPTIMIZERS.register("adagrad_da")
+class AdagradDa(Proximal):
+    """Adagrad by dual averaging, which keeps a count of its steps. Duchi et al. 2011."""
+
+    initial_gradient_squared_accumulator_value: Positive = setting(
+        0.1, "What the sum of squares starts from."
+    )
+
+    def apply(self, gradients: Gradients, rate: Tensor) -> Any:
+        steps = filled("adagrad_da_steps", 0, tf.int64)
+        optimizer = v1.train.AdagradDAOptimizer(rate, steps, **self.arguments())
+        return optimizer.apply_gradients(gradients, steps)
+
+
+@OPTIMIZERS.adapter
+class _Imported(Imported, Optimizer):
+    def build(self, rate: Tensor) -> Any:
+        return self.function(rate, **self.keywords)

@@ -1,0 +1,28 @@
+"""How many steps to make in one `Session.run`. It changes no result, so timing may decide it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runner.training.trainer import MOST_STEPS
+
+_RUN_SECONDS = 0.25
+"""Signals and commands wait for the end of a run, so it is kept this short."""
+
+
+class Pace:
+    """Learns the number of `steps` that fill a run, well within any `timeout`."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self._seconds = min(_RUN_SECONDS, (timeout or 1) / 4)
+        self.steps = 1
+
+    @contextmanager
+    def timing(self, steps: int) -> Iterator[None]:
+        """Times a block that makes `steps` steps."""
+        start = time.perf_counter()
+        yield
+        fitting = int(steps * self._seconds / (time.perf_counter() - start))
+        self.steps = max(1, min(fitting, 2 * self.steps, MOST_STEPS))

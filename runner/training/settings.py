@@ -1,0 +1,126 @@
+"""The `train` section, and what stands in where it is silent."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, ClassVar
+
+from runner.config.audit import Extras
+from runner.config.changes import spell
+from runner.config.language.reader import Section
+from runner.config.language.tree import from_python
+from runner.config.settings import Settings, setting
+from runner.config.types import Before, Count, Many, NonNegative, Positive
+from runner.errors import DEFAULT
+from runner.net import segments
+from runner.net.network import Network
+from runner.training.ema import OptionalEma
+from runner.training.hooks.stopping import OptionalStopping
+from runner.training.optimizers import OPTIMIZERS, AdamW, Optimizer
+from runner.training.schedules import SCHEDULES, Constant, Cosine, Schedule
+
+_OPTIMIZER = {"type": "adamw", "weight_decay": 0.05}
+_AUTO = "auto"
+
+
+def _schedule(value: Any) -> Any:
+    if type(value) in (int, float):
+        if not 0 <= value < math.inf:
+            raise ValueError("it should be a finite number, at least 0")
+        return Constant(learning_rate=float(value))
+    return value
+
+
+def _optimizer(value: Any) -> Any:
+    """Reads a mapping without a `type` as changes to the default."""
+    if not isinstance(value, Section) or "type" in value:
+        return value
+    default = from_python(_OPTIMIZER, value.table.origin)
+    return replace(value, table=default).overlaid(value)
+
+
+def _cuts(value: Any) -> Any:
+    if value is False:
+        return ()
+    return _AUTO if value is True or str(value).lower() == _AUTO else value
+
+
+def _owner(layer: str, glob: str) -> str:
+    """Returns the outermost module of `layer` that `glob` matches, or else the layer."""
+    parts = layer.split("/")
+    names = ("/".join(parts[start:end]) for end in range(2, len(parts)) for start in (0, 1))
+    return next((name for name in names if fnmatchcase(name, glob.rstrip("/"))), layer)
+
+
+class Trainer(Settings):
+    """How the weights learn."""
+
+    extras: ClassVar[Extras] = "tolerate"
+
+    optimizer: Annotated[Optimizer | None, OPTIMIZERS.field, Before(_optimizer)] = setting(
+        None, "A name or a mapping. By default, adamw with a weight decay of 0.05."
+    )
+    learning_rate: Annotated[Schedule | None, SCHEDULES.field, Before(_schedule)] = setting(
+        None,
+        "A number or a schedule. By default, a cosine from a rate that suits the optimizer.",
+    )
+    clip_norm: Positive | None = setting(None, "Scale all gradients down to this joint norm.")
+    label_smoothing: float = setting(0, "The share of a label spread over all classes.", ge=0, lt=1)
+    mixup: NonNegative = setting(0, "Blend pairs of examples, by shares from Beta(mixup, mixup).")
+    freeze: Many[str] = setting((), "Globs of layers that do not learn. A leading ! exempts.")
+    accumulate: Count = setting(1, "The batches whose gradients make one step.", le=2**16)
+    recompute: Annotated[Many[str], Before(_cuts)] = setting(
+        (), "Keep few activations and recompute the rest: auto, or globs of the layers to keep."
+    )
+    ema: OptionalEma = setting(None, "Keep a moving average of the weights: true, or its decay.")
+    eval_interval: Positive | None = setting(None, "Epochs between validations, which save `best`.")
+    early_stopping: OptionalStopping = setting(
+        None, "Stop when validation no longer improves: true, a patience, or a mapping."
+    )
+
+    @property
+    def validation_interval(self) -> float | None:
+        """`eval_interval`, which early stopping sets to an epoch if it is not given."""
+        return self.eval_interval or (1 if self.early_stopping else None)
+
+    def frozen(self, network: Network) -> frozenset[str]:
+        """Returns the layers that `freeze` picks. A module's name covers all its layers."""
+        return network.select(self.freeze, "train.freeze", self.origin("freeze"))
+
+    def segments(self, network: Network) -> segments.Segments:
+        """Returns the network as `recompute` cuts it. A module's name stands for its output."""
+        if self.recompute == (_AUTO,):
+            return segments.cut_after(network, segments.evenly_spaced(network))
+        kept: set[str] = set()
+        for glob in self.recompute:
+            found = set(network.require(glob, "train.recompute", self.origin("recompute")))
+            # Of a module, or of each that a glob matches, only the last layer counts.
+            owners = {_owner(name, glob): name for name in network.shapes if name in found}
+            kept.update(owners.values())
+        return segments.cut_after(network, kept)
+
+    @property
+    def chosen_optimizer(self) -> Optimizer:
+        """The optimizer that is given, or else the default."""
+        return self.optimizer or AdamW(**_OPTIMIZER)
+
+    @property
+    def chosen_schedule(self) -> Schedule:
+        """The schedule that is given, or else the default."""
+        return self.learning_rate or Cosine(**self._default_schedule)
+
+    def defaults_used(self) -> list[str]:
+        """Returns the overrides that would spell out the defaults in force."""
+        defaults = {"optimizer": _OPTIMIZER, "learning_rate": self._default_schedule}
+        return [
+            f"train.{key}={spell(from_python(value, DEFAULT))}"
+            for key, value in defaults.items()
+            if getattr(self, key) is None
+        ]
+
+    @property
+    def _default_schedule(self) -> dict[str, Any]:
+        rate = self.chosen_optimizer.usual_rate
+        return {"type": "cosine", "learning_rate": rate, "warmup_epochs": 0.5}

@@ -1,1 +1,0 @@
-"""The sections that ask for values to be found: `search`, `sweep` and `profile`."""

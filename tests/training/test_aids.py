@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from runner import Config, Train
+from runner.data.pipeline import Batch
+from runner.lazy import tf
+from runner.training.mixup import mix
+from tests.tools import assert_same_arrays
+
+
+def before_and_after(*words):
+    with Train(Config("tiny.yaml", "system.checkpoint.save=false", *words)) as session:
+        before = dict(session.state().arrays())
+        session.train()
+        return before, dict(session.state().arrays())
+
+
+@pytest.mark.parametrize("freeze", ["conv", "tiny/c*", "['*', '!logits']", "['!logits']"])
+def test_frozen_layers_keep_their_weights_and_statistics(tiny, freeze):
+    before, after = before_and_after(
+        f"train.freeze={freeze}", "model.layers.conv.normalizer_fn=batch_norm"
+    )
+    changed = {name.split("/")[1] for name in before if (before[name] != after[name]).any()}
+    assert changed == {"logits"}
+    assert "tiny/conv/BatchNorm/moving_mean" in after
+
+
+@pytest.mark.parametrize(
+    ("freeze", "message"), [("covn", "Did you mean 'conv'"), ("'*'", "nothing to train")]
+)
+def test_mistakes_in_freezing(cli, tiny, freeze, message):
+    assert message in cli(f"tiny.yaml train.freeze={freeze} train", status=2).err
+
+
+def test_mixup_blends_images_and_labels_alike():
+    count = 4000
+    labels = tf.range(count, dtype=tf.int64)
+    images = tf.reshape(tf.cast(labels % 2, tf.float32), [count, 1, 1, 1])
+    own, other = mix(Batch(images, labels % 2, tf.ones(count), labels), alpha=0.4, seed=0)
+    blend = sum(side.weights.numpy() * side.targets.numpy() for side in (own, other))
+    np.testing.assert_allclose(own.images[:, 0, 0, 0], blend, atol=1e-6)
+    shares = np.random.default_rng(0).beta(0.4, 0.4, 100_000)
+    assert np.mean(other.weights) == pytest.approx(np.minimum(shares, 1 - shares).mean(), abs=0.01)
+
+
+def test_mixup_does_not_depend_on_the_towers(tiny):
+    words = ["train.mixup=1", "system.max_steps=3"]
+    one = before_and_after(*words)[1]
+    assert_same_arrays(
+        before_and_after(*words, "system={num_gpus: 2, batch_size_per_gpu: 4}")[1], one, 1e-5
+    )
+    assert not np.allclose(
+        before_and_after(words[1])[1]["tiny/conv/weights"], one["tiny/conv/weights"]
+    )
