@@ -33,7 +33,7 @@ VGG = [
 def stall() -> None:
     """Compares the steps that follow a save, and the save itself, with all other steps."""
     starts, saves = [], []
-    advance, save = Learning._advance, writer.Keeper.save
+    advance, save = Learning._advance, writer.CheckpointWriter.save
 
     def timed_advance(*arguments: object, **options: object) -> object:
         starts.append((time.perf_counter(), arguments[0]._progress.examples))
@@ -45,7 +45,7 @@ def stall() -> None:
 
     with (
         mock.patch.object(Learning, "_advance", timed_advance),
-        mock.patch.object(writer.Keeper, "save", timed_save),
+        mock.patch.object(writer.CheckpointWriter, "save", timed_save),
         Train(Config("lenet5.yaml", "fashion_mnist.yaml", "system.max_epochs=5")) as session,
     ):
         session.train()

@@ -44,7 +44,7 @@ def speed(workers: int) -> float:
         pinned = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
         subprocess.run(pinned, cwd=folder, check=True)
         first, *_, last = sorted(Path(folder).rglob("checkpoint-*.hdf5"))
-        examples = [hdf5.read_record(path).progress.examples for path in (first, last)]
+        examples = [hdf5.read_metadata(path).progress.examples for path in (first, last)]
         return (examples[1] - examples[0]) / (last.stat().st_mtime - first.stat().st_mtime)
 
 

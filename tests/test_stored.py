@@ -17,7 +17,7 @@ from tests.tools import DATA, assert_same_arrays, latest
 
 def test_a_checkpoint_of_format_1(cli, tiny):
     shutil.copytree(DATA / "formats/checkpoint-v1", tiny)
-    record = latest(tiny).record
+    record = latest(tiny).metadata
     assert (record.progress.step, record.author.action, record.validation.metric) == (
         7,
         "train",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from runner.checkpoint import formats
 from runner.checkpoint.formats import bundle, hdf5, tflex_files
-from runner.checkpoint.stored import BadCheckpoint, Checkpoint, Record
+from runner.checkpoint.stored import BadCheckpoint, Checkpoint, Metadata
 from runner.errors import Origin, UserError, listing, suggest
 
 log = logging.getLogger(__name__)
@@ -40,14 +40,14 @@ class RunFolder:
         found = {k: v for k, v in found.items() if not _TFLEX.fullmatch(k) or _has_content(v)}
         return pickled | self._named(bundle.SUFFIX) | found
 
-    def records(self) -> dict[Path, Record]:
+    def metadata_by_file(self) -> dict[Path, Metadata]:
         """Returns the readable files that runner wrote, under the names that they still have."""
-        records = {}
+        saved = {}
         for path in self._named(hdf5.SUFFIX).values():
             with suppress(UserError):
-                if (record := hdf5.read_record(path)).name == path.stem:
-                    records[path] = record
-        return records
+                if (metadata := hdf5.read_metadata(path)).name == path.stem:
+                    saved[path] = metadata
+        return saved
 
     def by_epoch(self) -> dict[float, Path]:
         """Returns the checkpoints that end an epoch, or else those within the first, in order.
@@ -56,8 +56,8 @@ class RunFolder:
         """
         found = _numbered(self.files(), EPOCH)
         if not found:
-            records = self.records().items()
-            found = {round(r.progress.epoch, 6): p for p, r in records if STEP.fullmatch(p.stem)}
+            saved = self.metadata_by_file().items()
+            found = {round(r.progress.epoch, 6): p for p, r in saved if STEP.fullmatch(p.stem)}
         return dict(sorted((found or _numbered(self.files(), _NUMBERED)).items()))
 
     def latest(self) -> Checkpoint | None:
@@ -84,12 +84,12 @@ class RunFolder:
 
     def _by_recency(self, files: Mapping[str, Path]) -> list[Path]:
         """Ranks runner's own saves by their sequence, before others by manifest and number."""
-        records, newest = self.records(), bundle.newest_in(self.path)
+        saved, newest = self.metadata_by_file(), bundle.newest_in(self.path)
         if newest and newest not in files and self._named(bundle.SUFFIX):
             manifest = self.path / bundle.MANIFEST
             log.warning("%s: names %r, which is not there. It is passed over.", manifest, newest)
-        own = [path for path, record in records.items() if record.sequence]
-        own.sort(key=lambda path: records[path].sequence, reverse=True)
+        own = [path for path, metadata in saved.items() if metadata.sequence]
+        own.sort(key=lambda path: saved[path].sequence, reverse=True)
 
         def recency(name: str) -> tuple[bool, bool, int]:
             match = _NUMBERED.fullmatch(name)
@@ -98,10 +98,10 @@ class RunFolder:
         others = [
             path
             for name in sorted(files, key=recency, reverse=True)
-            if (path := files[name]) not in records
+            if (path := files[name]) not in saved
             and (path.suffix == bundle.SUFFIX or _NUMBERED.fullmatch(name))
         ]
-        # One whose record cannot be read may have been the latest, so it must be heard of.
+        # One whose metadata cannot be read may have been the latest, so it must be heard of.
         return [*filter(_is_unreadable, others), *own, *others] if own else others
 
     def _named(self, suffix: str) -> dict[str, Path]:
@@ -147,11 +147,11 @@ def _has_content(path: Path) -> bool:
 
 
 def _is_unreadable(path: Path) -> bool:
-    """Tells whether a file with the name of one of training's own has no record to be read."""
+    """Tells whether a file with the name of one of training's own has no metadata to be read."""
     if path.suffix != hdf5.SUFFIX or not is_periodic(path):
         return False
     try:
-        hdf5.read_record(path)
+        hdf5.read_metadata(path)
     except UserError:
         return True
     return False

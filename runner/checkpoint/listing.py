@@ -11,7 +11,7 @@ from typing import Any
 from runner.checkpoint import formats
 from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.formats import bundle, tflex_files
-from runner.checkpoint.stored import Record, first_bytes
+from runner.checkpoint.stored import Metadata, first_bytes
 from runner.errors import UserError
 from runner.report.metrics import spelt
 from runner.report.tables import Table
@@ -21,14 +21,14 @@ log = logging.getLogger(__name__)
 
 def table(folder: RunFolder) -> Table:
     """Reads each checkpoint whole, and returns a row for it. runner's own are in saving order."""
-    files, records = folder.files(), folder.records()
-    names = sorted(files, key=lambda k: (records.get(files[k], Record()).sequence, len(k), k))
+    files, saved = folder.files(), folder.metadata_by_file()
+    names = sorted(files, key=lambda k: (saved.get(files[k], Metadata()).sequence, len(k), k))
     rows = []
     for name in names:
         with suppress(FileNotFoundError):  # A live trainer has just deleted it.
             size = sum(each.stat().st_size for each in _files_of(files[name]))
-            record, verdict = _examine(files[name])
-            epoch, step, metric = _figures(record or records.get(files[name]))
+            metadata, verdict = _examine(files[name])
+            epoch, step, metric = _figures(metadata or saved.get(files[name]))
             rows.append((name, epoch, step, size, metric, verdict))
     return Table(("checkpoint", "epoch", "step", "bytes", "metric", "state"), rows)
 
@@ -41,21 +41,21 @@ def _files_of(path: Path) -> list[Path]:
     return [path]
 
 
-def _examine(path: Path) -> tuple[Record | None, str]:
+def _examine(path: Path) -> tuple[Metadata | None, str]:
     try:
         if path.suffix == bundle.SUFFIX:
             first_bytes(path)
             return None, "TensorFlow's, not checked"
-        return formats.read(path).verify().record, "ok"
+        return formats.read(path).verify().metadata, "ok"
     except UserError as error:
         log.warning("%s", error)
         return None, "unreadable"
 
 
-def _figures(record: Record | None) -> tuple[Any, ...]:
-    if record is None:
+def _figures(metadata: Metadata | None) -> tuple[Any, ...]:
+    if metadata is None:
         return None, None, None
-    progress, found = record.progress, record.validation
+    progress, found = metadata.progress, metadata.validation
     metric = None
     if found.score is not None and found.examples == progress.examples:
         metric = f"{found.metric} {spelt(found.metric, found.score)}"

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _CORE = re.compile(r"^core\d+/")
 
 
-class Fit:
+class VariableMatch:
     """Matches `variables` with a checkpoint by name. A `core<N>/` prefix may be dropped.
 
     Args:

@@ -12,8 +12,8 @@ from typing import Any
 from runner.checkpoint import formats
 from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.formats import hdf5
-from runner.checkpoint.matching import Fit
-from runner.checkpoint.stored import Checkpoint, Progress, Record
+from runner.checkpoint.matching import VariableMatch
+from runner.checkpoint.stored import Checkpoint, Metadata, Progress
 from runner.errors import Origin, UserError, listing, suggest
 from runner.lazy import Array, np, tf, v1
 
@@ -52,8 +52,8 @@ class Saver:
         """
         step = session.run(global_step) if tf.is_tensor(global_step) else global_step
         file = _with_suffix(path, "" if step is None else f"-{int(step)}")
-        record = Record(Progress(step=int(step or 0)))
-        hdf5.write(file, self._variables, self.fetch(session), record)
+        metadata = Metadata(Progress(step=int(step or 0)))
+        hdf5.write(file, self._variables, self.fetch(session), metadata)
         return str(file)
 
     def restore(self, session: Any, path: str | os.PathLike[str]) -> None:
@@ -63,11 +63,11 @@ class Saver:
             UserError: It is unreadable, or lacks or misshapes a variable. Nothing is changed.
         """
         checkpoint = _open(Path(path))
-        fit = Fit(self._variables, checkpoint, reshape=self._reshape)
-        if fit.problems:
-            problems = listing(fit.problems.values())
+        match = VariableMatch(self._variables, checkpoint, reshape=self._reshape)
+        if match.problems:
+            problems = listing(match.problems.values())
             raise UserError(f"does not fit: {problems}.", Origin(str(checkpoint)))
-        self.assign(session, fit.values())
+        self.assign(session, match.values())
 
     def fetch(self, session: Any) -> Iterator[tuple[str, Array]]:
         """Yields each variable's name and value, fetching a chunk at a time."""

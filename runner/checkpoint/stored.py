@@ -100,12 +100,12 @@ class Author:
     """The command line that wrote a checkpoint, and which of its actions did, counted from 0."""
 
     line: tuple[str, ...] = ()
-    stage: int = 0
+    position: int = 0
     action: str = ""
 
 
 @dataclass(frozen=True)
-class Record:
+class Metadata:
     """What a checkpoint holds besides arrays.
 
     Attributes:
@@ -134,14 +134,14 @@ class Record:
     name: str = ""
     sequence: int = 0
 
-    def restarted(self) -> Record:
-        """Returns the record of a new run, which has yet to make a step."""
-        return Record(classes=self.classes, config=self.config, given=self.given)
+    def restarted(self) -> Metadata:
+        """Returns the metadata of a new run, which has yet to make a step."""
+        return Metadata(classes=self.classes, config=self.config, given=self.given)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Named arrays that are read on demand, and their record.
+    """Named arrays that are read on demand, and their metadata.
 
     Attributes:
         path: The file, or None for a state that is only in memory.
@@ -152,15 +152,15 @@ class Checkpoint:
     path: Path | None
     entries: Mapping[str, Entry]
     read: Callable[[str], Array]
-    record: Record
+    metadata: Metadata
     is_named: bool = False
     keeps_dtypes: bool = True
 
     @classmethod
-    def in_memory(cls, arrays: Mapping[str, Array], record: Record) -> Checkpoint:
+    def in_memory(cls, arrays: Mapping[str, Array], metadata: Metadata) -> Checkpoint:
         """Returns a checkpoint of `arrays`."""
         entries = {name: Entry(array.shape, array.dtype.name) for name, array in arrays.items()}
-        return cls(None, entries, arrays.__getitem__, record)
+        return cls(None, entries, arrays.__getitem__, metadata)
 
     def arrays(self) -> Iterator[tuple[str, Array]]:
         """Reads the arrays one by one."""
@@ -183,7 +183,7 @@ class Checkpoint:
         )
 
     def __repr__(self) -> str:
-        return f"<{self}: {len(self.entries)} arrays at step {self.record.progress.step}>"
+        return f"<{self}: {len(self.entries)} arrays at step {self.metadata.progress.step}>"
 
     def __str__(self) -> str:
         return "the state in memory" if self.path is None else str(self.path)

@@ -15,7 +15,7 @@ from pathlib import Path
 from runner.checkpoint import formats, lock, retention
 from runner.checkpoint.folder import BEST, RunFolder, is_periodic
 from runner.checkpoint.formats import hdf5
-from runner.checkpoint.stored import Checkpoint, Record
+from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.config.system import Saving
 from runner.errors import RunError
 
@@ -26,7 +26,7 @@ _START = "start"
 _UNFINISHED = re.compile(r".+\.hdf5\.\d+\.tmp")
 
 
-class Keeper:
+class CheckpointWriter:
     """Holds a folder's lock, saves in the background and deletes what `saving` does not keep.
 
     Use it in a `with` block, whose end waits for the last save.
@@ -40,14 +40,14 @@ class Keeper:
         self._pending: Future[None] | None = None
         self.aside: Path | None = None
 
-    def __enter__(self) -> Keeper:
+    def __enter__(self) -> CheckpointWriter:
         with ExitStack() as stack:
             stack.enter_context(lock.held(self._folder.path))
-            self._records = self._folder.records()
+            self._saved = self._folder.metadata_by_file()
             for path in self._folder.path.iterdir():
                 if _UNFINISHED.fullmatch(path.name):  # Left by a process that was killed.
                     _delete(path)
-            self._writer = stack.enter_context(ThreadPoolExecutor(1, "saver"))
+            self._thread = stack.enter_context(ThreadPoolExecutor(1, "saver"))
             self._stack = stack.pop_all()
         return self
 
@@ -81,20 +81,20 @@ class Keeper:
                 *(folder, fitting, saves),
             )
 
-    def make_way(self, start: Record, fetch: Callable[[], Checkpoint]) -> None:
+    def make_way(self, start: Metadata, fetch: Callable[[], Checkpoint]) -> None:
         """Moves aside the checkpoints of training that do not lead up to `start`.
 
         That state is saved first, through `fetch`, so that the folder is never without one.
         """
         others = [
             path
-            for path, record in self._records.items()
-            if is_periodic(path) and not _leads_to(record, start)
+            for path, metadata in self._saved.items()
+            if is_periodic(path) and not _leads_to(metadata, start)
         ]
         best = self._path_of(BEST)
-        if best in self._records and not _leads_to(self._records[best], start):
+        if best in self._saved and not _leads_to(self._saved[best], start):
             # Alone, a later `best` of this run is one that resuming is about to reach again.
-            others += [best] if others or self._records[best].run != start.run else []
+            others += [best] if others or self._saved[best].run != start.run else []
         if others:
             self.save(_START, fetch)
             self.wait()
@@ -107,9 +107,9 @@ class Keeper:
         """
         self.wait()
         state, path = fetch(), self._path_of(name)
-        sequence = 1 + max((each.sequence for each in self._records.values()), default=0)
-        record = replace(state.record, name=name, sequence=sequence if is_latest else 0)
-        self._pending = self._writer.submit(self._write, path, replace(state, record=record))
+        sequence = 1 + max((each.sequence for each in self._saved.values()), default=0)
+        metadata = replace(state.metadata, name=name, sequence=sequence if is_latest else 0)
+        self._pending = self._thread.submit(self._write, path, replace(state, metadata=metadata))
         return path
 
     def check(self) -> None:
@@ -124,23 +124,23 @@ class Keeper:
             pending.result()
 
     def _write(self, path: Path, state: Checkpoint) -> None:
-        if os.path.lexists(path) and not self._may_replace(path, state.record):
+        if os.path.lexists(path) and not self._may_replace(path, state.metadata):
             self.set_aside([path])
-        hdf5.write(path, state.entries, state.arrays(), state.record)
-        self._records[path] = state.record
+        hdf5.write(path, state.entries, state.arrays(), state.metadata)
+        self._saved[path] = state.metadata
         log.debug("Wrote %s.", path)
         if is_periodic(path):
-            periodic = {each: self._records[each] for each in self._records if is_periodic(each)}
+            periodic = {each: self._saved[each] for each in self._saved if is_periodic(each)}
             for each in (self._path_of(_START), *retention.expired(periodic, self._saving)):
-                if self._records.pop(each, None):
+                if self._saved.pop(each, None):
                     _delete(each)
 
-    def _may_replace(self, path: Path, record: Record) -> bool:
-        old = self._records.get(path)
-        if old is None or old.run != record.run:
+    def _may_replace(self, path: Path, metadata: Metadata) -> bool:
+        old = self._saved.get(path)
+        if old is None or old.run != metadata.run:
             return False
         # When the data grows, the run comes to an epoch's number a second time.
-        return not is_periodic(path) or old.progress.step == record.progress.step
+        return not is_periodic(path) or old.progress.step == metadata.progress.step
 
     def set_aside(self, paths: Iterable[Path]) -> None:
         """Moves files to the new folder `aside`, and says so."""
@@ -151,7 +151,7 @@ class Keeper:
             self.aside.mkdir(exist_ok=True)
             for path in paths:
                 path.rename(self.aside / path.name)
-                self._records.pop(path, None)
+                self._saved.pop(path, None)
         except OSError as error:
             raise RunError(
                 f"cannot move checkpoints to {self.aside}: {error.strerror}. Move them yourself."
@@ -164,13 +164,13 @@ class Keeper:
 
 def store(folder: RunFolder, name: str, state: Checkpoint) -> Checkpoint:
     """Saves `state` as the folder's latest checkpoint, and returns it as it is on disk."""
-    with Keeper(folder) as keeper:
-        path = keeper.save(name, lambda: state)
+    with CheckpointWriter(folder) as writer:
+        path = writer.save(name, lambda: state)
     return formats.read(path)
 
 
-def _leads_to(record: Record, start: Record) -> bool:
-    return record.run == start.run and record.progress.examples <= start.progress.examples
+def _leads_to(metadata: Metadata, start: Metadata) -> bool:
+    return metadata.run == start.run and metadata.progress.examples <= start.progress.examples
 
 
 def _delete(path: Path) -> None:

@@ -69,10 +69,10 @@ def _command(argv: Sequence[str]) -> None:
         Config(*filter(names_file, arguments["<word>"]), allow_code=arguments["--allow-code"])
         print(completion.script(shell) if shell else help_text() + "\n", end="")
     else:
-        stages = plan(arguments["<word>"], allow_code=arguments["--allow-code"])
-        systems = [each.experiment.system for each in stages if each.action.workers == "together"]
+        actions = plan(arguments["<word>"], allow_code=arguments["--allow-code"])
+        systems = [each.experiment.system for each in actions if each.action.workers == "together"]
         if len({each.num_workers for each in systems}) > 1:
             raise UserError("system.num_workers cannot change in a line. Set it before any action.")
         if systems and systems[0].num_workers > 1 and len(Cluster.find(systems[0])) == 1:
             raise Stopped(workers.supervise(argv, systems[0].num_workers))
-        perform(stages)
+        perform(actions)

@@ -1,4 +1,4 @@
-"""Running the stages of a line, alone or as one worker of a cluster."""
+"""Running the actions of a line, alone or as one worker of a cluster."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from runner.cli import resuming
+from runner.cli.action import Asset, Line, PlannedAction
 from runner.cli.plan import prepare
-from runner.cli.run import Asset, Run, Stage
 from runner.control import signals
 from runner.errors import Stopped
 from runner.report import messages
@@ -19,17 +19,17 @@ from runner.tflex.cluster import Cluster
 from runner.tflex.team import Team
 
 
-def perform(stages: Sequence[Stage]) -> dict[str, Any]:
-    """Runs the stages that no earlier try completed. Only shared ones run on every worker.
+def perform(actions: Sequence[PlannedAction]) -> dict[str, Any]:
+    """Runs the actions that no earlier try completed. Only shared ones run on every worker.
 
     Returns each action's last result by its name, where it has one.
     """
-    shared = next((stage for stage in stages if stage.action.workers == "together"), None)
-    is_chief = Cluster.find((shared or stages[0]).experiment.system).index == 0
-    messages.set_level(stages[0].experiment.system.log.level if is_chief else "error")
+    shared = next((planned for planned in actions if planned.action.workers == "together"), None)
+    is_chief = Cluster.find((shared or actions[0]).experiment.system).index == 0
+    messages.set_level(actions[0].experiment.system.log.level if is_chief else "error")
     if not (is_chief or shared):
         return {}
-    left = prepare(stages, is_chief=is_chief)
+    left = prepare(actions, is_chief=is_chief)
     team = Team.of(shared.experiment.system) if shared else Team()
     team.gather(None, patient=True)  # The chief may change the run folder once all have read it.
     try:
@@ -39,38 +39,38 @@ def perform(stages: Sequence[Stage]) -> dict[str, Any]:
         team.leave()
         raise
     if is_chief:
-        resuming.mark_finished(stages)
+        resuming.mark_finished(actions)
     team.leave()
     return results
 
 
-def _run_all(stages: Sequence[Stage], team: Team) -> dict[str, Any]:
-    run, results = None, {}
-    for stage in stages:
-        run = run if run and stage.continues else Run(stage.experiment, stage.start)
-        run.experiment, run.is_chief = stage.experiment, team.is_chief
-        run.experiment.author = stage.author
+def _run_all(actions: Sequence[PlannedAction], team: Team) -> dict[str, Any]:
+    line, results = None, {}
+    for planned in actions:
+        line = line if line and planned.continues else Line(planned.experiment, planned.start)
+        line.experiment, line.is_chief = planned.experiment, team.is_chief
+        line.experiment.author = planned.author
         if team.is_chief:
-            messages.set_level(stage.experiment.system.log.level)
-        takes_part = team.is_chief or stage.action.workers != "chief"
-        if takes_part and (result := _call(stage, run)) is not None:
-            results[stage.action.name] = result
+            messages.set_level(planned.experiment.system.log.level)
+        takes_part = team.is_chief or planned.action.workers != "chief"
+        if takes_part and (result := _call(planned, line)) is not None:
+            results[planned.action.name] = result
         team.gather(None, patient=True)
-        if not takes_part and Asset.WEIGHTS in stage.action.makes:
-            run.state = stage.experiment.run_folder.latest()
+        if not takes_part and Asset.WEIGHTS in planned.action.makes:
+            line.state = planned.experiment.run_folder.latest()
     return results
 
 
-def _call(stage: Stage, run: Run) -> Any:
+def _call(planned: PlannedAction, line: Line) -> Any:
     try:
-        return stage.action.function(run)
+        return planned.action.function(line)
     except Exception as error:
-        if stage.experiment.system.pdb.use and sys.stdin and sys.stdin.isatty():
+        if planned.experiment.system.pdb.use and sys.stdin and sys.stdin.isatty():
             import pdb
 
             traceback.print_exception(error)
             with signals.released():
-                debugger = pdb.Pdb(skip=stage.experiment.system.pdb.skip)
+                debugger = pdb.Pdb(skip=planned.experiment.system.pdb.skip)
                 debugger.reset()
                 debugger.interaction(None, error.__traceback__)
         raise

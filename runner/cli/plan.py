@@ -1,4 +1,4 @@
-"""Turns the words of a command line into stages, and checks them all before the first one runs."""
+"""Turns the words of a command line into actions, and checks them all before the first one runs."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from runner.checkpoint import lock
 from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.stored import Author
 from runner.cli import resuming
+from runner.cli.action import Action, Asset, PlannedAction
 from runner.cli.actions import ACTIONS
-from runner.cli.run import Action, Asset, Stage
 from runner.config.audit import audit
 from runner.config.config import Config, names_file, reader_of
 from runner.data.preprocess.recipe import Purpose
@@ -28,8 +28,8 @@ from runner.tflex.cluster import Cluster
 log = logging.getLogger(__name__)
 
 
-def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
-    """Returns the stages of a line, or raises a UserError for its first mistake."""
+def plan(words: Sequence[str], *, allow_code: bool) -> list[PlannedAction]:
+    """Returns the actions of a line, or raises a UserError for its first mistake."""
     config = Config(allow_code=allow_code)
     steps: list[tuple[Action, Experiment]] = []
     experiment = None
@@ -57,7 +57,7 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
         log.warning("%s comes after the last action, so it has no effect.", brief(words[-1]))
     runs = [_run_of(each) for _, each in steps]
     return [
-        Stage(
+        PlannedAction(
             action,
             experiment,
             Author(tuple(map(redacted, words)), index, action.name),
@@ -67,12 +67,12 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[Stage]:
     ]
 
 
-def prepare(stages: Sequence[Stage], *, is_chief: bool) -> list[Stage]:
-    """Returns the stages that no earlier try completed, once all that they need is found."""
-    for stage in stages if is_chief else ():
-        if Asset.WEIGHTS in stage.action.makes and stage.experiment.system.checkpoint.save:
-            lock.check_free(stage.experiment.run_folder.path)
-    left = resuming.remaining(stages)
+def prepare(actions: Sequence[PlannedAction], *, is_chief: bool) -> list[PlannedAction]:
+    """Returns the actions that no earlier try completed, once all that they need is found."""
+    for planned in actions if is_chief else ():
+        if Asset.WEIGHTS in planned.action.makes and planned.experiment.system.checkpoint.save:
+            lock.check_free(planned.experiment.run_folder.path)
+    left = resuming.remaining(actions)
     _check_assets(left)
     return left
 
@@ -91,22 +91,22 @@ def _action(word: str) -> Action:
 
 
 def _run_of(experiment: Experiment) -> tuple[Any, ...]:
-    """Returns what must stay the same for a state to be carried from one stage to the next."""
+    """Returns what must stay the same for a state to be carried from one planned to the next."""
     root = reader_of(experiment.config).root
     loads = root.child("system").child("checkpoint").table.history.get("load")
     return loads, root.child("model").get("name"), experiment.name
 
 
-def _check_assets(stages: Sequence[Stage]) -> None:
+def _check_assets(actions: Sequence[PlannedAction]) -> None:
     """Looks for what each action needs, unless one before it may yet make that."""
     carried = fetched = Asset.NOTHING
     saved: dict[Path, Asset] = defaultdict(lambda: Asset.NOTHING)
     networks: list[Experiment] = []
     inputs: list[tuple[Experiment, Source, Purpose]] = []
-    for stage in stages:
-        experiment, action = stage.experiment, stage.action
-        if not stage.continues:
-            carried = Asset.WEIGHTS if stage.start else Asset.NOTHING
+    for planned in actions:
+        experiment, action = planned.experiment, planned.action
+        if not planned.continues:
+            carried = Asset.WEIGHTS if planned.start else Asset.NOTHING
         made = carried
         for place in experiment.system.search_path.checkpoint.load:
             made |= saved[RunFolder(place).path.absolute()]

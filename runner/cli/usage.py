@@ -53,8 +53,8 @@ def help_text() -> str:
 
 
 def _about(addition: Addition) -> str:
-    inherited = getattr(addition.table, "base", Settings).fields()
-    own = [key for key in addition.cls.fields() if key not in inherited]
+    inherited = getattr(addition.table, "base", Settings).declared()
+    own = [key for key in addition.cls.declared() if key not in inherited]
     text = f"({addition.kind}) {summary(addition.cls)}"
     return f"{text} Settings: {', '.join(own)}." if own else text
 

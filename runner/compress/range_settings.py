@@ -84,7 +84,7 @@ class Parameters(Settings):
     overriders: Annotated[Any, Before(_by_class)] = setting(None, "What to suggest, by class.")
 
 
-class Ranging(Settings):
+class RangeSettings(Settings):
     """How ranges are found."""
 
     num_epochs: NonNegative = setting(0, "With 0, an update finds them. Otherwise, training does.")

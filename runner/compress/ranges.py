@@ -6,7 +6,7 @@ import logging
 from collections import defaultdict
 from typing import Any
 
-from runner.compress.range_settings import Ranging
+from runner.compress.range_settings import RangeSettings
 from runner.lazy import Array, np
 from runner.overriders.site import Values
 from runner.report.progress import meter
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 class Ranges(Learning):
     """Trains its own copy of the state, and saves nothing."""
 
-    def suggest(self, settings: Ranging) -> dict[str, Any]:
+    def suggest(self, settings: RangeSettings) -> dict[str, Any]:
         """Returns a value for each state that is asked for, by its name, and takes them on."""
         wanted = settings.parameters.overriders
         asked = [
@@ -48,7 +48,7 @@ class Ranges(Learning):
         return found
 
     def _observe(
-        self, settings: Ranging, pairs: set[tuple[str, float]]
+        self, settings: RangeSettings, pairs: set[tuple[str, float]]
     ) -> tuple[dict[str, Array], dict[tuple[str, float], float]]:
         """Returns each scope's mean input, and the mean of each percentile of its magnitudes."""
         window, scopes = settings.parameters.profile, sorted({scope for scope, _ in pairs})

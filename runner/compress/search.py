@@ -13,7 +13,7 @@ from functools import partial
 
 from runner.checkpoint import formats
 from runner.checkpoint.stored import Checkpoint, checksum
-from runner.checkpoint.writer import Keeper
+from runner.checkpoint.writer import CheckpointWriter
 from runner.compress.search_settings import Cursor
 from runner.config.changes import leaves
 from runner.config.config import Config
@@ -45,7 +45,7 @@ class _Standing:
 
     @classmethod
     def of(cls, state: Checkpoint | None) -> _Standing | None:
-        if state is None or not (data := dict(state.record.search)):
+        if state is None or not (data := dict(state.metadata.search)):
             return None
         cursors = {name: Cursor(**each) for name, each in data.pop("cursors").items()}
         return cls(cursors=cursors, **data)
@@ -68,18 +68,18 @@ class Search(Tuning):
         """Returns each searched variable's result. That state is saved as `backtrack`."""
         with ExitStack() as stack:
             folder = self._experiment.run_folder
-            keeper = stack.enter_context(Keeper(folder)) if self._writes else None
-            first = self._start and self._start.record
+            writer = stack.enter_context(CheckpointWriter(folder)) if self._writes else None
+            first = self._start and self._start.metadata
             identity = self._identity()
             state, standing = self._resumed(*identity) or self._begun(*identity)
             self._team.gather(None, patient=True)  # All have read the folder.
-            is_new = state.record != first
+            is_new = state.metadata != first
             while True:
                 proposals = self._proposals(state, standing)
-                record = replace(state.record, search=asdict(standing), author=self._author)
-                state = replace(state, record=record)
-                if keeper and (is_new or proposals):
-                    keeper.save(_NAME, partial(replace, state), is_latest=not proposals)
+                metadata = replace(state.metadata, search=asdict(standing), author=self._author)
+                state = replace(state, metadata=metadata)
+                if writer and (is_new or proposals):
+                    writer.save(_NAME, partial(replace, state), is_latest=not proposals)
                 if not proposals:
                     break
                 state, standing = self._try(state, standing, proposals)
@@ -93,7 +93,7 @@ class Search(Tuning):
         # The same first state may come from a file or from memory, so its values identify it.
         start, names = self._start, self._experiment.parameters
         digest = checksum(start.read(name) for name in names if start and name in start.entries)
-        origin: list[object] = [digest, start and start.record.run, self._progress.step]
+        origin: list[object] = [digest, start and start.metadata.run, self._progress.step]
         return zlib.crc32(repr(own).encode()), origin
 
     def _resumed(self, task: int, origin: list[object]) -> tuple[Checkpoint, _Standing] | None:
@@ -118,7 +118,7 @@ class Search(Tuning):
         if (baseline := bar.baseline) is None:
             baseline = self._measure(self._settings.max_epochs.profile, learns=False)
         log.info("The baseline is %.2f%%.", 100 * baseline)
-        self._record = replace(state.record, run=uuid.uuid4().hex)
+        self._metadata = replace(state.metadata, run=uuid.uuid4().hex)
         self._begin(state, {name: cursor.value for name, cursor in cursors.items()})
         return self._snapshot(), _Standing(task, origin, baseline * (1 - bar.tolerance), cursors)
 
@@ -139,7 +139,7 @@ class Search(Tuning):
     def _try(
         self, state: Checkpoint, standing: _Standing, proposals: dict[str, float]
     ) -> tuple[Checkpoint, _Standing]:
-        self._record = state.record
+        self._metadata = state.metadata
         self._begin(state, proposals)
         try:
             accuracy = self._measure(self._settings.max_epochs.fine_tune, learns=True)
@@ -166,8 +166,8 @@ class Search(Tuning):
         arrays = {
             name: np.array(value, state.entries[name].dtype) for name, value in values.items()
         }
-        record = replace(state.record.restarted(), run=self._record.run)
-        self._load(replace(state.changed(arrays), record=record))
+        metadata = replace(state.metadata.restarted(), run=self._metadata.run)
+        self._load(replace(state.changed(arrays), metadata=metadata))
         self._update_overriders()
 
     def _measure(self, epochs: float, *, learns: bool) -> float:

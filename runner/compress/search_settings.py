@@ -87,7 +87,7 @@ def _ranges(value: Any) -> Any:
         raise ValueError(f"{error.pattern!r} is no regular expression: {error}") from None
 
 
-class Searching(Settings):
+class SearchSettings(Settings):
     """How `search` pushes overriders towards more compression."""
 
     mode: Annotated[Literal["priority", "global"], AnyCase] = setting(

@@ -28,14 +28,14 @@ def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def spell(value: Any) -> str:
+def as_override(value: Any) -> str:
     """Returns a raw value as an override would give it."""
     if isinstance(value, Table):
-        return f"{{{', '.join(f'{key}: {spell(item)}' for key, item in value.items())}}}"
+        return f"{{{', '.join(f'{key}: {as_override(item)}' for key, item in value.items())}}}"
     if isinstance(value, Tagged):
         return f"{value.tag} {value.text}"
     if isinstance(value, list):
-        return f"[{', '.join(map(spell, value))}]"
+        return f"[{', '.join(map(as_override, value))}]"
     return "null" if value is None else str(value).lower() if type(value) is bool else str(value)
 
 

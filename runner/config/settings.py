@@ -43,7 +43,7 @@ def group(doc: str) -> Any:
     return setting({}, doc)
 
 
-class Field(NamedTuple):
+class Setting(NamedTuple):
     """A declared setting, with its type worked out."""
 
     name: str
@@ -73,8 +73,10 @@ class Settings:
     _section: Section | None = None
 
     def __init__(self, **values: Any) -> None:
-        for field in self.fields().values():
-            vars(self)[field.name] = field.convert(values.pop(field.name, field.default))
+        for declared in self.declared().values():
+            vars(self)[declared.name] = declared.convert(
+                values.pop(declared.name, declared.default)
+            )
         if values:
             raise TypeError(f"{type(self).__name__} has no settings {list(values)}")
 
@@ -88,29 +90,29 @@ class Settings:
 
     @classmethod
     @functools.cache
-    def fields(cls) -> dict[str, Field]:
+    def declared(cls) -> dict[str, Setting]:
         """Returns the settings by key. Types are worked out on first use, to start up quickly."""
-        fields: dict[str, Field] = {}
+        found: dict[str, Setting] = {}
         for base in reversed(cls.__bases__):
-            fields |= base.fields() if issubclass(base, Settings) else {}
-        for name, declared in vars(cls).items():
-            if isinstance(declared, _Declaration):
-                fields[declared.key or name] = _field(cls, name, declared)
-        return fields
+            found |= base.declared() if issubclass(base, Settings) else {}
+        for name, declaration in vars(cls).items():
+            if isinstance(declaration, _Declaration):
+                found[declaration.key or name] = _setting(cls, name, declaration)
+        return found
 
     @classmethod
     def read(cls: type[S], section: Section) -> S:
         """Returns the settings in `section`, or raises a UserError that points at the mistake."""
         subject = cls.subject(section)
-        check_keys(section, cls.fields(), subject, cls.treatment_of_extras(section))
+        check_keys(section, cls.declared(), subject, cls.treatment_of_extras(section))
         settings = cls.__new__(cls)
         values = vars(settings)
         values["_section"] = section
-        for key, field in cls.fields().items():
-            if (value := _value(section, key, field)) is ...:
-                raise UserError(f"{subject} needs {key!r}. {field.doc}", section.origin_of(key))
+        for key, declared in cls.declared().items():
+            if (value := _value(section, key, declared)) is ...:
+                raise UserError(f"{subject} needs {key!r}. {declared.doc}", section.origin_of(key))
             try:
-                values[field.name] = field.convert(value)
+                values[declared.name] = declared.convert(value)
             except ValueError as error:
                 raise UserError(f"{subject}: {key!r} {error}", section.origin_of(key)) from None
         try:
@@ -141,7 +143,7 @@ class Settings:
 
     def as_dict(self) -> dict[str, Any]:
         """Returns the settings' values by key."""
-        return {key: getattr(self, field.name) for key, field in self.fields().items()}
+        return {key: getattr(self, declared.name) for key, declared in self.declared().items()}
 
     def origin(self, key: str = "") -> Origin:
         """Returns the place that set `key`, or else the place of the whole group."""
@@ -174,41 +176,42 @@ def fill_defaults(table: Table, key: str, cls: type[Settings]) -> None:
         table.put(key, Table(DEFAULT), DEFAULT)
     if not isinstance(section := table[key], Table):
         return
-    for name, field in cls.fields().items():
-        is_switched_off = section.get(name, ...) is None and field.mentions(type(None))
-        if (groups := field.mentions(Settings)) and not is_switched_off:
+    for name, declared in cls.declared().items():
+        is_switched_off = section.get(name, ...) is None and declared.mentions(type(None))
+        if (groups := declared.mentions(Settings)) and not is_switched_off:
             fill_defaults(section, name, groups[0])
         elif name not in section:
-            section.put(name, from_python(field.default, DEFAULT), DEFAULT)
+            section.put(name, from_python(declared.default, DEFAULT), DEFAULT)
 
 
-def _field(cls: type, name: str, declared: _Declaration) -> Field:
+def _setting(cls: type, name: str, declaration: _Declaration) -> Setting:
     if (hint := inspect.get_annotations(cls).get(name)) is None:
         raise TypeError(f"the setting {name!r} needs a type, as in `{name}: int = setting(...)`")
     if isinstance(hint, str):  # Source text, under `from __future__ import annotations`.
         hint = eval(hint, vars(sys.modules[cls.__module__]))
-    if declared.bounds:
-        hint = Annotated[hint, Limits(**declared.bounds)]
-    return Field(name, declared.default, declared.doc, hint, converter(hint))
+    if declaration.bounds:
+        hint = Annotated[hint, Limits(**declaration.bounds)]
+    return Setting(name, declaration.default, declaration.doc, hint, converter(hint))
 
 
-def _value(section: Section, key: str, field: Field) -> Any:
+def _value(section: Section, key: str, declared: Setting) -> Any:
     """Returns what is to be converted: the value in `section`, or else the default."""
     try:
-        value = section.get(key, field.default)
+        value = section.get(key, declared.default)
     except DanglingReference as error:
         origin = section.origin_of(key)
-        if origin == DEFAULT or section.table.get(key) == field.default:  # As `export` writes it.
-            return field.default
-        if origin.kind == "argument" or field.default is ... or "$(" in str(field.default):
+        # `export` writes the default as it is declared, with its reference.
+        if origin == DEFAULT or section.table.get(key) == declared.default:
+            return declared.default
+        if origin.kind == "argument" or declared.default is ... or "$(" in str(declared.default):
             raise
         # mayo's files rely on this: its VGG-16 does.
         log.warning("%s '%s' is taken as not set.", error, section.path_of(key))
-        return field.default
-    is_blank = value is field.default or (value is None and not field.mentions(type(None)))
-    if field.default == {} and is_blank:
+        return declared.default
+    is_blank = value is declared.default or (value is None and not declared.mentions(type(None)))
+    if declared.default == {} and is_blank:
         return section.child(key)
-    if key not in section or not field.mentions(Component):
+    if key not in section or not declared.mentions(Component):
         return value
 
     def named(item: Any) -> Any:

@@ -13,7 +13,7 @@ from runner.lazy import Array, np
 
 def fraction(source: Source, share: float) -> Array:
     """Returns a mask of about `share` of the examples. A smaller share lies within a larger."""
-    return _lots(source, b"fraction") < share
+    return _hashes(source, b"fraction") < share
 
 
 def held_out(source: Source, share: float) -> Array:
@@ -21,16 +21,16 @@ def held_out(source: Source, share: float) -> Array:
 
     Each class keeps an example for training and, if it has a second, gives one to validation.
     """
-    lots = _lots(source, b"held out")
-    mask = lots < share
-    order = np.lexsort((lots, source.labels))
+    hashes = _hashes(source, b"held out")
+    mask = hashes < share
+    order = np.lexsort((hashes, source.labels))
     ends = np.flatnonzero(np.diff(source.labels[order]))
     mask[order[np.r_[0, ends + 1]]] = True
     mask[order[np.r_[ends, -1]]] = False
     return mask
 
 
-def _lots(source: Source, purpose: bytes) -> Array:
+def _hashes(source: Source, purpose: bytes) -> Array:
     """Returns a number from 0 up to 1 for each example."""
     from hashlib import blake2b
 

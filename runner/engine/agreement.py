@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from runner.config.changes import leaves, spell
+from runner.config.changes import as_override, leaves
 from runner.errors import UserError, listing
 from runner.tflex.team import Team
 
@@ -15,7 +15,7 @@ _PRIVATE = tuple(f"system.{key}" for key in _LOCAL)
 
 def check(team: Team, config: str, facts: Mapping[str, object]) -> None:
     """Raises a UserError on every worker unless all have this `config` and these `facts`."""
-    settings = {k: spell(v) for k, v in leaves(config).items() if not k.startswith(_PRIVATE)}
+    settings = {k: as_override(v) for k, v in leaves(config).items() if not k.startswith(_PRIVATE)}
     chief, *others = team.gather({**settings, **facts}, patient=True)
     for index, other in enumerate(others, 1):
         notes = [

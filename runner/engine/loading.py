@@ -19,7 +19,7 @@ _SWITCH = re.compile(r".*/[A-Z]\w+\.enable")
 
 def check_classes(checkpoint: Checkpoint, own: tuple[str, ...]) -> None:
     """Refuses to train on from a checkpoint of other classes, unless the user named it."""
-    stored = checkpoint.record.classes
+    stored = checkpoint.metadata.classes
     if stored and own and stored != own and not checkpoint.is_named:
         raise UserError(
             f"was trained on the classes {listing(stored, 5)}, and the data has "
@@ -60,7 +60,7 @@ def overruled(
 
     The checkpoint beats a file, as it must for values that a search has found.
     """
-    states, applied = _states(parameters), checkpoint.record.given
+    states, applied = _states(parameters), checkpoint.metadata.given
     fresh = {name for name, value in arguments(parameters).items() if applied.get(name) != value}
     # Of one that is stored as turned off, as in a packed file, nothing else is needed.
     lacking = [

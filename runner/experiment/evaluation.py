@@ -50,7 +50,7 @@ class EpochRange(Settings):
         return {epoch: paths[epoch] for epoch in epochs}
 
 
-class Evaluation(Settings):
+class EvalSettings(Settings):
     """How checkpoints are scored."""
 
     range: EpochRange = group("The checkpoints that `eval-all` scores.")

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 from runner.checkpoint import folder
 from runner.checkpoint.convert.rules import Conversion
 from runner.checkpoint.stored import Author, Checkpoint
-from runner.compress.range_settings import Ranging
-from runner.compress.search_settings import Searching
+from runner.compress.range_settings import RangeSettings
+from runner.compress.search_settings import SearchSettings
 from runner.config.config import Config, reader_of
 from runner.config.language.reader import DanglingReference, Reader, Section
 from runner.config.language.tree import from_python
@@ -21,15 +21,15 @@ from runner.data.catalog import Catalog
 from runner.data.classes import Classes
 from runner.data.dataset import Dataset, Paths
 from runner.data.inventory import Inventory
-from runner.data.prepare.sharding import Sharding
+from runner.data.prepare.sharding import RecordsSettings
 from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.data.sources.images import ImageFiles, images_at
 from runner.data.sources.layouts import name_from
 from runner.errors import UserError, listing
-from runner.experiment.evaluation import Evaluation
-from runner.experiment.sections import SECTIONS, Explaining, Reporting
-from runner.export.settings import Exporting
+from runner.experiment.evaluation import EvalSettings
+from runner.experiment.sections import SECTIONS, ExplainSettings, ReportSettings
+from runner.export.settings import ExportSettings
 from runner.net.compression import Compression
 from runner.net.context import Parameter
 from runner.net.forward import declare
@@ -38,9 +38,9 @@ from runner.net.modules import Model, flatten
 from runner.net.network import Network
 from runner.overriders.chains import read_entries
 from runner.overriders.updating import Attachment
-from runner.sweep.settings import Sweeping
+from runner.sweep.settings import SweepSettings
 from runner.tasks import TASKS, Task
-from runner.training.settings import Trainer
+from runner.training.settings import TrainSettings
 
 _EXAMPLES = {"model": "lenet5.yaml", "dataset": "digits.yaml"}
 
@@ -67,16 +67,16 @@ class Experiment:
     """
 
     system = _Section(System)
-    trainer = _Section(Trainer)
-    evaluation = _Section(Evaluation)
+    trainer = _Section(TrainSettings)
+    evaluation = _Section(EvalSettings)
     compression = _Section(Compression)
-    searching = _Section(Searching)
-    exporting = _Section(Exporting)
-    sweeping = _Section(Sweeping)
-    explaining = _Section(Explaining)
-    reporting = _Section(Reporting)
+    searching = _Section(SearchSettings)
+    exporting = _Section(ExportSettings)
+    sweeping = _Section(SweepSettings)
+    explaining = _Section(ExplainSettings)
+    reporting = _Section(ReportSettings)
     conversion = _Section(Conversion)
-    sharding = _Section(Sharding)
+    sharding = _Section(RecordsSettings)
 
     def __init__(self, config: Config) -> None:
         self.config = config.copy()
@@ -112,10 +112,10 @@ class Experiment:
 
     def as_trained(self, checkpoint: Checkpoint | None) -> Experiment:
         """Returns this experiment under the class map that `checkpoint` was trained with."""
-        if checkpoint is None or not checkpoint.record.classes:
+        if checkpoint is None or not checkpoint.metadata.classes:
             return self
         trained = Experiment(self.config)
-        trained.catalog = self.catalog.as_trained(checkpoint.record.classes)
+        trained.catalog = self.catalog.as_trained(checkpoint.metadata.classes)
         return trained
 
     def has(self, section: str) -> bool:
@@ -139,9 +139,9 @@ class Experiment:
         return self._sections[cls]
 
     @property
-    def ranging(self) -> Ranging | None:
+    def ranging(self) -> RangeSettings | None:
         """The `profile` section, if there is one."""
-        return self.section(Ranging) if self._root.child("profile") else None
+        return self.section(RangeSettings) if self._root.child("profile") else None
 
     @cached_property
     def dataset(self) -> Dataset:

@@ -1,4 +1,4 @@
-"""The record of a run: where it came from, and how its evaluation went."""
+"""The metadata of a run: where it came from, and how its evaluation went."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from contextlib import suppress
 from typing import Any
 
 from runner import shipped
-from runner.checkpoint.stored import Checkpoint, Record
-from runner.checkpoint.writer import Keeper
-from runner.config.changes import leaves, spell
+from runner.checkpoint.stored import Checkpoint, Metadata
+from runner.checkpoint.writer import CheckpointWriter
+from runner.config.changes import as_override, leaves
 from runner.data.sources.base import BadExample
 from runner.errors import RunError, UserError, redacted
 from runner.experiment.experiment import Experiment
@@ -28,8 +28,10 @@ from runner.tasks import Scores
 log = logging.getLogger(__name__)
 
 
-def open_journal(experiment: Experiment, keeper: Keeper, record: Record) -> journal.Journal:
-    """Writes the manifest of the run that goes on from `record`, and returns its journal.
+def open_journal(
+    experiment: Experiment, writer: CheckpointWriter, metadata: Metadata
+) -> journal.Journal:
+    """Writes the manifest of the run that goes on from `metadata`, and returns its journal.
 
     The logs of any other run go where its checkpoints went.
     """
@@ -37,31 +39,31 @@ def open_journal(experiment: Experiment, keeper: Keeper, record: Record) -> jour
     earlier = journal.read_json(folder / journal.MANIFEST)
     names = (journal.METRICS, journal.MANIFEST, journal.CONFIG, journal.RESULTS, journal.EVENTS)
     paths = [path for name in names for path in folder.glob(name)]
-    start = _start(record)
+    start = _start(metadata)
     # A line that was killed before its first save begins again, with no checkpoint to move.
     commands = [each.get("command") for each in earlier.get("starts", ())]
-    is_retry = not (keeper.aside or record.progress.step) and commands[-1:] == [start["command"]]
-    is_same = is_retry or earlier.get("run") == record.run
+    is_retry = not (writer.aside or metadata.progress.step) and commands[-1:] == [start["command"]]
+    is_same = is_retry or earlier.get("run") == metadata.run
     if not is_same and set(paths) - {folder / journal.RESULTS}:
-        keeper.set_aside(paths)
+        writer.set_aside(paths)
         earlier = {}
-    elif keeper.aside:  # The same run, from an older checkpoint: its later steps are kept there.
+    elif writer.aside:  # The same run, from an older checkpoint: its later steps are kept there.
         for path in paths:
-            shutil.copy2(path, keeper.aside)
+            shutil.copy2(path, writer.aside)
     (folder / journal.RESULTS).unlink(missing_ok=True)  # It is about to be out of date.
     network = experiment.network
     costs = {node.name: network.cost(node) for node in network.nodes}
     manifest = {
-        "run": record.run,
+        "run": metadata.run,
         "starts": [*earlier.get("starts", ()), start],
-        "settings": _resolved(experiment, record.config),
+        "settings": _resolved(experiment, metadata.config),
         "layers": [
             [name, network.shapes[name], *((cost.macs, cost.weights) if cost else (None, None))]
             for name, cost in costs.items()
         ],
     }
-    journal.write_manifest(folder, record.config, manifest)
-    return journal.Journal(folder, record.progress.step)
+    journal.write_manifest(folder, metadata.config, manifest)
+    return journal.Journal(folder, metadata.progress.step)
 
 
 def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scores) -> None:
@@ -78,7 +80,7 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
             outline = task.outline(getattr(example, task.learns)[0], classes)
             picture = pictures.thumbnail(example.images[0], outline)
             mistake["png"] = base64.b64encode(picture).decode()
-    progress = dataclasses.asdict(state.record.progress) if state else {}
+    progress = dataclasses.asdict(state.metadata.progress) if state else {}
     results = {"metrics": dict(scores.metrics), "count": scores.count, **progress, **analysis}
     try:
         path = experiment.run_folder.path / journal.RESULTS
@@ -87,16 +89,16 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
         log.warning("%s", error)
 
 
-def _start(record: Record) -> dict[str, Any]:
+def _start(metadata: Metadata) -> dict[str, Any]:
     versions = {"runner": shipped.version(), "python": platform.python_version()}
     versions |= {"tensorflow": tf.__version__, "numpy": importlib.metadata.version("numpy")}
     return {
         "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-        "step": record.progress.step,
-        "command": ["runner", *record.author.line]
-        if record.author.line
+        "step": metadata.progress.step,
+        "command": ["runner", *metadata.author.line]
+        if metadata.author.line
         else list(map(redacted, sys.argv)),
-        "layout": record.layout,
+        "layout": metadata.layout,
         "versions": versions,
         "git": _commit(),
     }
@@ -126,8 +128,8 @@ def _resolved(experiment: Experiment, config: str) -> dict[str, str]:
     """Returns each value by its dotted key, evaluated where that gives a plain one."""
     settings, reader = {}, experiment.readers[-1]
     for key, raw in leaves(config).items():
-        settings[key] = spell(raw)
+        settings[key] = as_override(raw)
         if "$(" in settings[key] or settings[key].startswith("!arith"):
             with suppress(UserError):
-                settings[key] = redacted(spell(reader.lookup(key)))
+                settings[key] = redacted(as_override(reader.lookup(key)))
     return settings

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 from runner.checkpoint.convert.rules import Conversion
-from runner.compress.range_settings import Ranging
-from runner.compress.search_settings import Searching
+from runner.compress.range_settings import RangeSettings
+from runner.compress.search_settings import SearchSettings
 from runner.config.settings import Settings, setting
 from runner.config.system import System
 from runner.data.dataset import Dataset
-from runner.data.prepare.sharding import Sharding
-from runner.experiment.evaluation import Evaluation
-from runner.export.settings import Exporting
+from runner.data.prepare.sharding import RecordsSettings
+from runner.experiment.evaluation import EvalSettings
+from runner.export.settings import ExportSettings
 from runner.net.compression import Compression
 from runner.net.modules import Model
-from runner.sweep.settings import Sweeping
-from runner.training.settings import Trainer
+from runner.sweep.settings import SweepSettings
+from runner.training.settings import TrainSettings
 
 
-class Explaining(Settings):
+class ExplainSettings(Settings):
     """What `explain` shows."""
 
     key: str = setting("", "Only the values at or below this dotted key.")
 
 
-class Reporting(Settings):
+class ReportSettings(Settings):
     """What `report` and `runs` cover."""
 
     folder: str | None = setting(
@@ -36,15 +36,15 @@ SECTIONS: dict[str, type[Settings]] = {
     "system": System,
     "dataset": Dataset,
     "model": Model,
-    "train": Trainer,
-    "eval": Evaluation,
+    "train": TrainSettings,
+    "eval": EvalSettings,
     "compress": Compression,
-    "search": Searching,
-    "profile": Ranging,
-    "export": Exporting,
+    "search": SearchSettings,
+    "profile": RangeSettings,
+    "export": ExportSettings,
     "convert": Conversion,
-    "records": Sharding,
-    "sweep": Sweeping,
-    "explain": Explaining,
-    "report": Reporting,
+    "records": RecordsSettings,
+    "sweep": SweepSettings,
+    "explain": ExplainSettings,
+    "report": ReportSettings,
 }

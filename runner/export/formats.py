@@ -49,7 +49,7 @@ class Model:
         return tf.function(serve, self.signature, autograph=False)
 
 
-class Format:
+class Exporter:
     """A way of storing a model."""
 
     suffix: ClassVar[str]
@@ -65,7 +65,7 @@ class Format:
         raise NotImplementedError
 
 
-class SavedModel(Format):
+class SavedModel(Exporter):
     suffix = "_saved_model"
 
     def write(self, model: Model, path: Path) -> None:
@@ -80,7 +80,7 @@ class SavedModel(Format):
         return loaded.signatures["serving_default"](**{INPUT: tf.constant(images)})[OUTPUT].numpy()
 
 
-class TfLite(Format):
+class TfLite(Exporter):
     suffix = ".tflite"
 
     def write(self, model: Model, path: Path) -> None:
@@ -99,7 +99,7 @@ class TfLite(Format):
         return run_tflite(path, images)
 
 
-class Onnx(Format):
+class Onnx(Exporter):
     suffix = ".onnx"
     modules = ("tf2onnx", "onnxruntime")
 
@@ -115,7 +115,7 @@ class Onnx(Format):
         return session.run([OUTPUT], {INPUT: images})[0]
 
 
-class Packed(Format):
+class Packed(Exporter):
     suffix = ".packed.hdf5"
 
     def write(self, model: Model, path: Path) -> None:
@@ -125,7 +125,7 @@ class Packed(Format):
         return np.asarray(model.build(dict(packed.read(path).arrays()), tf.constant(images)))
 
 
-FORMATS: Mapping[str, Format] = {
+EXPORTERS: Mapping[str, Exporter] = {
     "saved_model": SavedModel(),
     "tflite": TfLite(),
     "onnx": Onnx(),

@@ -21,7 +21,7 @@ from runner.data.preprocess import STEPS
 from runner.data.sources.base import Split
 from runner.engine.inference import Inference
 from runner.errors import RunError, UserError
-from runner.export.formats import FORMATS, Model
+from runner.export.formats import EXPORTERS, Model
 from runner.lazy import Array, Tensor, hushed, np, tf, v1
 from runner.net.context import Mode
 from runner.net.forward import declare, forward
@@ -131,7 +131,7 @@ class Export(Inference):
         return {
             "classes": self._experiment.classes.names,
             "first_class_at": int(task.background_class.use),
-            "task": {k: v for k, v in _plain(task).items() if k not in Task.fields()},
+            "task": {k: v for k, v in _plain(task).items() if k not in Task.declared()},
             "input": {"shape": recipe.shape, "scale": "RGB or grey in 0..1, before the steps"},
             "moment": recipe.moment.as_dict(),
             "steps": [
@@ -159,7 +159,7 @@ class Export(Inference):
         return Model(arrays, build, self._network.shapes[INPUT], self._about(), calibration)
 
     def _write_and_run(self, model: Model, path: Path, images: Array) -> Array:
-        kind = FORMATS[self._experiment.exporting.format]
+        kind = EXPORTERS[self._experiment.exporting.format]
         try:
             with hushed(tells_of_failure=False), warnings.catch_warnings():
                 warnings.simplefilter("ignore")

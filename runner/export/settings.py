@@ -10,10 +10,10 @@ from typing import Annotated, Literal
 from runner.config.settings import Settings, setting
 from runner.config.types import AnyCase, Count
 from runner.errors import UserError
-from runner.export.formats import ABOUT, FORMATS
+from runner.export.formats import ABOUT, EXPORTERS
 
 
-class Exporting(Settings):
+class ExportSettings(Settings):
     """What `export-model` writes."""
 
     format: Annotated[Literal["saved_model", "tflite", "onnx", "packed"], AnyCase] = setting(
@@ -29,7 +29,7 @@ class Exporting(Settings):
 
     def check(self) -> None:
         """Raises a UserError if the format's libraries are missing."""
-        if not all(map(importlib.util.find_spec, FORMATS[self.format].modules)):
+        if not all(map(importlib.util.find_spec, EXPORTERS[self.format].modules)):
             raise UserError(
                 f"this format needs an extra. In runner's checkout: pip install '.[{self.format}]'",
                 self.origin("format"),
@@ -37,7 +37,7 @@ class Exporting(Settings):
 
     def destination(self, model: str) -> Path:
         """Returns where the export goes. It must not take the place of a folder of the user's."""
-        default = f"exports/{model}{'.int8' * self.int8}{FORMATS[self.format].suffix}"
+        default = f"exports/{model}{'.int8' * self.int8}{EXPORTERS[self.format].suffix}"
         path = Path(os.path.expanduser(self.path or default)).absolute()
         if path.is_dir() and any(path.iterdir()) and not (path / ABOUT).exists():
             raise UserError(

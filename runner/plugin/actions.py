@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from runner.checkpoint.stored import Checkpoint
-from runner.cli import run
+from runner.cli import action
 from runner.cli.describe.declared import summary
 from runner.config.settings import Settings
 from runner.experiment.experiment import Experiment
@@ -19,7 +19,7 @@ class Line:
         config: A copy of the configuration.
     """
 
-    def __init__(self, given: run.Run) -> None:
+    def __init__(self, given: action.Line) -> None:
         self._run, self.config = given, given.experiment.config.copy()
         if len(Cluster.find(given.experiment.system)) > 1:  # The other workers take no part.
             self.config["system"] = {"cluster": False, "num_workers": 1}
@@ -41,19 +41,19 @@ class Action(Settings):
         raise NotImplementedError
 
 
-def entry_for(name: str, cls: type[Action]) -> run.Action:
+def entry_for(name: str, cls: type[Action]) -> action.Action:
     """Returns the built-in form of an action."""
 
     def read(experiment: Experiment) -> Action:
-        return experiment.section(cls) if cls.fields() else cls()
+        return experiment.section(cls) if cls.declared() else cls()
 
-    def check(experiment: Experiment) -> run.Asset:
+    def check(experiment: Experiment) -> action.Asset:
         read(experiment)
-        return run.Asset.NOTHING
+        return action.Asset.NOTHING
 
-    def perform(given: run.Run) -> Any:
+    def perform(given: action.Line) -> Any:
         return read(given.experiment).run(Line(given))
 
     perform.__doc__ = summary(cls)
-    makes = run.Asset.DATA if cls.writes_data else run.Asset.NOTHING
-    return run.Action(name, perform, makes=makes, also_needs=check)
+    makes = action.Asset.DATA if cls.writes_data else action.Asset.NOTHING
+    return action.Action(name, perform, makes=makes, also_needs=check)

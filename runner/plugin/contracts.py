@@ -61,7 +61,7 @@ def _of_members(cls: Any, contract: Contract) -> Iterator[str]:
     if "__init__" in own:
         yield "cannot have an __init__. Declare settings, and use functools.cached_property."
     free = {*required, *contract.optional.split(), "check_together"}
-    free -= {field.name for field in cls.fields().values()}
+    free -= {field.name for field in cls.declared().values()}
     for name in sorted(own.intersection(dir(base)) - free):
         if not name.startswith("__"):
             yield (
@@ -71,8 +71,8 @@ def _of_members(cls: Any, contract: Contract) -> Iterator[str]:
 
 
 def _of_settings(cls: Any, contract: Contract) -> Iterator[str]:
-    for key, field in cls.fields().items():
-        inherited = contract.base.fields().get(key)
+    for key, field in cls.declared().items():
+        inherited = contract.base.declared().get(key)
         if inherited not in (None, field):
             yield f"cannot have the setting {key!r}, which every {contract.base.__name__} has."
         elif inherited is None and not _is_plain(field.hint):

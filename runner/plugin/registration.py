@@ -41,7 +41,7 @@ def register(name: str) -> Callable[[K], K]:
 
 def _add_action(name: str, cls: type[Any]) -> None:
     plugins.add(ACTIONS, "action", name, cls, entry_for(name, cls))
-    if cls.fields():
+    if cls.declared():
         try:
             plugins.add(SECTIONS, "section", name, cls)
         except NameTaken:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar, TypeVar
 
-from runner.checkpoint.matching import Fit
+from runner.checkpoint.matching import VariableMatch
 from runner.checkpoint.saver import Saver
-from runner.checkpoint.stored import Checkpoint, Record, checksum
+from runner.checkpoint.stored import Checkpoint, Metadata, checksum
 from runner.config.audit import audit
 from runner.config.config import Config
 from runner.data.order import Order
@@ -58,7 +58,7 @@ class Session:
             experiment = experiment.as_trained(self._start)
         self._experiment, self._network = experiment, experiment.network
         self._system, self._task = experiment.system, experiment.task
-        self._record = Record()
+        self._metadata = Metadata()
         self._batches: Batches | Relay | None = None
         self._team = Team.of(self._system) if self._is_shared else Team()
         partners = self._team if self._learns_together else Team()
@@ -101,7 +101,7 @@ class Session:
         arrays = dict(self._saver.fetch(self._session))
         if self._start is not None:
             arrays |= {name: self._start.read(name) for name in self._start.entries.keys() - arrays}
-        return Checkpoint.in_memory(arrays, self._current_record())
+        return Checkpoint.in_memory(arrays, self._current_metadata())
 
     def _is_separable(self) -> bool:
         """Tells whether this session's examples have no effect on others of their batch."""
@@ -132,7 +132,7 @@ class Session:
         """Returns what the workers of a cluster must have in common, besides their settings."""
         return {
             "the number of examples": self._examples,
-            "the step": self._record.progress.step,
+            "the step": self._metadata.progress.step,
             "the variables' checksum": checksum(x for _, x in self._saver.fetch(self._session)),
         }
 
@@ -140,8 +140,8 @@ class Session:
         """Reads each weight once, for all towers to share."""
         return {name: variable.read_value() for name, variable in self._weights.items()}
 
-    def _current_record(self) -> Record:
-        return replace(self._record, classes=self._experiment.classes.names, config=self._yaml)
+    def _current_metadata(self) -> Metadata:
+        return replace(self._metadata, classes=self._experiment.classes.names, config=self._yaml)
 
     @cached_property
     def _yaml(self) -> str:
@@ -152,12 +152,14 @@ class Session:
         self._start, fresh = checkpoint, set(self._variables)
         parameters = self._experiment.parameters
         if checkpoint is not None:
-            fit = Fit(self._variables, checkpoint, reshape=self._system.checkpoint.reshape)
-            self._judge(checkpoint, fit.problems)
-            self._saver.assign(self._session, fit.values())
-            self._record = checkpoint.record
-            fresh = loading.overruled(checkpoint, parameters, fit.problems).union(fit.problems)
-        self._record = replace(self._record, given=loading.arguments(parameters))
+            match = VariableMatch(
+                self._variables, checkpoint, reshape=self._system.checkpoint.reshape
+            )
+            self._judge(checkpoint, match.problems)
+            self._saver.assign(self._session, match.values())
+            self._metadata = checkpoint.metadata
+            fresh = loading.overruled(checkpoint, parameters, match.problems).union(match.problems)
+        self._metadata = replace(self._metadata, given=loading.arguments(parameters))
         self._initialize(fresh)
 
     def _initialize(self, names: set[str]) -> None:
@@ -173,7 +175,7 @@ class Session:
         parameters = self._experiment.parameters.items()
         weights = [problems[name] for name, p in parameters if name in problems and not p.state]
         loading.check_weights(checkpoint, weights, are_needed=self._needs_checkpoint)
-        has_trained = checkpoint.record.progress.examples
+        has_trained = checkpoint.metadata.progress.examples
         if has_trained and not weights and any(map(self._is_optimizers, problems)):
             log.warning("%s lacks state for this optimizer, so that starts afresh.", checkpoint)
 

@@ -14,7 +14,7 @@ from functools import partial
 from runner.checkpoint.formats import hdf5
 from runner.checkpoint.saver import bytes_of
 from runner.checkpoint.stored import Checkpoint
-from runner.checkpoint.writer import Keeper
+from runner.checkpoint.writer import CheckpointWriter
 from runner.config.config import Config
 from runner.control import commands, signals
 from runner.control.job import Job
@@ -48,9 +48,9 @@ class Train(Tuning):
 
     def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
         super().__init__(config, start)
-        run = self._record.run or uuid.uuid4().hex
+        run = self._metadata.run or uuid.uuid4().hex
         author = replace(self._experiment.author, action="train")
-        self._record = replace(self._record, run=run, author=author, layout=str(self._layout))
+        self._metadata = replace(self._metadata, run=run, author=author, layout=str(self._layout))
         self._commands: dict[str, commands.Command] = {"attach_debugger": self._debug}
         self._shown: dict[str, float] = {}
         self._saves: Saves | None = None
@@ -73,7 +73,7 @@ class Train(Tuning):
         if not (self._has_work() or self._is_validation_due()):
             narration.explain_idleness(self._progress, has_stopped_early=bool(self._steps_left()))
             return True
-        narration.announce(self._experiment.trainer, self._start, self._current_record())
+        narration.announce(self._experiment.trainer, self._start, self._current_metadata())
         with signals.deferred() as requests, self._saving() as saves:
             folder = self._experiment.run_folder.path if self._writes else None
             job = Job(folder, requests, self._status, self._commands, self._team.gather)
@@ -100,7 +100,7 @@ class Train(Tuning):
     def state(self) -> Checkpoint:
         if self._saves is None:
             return super().state()
-        if self._saves.last and self._saves.last[0] == self._record:
+        if self._saves.last and self._saves.last[0] == self._metadata:
             return hdf5.read(self._saves.last[1])
         return self._snapshot()
 
@@ -138,7 +138,7 @@ class Train(Tuning):
 
     def _has_work(self) -> bool:
         stopping = self._experiment.trainer.early_stopping
-        has_given_up = stopping and self._record.validation.stale >= stopping.patience
+        has_given_up = stopping and self._metadata.validation.stale >= stopping.patience
         return bool(self._steps_left()) and not has_given_up
 
     def _watch(self, steps: Sequence[Stepped]) -> None:
@@ -158,7 +158,7 @@ class Train(Tuning):
 
     def _steps_to_validate(self) -> float:
         interval = self._experiment.trainer.validation_interval
-        return self._steps_to_cross(interval, self._record.validation.examples)
+        return self._steps_to_cross(interval, self._metadata.validation.examples)
 
     def _is_validation_due(self) -> bool:
         return not self._steps_to_validate()
@@ -173,31 +173,31 @@ class Train(Tuning):
             validation, scores = self._open_validator().validate(self._snapshot(), between_batches)
             if self._journal is not None:
                 self._journal.add_validation(self._progress.step, scores.metrics)
-            self._record = replace(self._record, validation=validation)
+            self._metadata = replace(self._metadata, validation=validation)
             if not validation.stale:
                 saves.save_best()
 
     @contextmanager
     def _saving(self) -> Iterator[Saves]:
         """Takes the run folder, once it is seen to have room and to lose nothing."""
-        saving, keeper = self._system.checkpoint.save, None
+        saving, writer = self._system.checkpoint.save, None
         with ExitStack() as stack:
             if saving is not None and self._writes:
-                keeper = stack.enter_context(Keeper(self._experiment.run_folder, saving))
+                writer = stack.enter_context(CheckpointWriter(self._experiment.run_folder, saving))
                 epochs = self._steps_left() * self._step_size / self._epoch_size
                 size = sum(map(bytes_of, self._variables.values())) + len(self._yaml)
-                keeper.check_room(size, epochs / saving.interval if saving.interval > 0 else 1)
-                keeper.make_way(self._record, self._snapshot)
-                journal = recording.open_journal(self._experiment, keeper, self._current_record())
+                writer.check_room(size, epochs / saving.interval if saving.interval > 0 else 1)
+                writer.make_way(self._metadata, self._snapshot)
+                journal = recording.open_journal(self._experiment, writer, self._current_metadata())
                 self._journal = stack.enter_context(closing(journal))
-            self._saves = Saves(keeper, saving, self._snapshot)
+            self._saves = Saves(writer, saving, self._snapshot)
             yield self._saves
 
     def _save(self, saves: Saves, *, report: bool = False) -> None:
         epoch, past = divmod(self._progress.examples, self._epoch_size)
         ends_epoch = epoch and past < self._step_size
         saves.save(
-            f"checkpoint-{epoch}" if ends_epoch else f"step-{self._progress.step}", self._record
+            f"checkpoint-{epoch}" if ends_epoch else f"step-{self._progress.step}", self._metadata
         )
         if report:
             saves.report()

@@ -59,7 +59,7 @@ def _space(value: Any) -> Any:
     return space
 
 
-class Sweeping(Settings):
+class SweepSettings(Settings):
     """Which values `sweep` tries, and how."""
 
     space: Annotated[Any, Before(_space)] = setting(

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError, listing
-from runner.sweep.settings import Span, Sweeping
+from runner.sweep.settings import Span, SweepSettings
 
 _DEFAULT_TRIALS = 20
 _RANDOM_FIRST = 5
@@ -30,7 +30,7 @@ def require_optuna() -> None:
 class Study:
     """Opens the study `name`, or makes it. One with another space is refused."""
 
-    def __init__(self, settings: Sweeping, folder: Path, name: str, seed: int) -> None:
+    def __init__(self, settings: SweepSettings, folder: Path, name: str, seed: int) -> None:
         self._optuna = optuna = importlib.import_module("optuna")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._settings, self._seed = settings, seed

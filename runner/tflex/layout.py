@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _LEAST_LANE = 16
 """With fewer examples than this, a part of a batch costs more than its thread saves."""
 
-Step = Callable[[Callable[[], Any], Tensor], tuple[Tensor, Any]]
+StepBuilder = Callable[[Callable[[], Any], Tensor], tuple[Tensor, Any]]
 """From what gives the next batch, and a learning rate, to a vector of metrics and an op."""
 
 
@@ -87,7 +87,7 @@ class Layout:
         """Averages a nest of results over all who make the same step of `loop`."""
         return self.team.mean(tensors)
 
-    def loop(self, step: Step, feed: Feed, rates: Tensor, count: Tensor) -> Tensor:
+    def loop(self, step: StepBuilder, feed: Feed, rates: Tensor, count: Tensor) -> Tensor:
         """Makes `count` steps, at the first of the `rates`. Returns a row of metrics for each."""
         return loops.repeat(lambda index: step(feed.next, rates[index]), count, rates.shape[0])
 

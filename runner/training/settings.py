@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar
 
 from runner.config.audit import Extras
-from runner.config.changes import spell
+from runner.config.changes import as_override
 from runner.config.language.reader import Section
 from runner.config.language.tree import from_python
 from runner.config.settings import Settings, setting
@@ -54,7 +54,7 @@ def _owner(layer: str, glob: str) -> str:
     return next((name for name in names if fnmatchcase(name, glob.rstrip("/"))), layer)
 
 
-class Trainer(Settings):
+class TrainSettings(Settings):
     """How the weights learn."""
 
     extras: ClassVar[Extras] = "tolerate"
@@ -115,7 +115,7 @@ class Trainer(Settings):
         """Returns the overrides that would spell out the defaults in force."""
         defaults = {"optimizer": _OPTIMIZER, "learning_rate": self._default_schedule}
         return [
-            f"train.{key}={spell(from_python(value, DEFAULT))}"
+            f"train.{key}={as_override(from_python(value, DEFAULT))}"
             for key, value in defaults.items()
             if getattr(self, key) is None
         ]

@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     """Builds the ops of a step on these `variables`, which learns from `size` examples in all."""
 
     experiment: Experiment

@@ -17,7 +17,7 @@ from runner.lazy import Tensor, np, tf, v1
 from runner.sessions.base import Session
 from runner.training import ema
 from runner.training.schedules import Clock
-from runner.training.step import Step
+from runner.training.step import TrainingStep
 from runner.training.updater import Updater
 
 MOST_STEPS = 64
@@ -68,7 +68,7 @@ class Learning(Session):
         self._rates = v1.placeholder(tf.float32, [MOST_STEPS], "learning_rates")
         self._count = v1.placeholder(tf.int32, [], "steps")
         self._made = v1.Variable(0, False, name="made", collections=[v1.GraphKeys.LOCAL_VARIABLES])
-        step = Step(experiment, self._weights, self._layout, self._step_size)
+        step = TrainingStep(experiment, self._weights, self._layout, self._step_size)
 
         def one_step(next_batch: Callable[[], Batch], rate: Tensor) -> tuple[Tensor, Any]:
             metrics, learn = step.build(next_batch, rate)
@@ -83,11 +83,11 @@ class Learning(Session):
 
     @property
     def _progress(self) -> Progress:
-        return self._record.progress
+        return self._metadata.progress
 
     def _load(self, checkpoint: Checkpoint | None) -> None:
         super()._load(checkpoint)
-        self._record = replace(self._record, progress=self._after(0))
+        self._metadata = replace(self._metadata, progress=self._after(0))
         self._input.seek(self._session, self._progress.examples)
 
     def _initialize(self, names: set[str]) -> None:
@@ -127,11 +127,11 @@ class Learning(Session):
         for name, array in arrays.items():
             if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
                 raise Diverged(self._progress.step, f"{name} holds NaN or infinity")
-        return Checkpoint.in_memory(arrays, self._current_record())
+        return Checkpoint.in_memory(arrays, self._current_metadata())
 
     def _note(self, steps: int, start: float) -> None:
-        seconds = self._record.seconds + time.perf_counter() - start
-        self._record = replace(self._record, progress=self._after(steps), seconds=seconds)
+        seconds = self._metadata.seconds + time.perf_counter() - start
+        self._metadata = replace(self._metadata, progress=self._after(steps), seconds=seconds)
 
     def _after(self, steps: int) -> Progress:
         """Returns the progress once `steps` more are made."""

@@ -22,7 +22,7 @@ class Sampler(Session):
         """Loads `state`, and the batch that it would train on next."""
         self._load(state)
         self._start = None
-        self._input.seek(self._session, state.record.progress.examples)
+        self._input.seek(self._session, state.metadata.progress.examples)
         self._feeds = dict(
             zip(self._batch, self._session.run(self._batch, self._input.feeds(1)), strict=True)
         )

@@ -46,15 +46,15 @@ def test_what_mayo_wrote(suffix):
     found, stored = formats.read(Path(f"{prefix}{suffix}")), tf.train.load_checkpoint(str(prefix))
     names = stored.get_variable_to_shape_map().keys() - {"imgs_seen", "mayo/config"}
     assert_same_arrays(dict(found.arrays()), {name: stored.get_tensor(name) for name in names})
-    assert found.record.progress.examples == stored.get_tensor("imgs_seen") > 0
+    assert found.metadata.progress.examples == stored.get_tensor("imgs_seen") > 0
 
 
 def test_progress_and_configuration_are_no_variables():
     write("c", W | {"imgs_seen": np.int64(80), "global_step": 10, "mayo/config": "name: é"})
     found = formats.read(Path("c"))
     assert list(found.entries) == ["w"]
-    assert (found.record.progress.step, found.record.progress.examples) == (10, 80)
-    assert found.record.config == "name: é"
+    assert (found.metadata.progress.step, found.metadata.progress.examples) == (10, 80)
+    assert found.metadata.config == "name: é"
 
 
 def test_the_single_file_of_early_tensorflow():
@@ -123,7 +123,7 @@ def test_training_takes_up_the_optimizer_and_progress(
         (tiny / "checkpoint").unlink()
     state = state_of(f"train.optimizer={optimizer}")
     assert_same_arrays(dict(state.arrays()), arrays)
-    assert (state.record.progress.examples, state.record.progress.epoch) == (40, 1)
+    assert (state.metadata.progress.examples, state.metadata.progress.epoch) == (40, 1)
 
 
 def test_resuming_from_mayos_checkpoint_matches_an_unbroken_run(cli, tiny):
@@ -138,7 +138,7 @@ def test_resuming_from_mayos_checkpoint_matches_an_unbroken_run(cli, tiny):
 def test_a_global_step_counts_towards_max_steps(cli, tiny, weights):
     write(tiny / "model.ckpt-100", weights | {"global_step": np.int64(100)})
     cli("tiny.yaml system.max_steps=102 train")
-    assert RunFolder(tiny).latest().record.progress.step == 102
+    assert RunFolder(tiny).latest().metadata.progress.step == 102
 
 
 def test_loading_by_number_name_or_path(cli, tiny, weights):

@@ -13,7 +13,7 @@ import pytest
 from runner import UserError
 from runner.checkpoint import retention
 from runner.checkpoint.formats import hdf5
-from runner.checkpoint.stored import Record
+from runner.checkpoint.stored import Metadata
 from runner.config.system import Saving
 from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in
 
@@ -31,7 +31,7 @@ def test_retention_deletes_only_what_runner_wrote(cli, tiny):
 
 
 def test_one_checkpoint_is_spared_for_each_stretch_of_hours():
-    records = {n: Record(sequence=n, seconds=2400 * n) for n in range(1, 10)}
+    records = {n: Metadata(sequence=n, seconds=2400 * n) for n in range(1, 10)}
     assert retention.expired(records, Saving(keep=2, keep_every_hours=2)) == [1, 2, 4, 5, 7]
 
 
@@ -70,7 +70,7 @@ def test_a_disk_that_fills_later_leaves_earlier_checkpoints_whole(cli, tiny, mon
     at_step(1, lambda: monkeypatch.setattr("os.fsync", fill_the_disk))
     line = "tiny.yaml system.max_epochs=0 system.checkpoint.save.keep=1 train"
     assert "checkpoint-2.hdf5: No space left" in cli(line, status=1).err
-    assert latest(tiny).record.name == "checkpoint-1"
+    assert latest(tiny).metadata.name == "checkpoint-1"
     assert not list(tiny.glob("*.hdf5.*"))
 
 
@@ -106,7 +106,7 @@ def test_damage_is_named_and_passed_over(cli, tiny, spoil, cause):
 def test_no_damage_goes_unseen(cli, tiny):
     cli("tiny.yaml train")
     path, dice = tiny / "checkpoint-2.hdf5", random.Random(0)
-    sound, arrays, record = path.read_bytes(), arrays_of(path), hdf5.read_record(path)
+    sound, arrays, record = path.read_bytes(), arrays_of(path), hdf5.read_metadata(path)
     caught = 0
     for index in range(150):
         data = bytearray(sound)
@@ -117,7 +117,7 @@ def test_no_damage_goes_unseen(cli, tiny):
         except UserError:
             caught += 1
         else:  # The bit was in unused space.
-            assert found.record == record
+            assert found.metadata == record
             assert_same_arrays(dict(found.arrays()), arrays)
     assert caught > 50
 

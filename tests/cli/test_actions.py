@@ -95,9 +95,9 @@ def test_profiling_leaves_the_run_as_it_was(cli, tiny):
 
 def test_reset_and_save_keep_the_weights(cli, tiny):
     cli("tiny.yaml train eval save")
-    assert hdf5.read_record(tiny / "saved.hdf5").progress.examples == 80
+    assert hdf5.read_metadata(tiny / "saved.hdf5").progress.examples == 80
     cli("tiny.yaml reset-num-epochs save")
-    progress = hdf5.read_record(tiny / "saved.hdf5").progress
+    progress = hdf5.read_metadata(tiny / "saved.hdf5").progress
     assert (progress.examples, progress.step) == (0, 0)
     assert_same_arrays(arrays_of(tiny / "saved.hdf5"), arrays_of(tiny / "checkpoint-2.hdf5"))
 

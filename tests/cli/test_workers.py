@@ -72,7 +72,7 @@ def test_a_lost_peer_is_named_and_the_restart_is_exact(tiny):
     assert process.returncode == 1
     assert "worker 1 (127.0.0.1:" in err
     assert not any(Path(f"/proc/{each}").exists() for each in workers)
-    assert latest(tiny).record.progress.epoch < 60
+    assert latest(tiny).metadata.progress.epoch < 60
     with start(
         *words, "train", "system.checkpoint.load=", "system.search_path.checkpoint=whole", "train"
     ) as process:
@@ -87,7 +87,7 @@ def test_a_signal_to_one_worker_stops_all_at_one_step(tiny):
         os.kill(children_of(process)[1], signal.SIGTERM)
         _, err = process.communicate(timeout=60)
     assert process.returncode == 143, err
-    assert f"Stopped at step {latest(tiny).record.progress.step}." in err
+    assert f"Stopped at step {latest(tiny).metadata.progress.step}." in err
     assert "error" not in err
 
 

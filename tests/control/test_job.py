@@ -47,7 +47,7 @@ def test_a_command_runs_once(cli, tiny, at_step, send, name, saved):
 def test_a_command_answers_and_training_goes_on(cli, tiny, at_step, send, name, answer):
     at_step(3, lambda: send(name))
     assert answer in cli("tiny.yaml train").err
-    assert latest(tiny).record.progress.step == 10
+    assert latest(tiny).metadata.progress.step == 10
 
 
 def test_a_pause_lasts_until_resume(cli, tiny, at_step, send):
@@ -110,7 +110,7 @@ def test_a_live_job(cli, tiny, tmp_path):
     finally:
         process.kill()
     pulse = json.loads(Path("run/heartbeat.json").read_text())
-    assert (pulse["state"], pulse["step"]) == ("stopped", latest("run").record.progress.step)
+    assert (pulse["state"], pulse["step"]) == ("stopped", latest("run").metadata.progress.step)
 
 
 def test_pong_names_the_heartbeat(cli, tiny, monkeypatch):

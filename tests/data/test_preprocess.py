@@ -27,7 +27,10 @@ either_way = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "d
 def run(steps, images, *, dynamic=False, fit=False, shape=(8, 8, 3), start=0, boxes=None):
     """Runs steps on the examples from position `start`. With `dynamic`, they go one at a time."""
     config = Config()
-    config["steps"] = {"train": steps, "shape": dict(zip(ImageShape.fields(), shape, strict=True))}
+    config["steps"] = {
+        "train": steps,
+        "shape": dict(zip(ImageShape.declared(), shape, strict=True)),
+    }
     preprocess = Preprocess.read(reader_of(config).root.child("steps"))
     recipe = preprocess.recipe("train", Preprocess(), Moment(**MOMENT), "labels")
     with tf.Graph().as_default(), v1.Session() as session:

@@ -10,7 +10,7 @@ import pytest
 from runner import Config, Evaluate, Train
 from runner.config import aliases
 from runner.experiment.experiment import Experiment
-from runner.export.formats import FORMATS
+from runner.export.formats import EXPORTERS
 from runner.lazy import tf, v1
 from runner.net.components.activations import ACTIVATIONS
 from runner.net.components.initializers import INITIALIZERS
@@ -98,12 +98,12 @@ def test_every_layer_is_built_trained_saved_loaded_and_exported(cli, tiny):
     # Each file is run in its format's own runtime, here with half the gates off and a quantizer on.
     line += " model.layers.gated.gate_params.density=0.5 fixed_point.yaml overriders-update"
     report = cli(
-        line, *(w for each in FORMATS for w in (f"export.format={each}", "export-model"))
+        line, *(w for each in EXPORTERS for w in (f"export.format={each}", "export-model"))
     ).out
     differences = list(map(float, re.findall(r"within (\S+) of", report)))
-    assert len(differences) == len(FORMATS)
+    assert len(differences) == len(EXPORTERS)
     assert max(differences) < 1e-4
-    files = {f"every{each.suffix}{end}" for each in FORMATS.values() for end in ("", ".json")}
+    files = {f"every{each.suffix}{end}" for each in EXPORTERS.values() for end in ("", ".json")}
     assert {path.name for path in Path("exports").iterdir()} == files
 
 
@@ -147,7 +147,7 @@ def test_initializers_agree_with_tensorflows():
     with tf.Graph().as_default(), v1.Session() as session:
         for dotted, short in aliases.of("initializer").items():
             if dotted.startswith("tensorflow.initializers."):
-                seed = {"seed": 3} if "seed" in INITIALIZERS[short].fields() else {}
+                seed = {"seed": 3} if "seed" in INITIALIZERS[short].declared() else {}
                 expected = tensorflows(dotted)(**seed)((4, 6), dtype=tf.float32)
                 pairs[short] = INITIALIZERS[short]().value((4, 6), 3) - expected
         differences = session.run(pairs)

@@ -166,7 +166,7 @@ def test_a_search_resumes_and_ends_as_an_unbroken_one(cli, tiny, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
         patch.setattr(Search, "_try", mortal)
         cli(f"{SEARCH} search")
-    assert latest(tiny).record.name == "checkpoint-6"
+    assert latest(tiny).metadata.name == "checkpoint-6"
     assert "after 2 trials" in cli(f"{SEARCH} search").err
     assert_same_arrays(dict(latest(tiny).arrays()), whole)
 

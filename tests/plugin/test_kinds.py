@@ -180,7 +180,7 @@ def test_a_task_that_sums_and_whose_metric_should_fall(cli):
     words = "train.eval_interval=1", "system.search_path.run.inputs=a.png"
     results = runner.run("tiny.yaml", *own, *words, "train", "eval-all", "test", "export-model")
     errors = [each.metrics["error"] for each in results["eval-all"].values()]
-    assert errors[0] > errors[1] == latest("checkpoints/tiny/blobs").record.validation.best
+    assert errors[0] > errors[1] == latest("checkpoints/tiny/blobs").metadata.validation.best
     assert results["test"]["a.png"] in (10, 11, 12)
     assert "best epoch: 2" in cli("tiny.yaml checkpoints").out
 
@@ -244,7 +244,7 @@ def test_a_score_of_nan_is_never_the_best():
     register("mine")(type("Mine", (Counting,), {"score": lambda *_: {"error": next(errors)}}))
     words = "dataset.task.type=mine", "system.max_epochs=4", "train.early_stopping=2"
     runner.run("tiny.yaml", *words, "train")
-    assert latest("checkpoints/tiny/blobs").record.validation.best == 0.2
+    assert latest("checkpoints/tiny/blobs").metadata.validation.best == 0.2
 
 
 @pytest.mark.parametrize("writes_data", [False, True])

@@ -84,11 +84,11 @@ def test_a_line_of_stages_survives_a_kill_anywhere(cli, tiny, killed, steps):
 
 def test_a_finished_line_of_stages_does_nothing(cli, tiny):
     cli(f"{STAGES} eval")
-    before = latest(tiny).record
+    before = latest(tiny).metadata
     result = cli(f"{STAGES} eval")
     assert "already finished" in result.err
     assert "top1" in result.out
-    assert latest(tiny).record == before
+    assert latest(tiny).metadata == before
 
 
 def test_a_line_resumes_whatever_load_says(cli, tiny, killed):
@@ -100,9 +100,9 @@ def test_a_line_resumes_whatever_load_says(cli, tiny, killed):
 
 def test_a_finished_line_that_ends_in_save_does_nothing(cli, tiny):
     cli(f"{STAGES} save")
-    before = latest(tiny).record
+    before = latest(tiny).metadata
     assert "done: train reset-num-epochs train save" in cli(f"{STAGES} save").err
-    assert latest(tiny).record == before
+    assert latest(tiny).metadata == before
 
 
 def test_a_load_that_is_changed_in_a_file_is_obeyed(cli, tiny, killed):
@@ -159,7 +159,7 @@ def test_another_layout_goes_on_from_the_same_example(cli, tiny, monkeypatch):
     result = cli(f"tiny.yaml system.preprocess.num_threads=1 {layout} train")
     assert sorted(first + seen[:16]) == list(range(40))
     assert "system.num_gpus from 1 to 2" in result.err
-    assert latest(tiny).record.progress.step == 3 + 4
+    assert latest(tiny).metadata.progress.step == 3 + 4
 
 
 def test_a_changed_setting_takes_effect(cli, tiny):
@@ -173,7 +173,7 @@ def test_steps_before_a_bad_example_are_saved(cli, tiny):
     line = f"tiny.yaml dataset.path.train={as_folders(cli)} system.batch_size_per_gpu=1 train"
     Path("images/0/0.png").write_bytes(b"oops")
     assert "0.png" in cli(line, status=2).err
-    step = hdf5.read_record(tiny / f"{names_in(tiny)[0]}.hdf5").progress.step
+    step = hdf5.read_metadata(tiny / f"{names_in(tiny)[0]}.hdf5").progress.step
     assert step == len((tiny / "metrics.jsonl").read_text().splitlines()) > 0
 
 

@@ -80,7 +80,7 @@ def test_latest_is_the_most_recent_save_even_in_a_copy(cli, tiny):
     shutil.copytree(tiny, "copy")
     os.utime("copy/saved.hdf5", (0, 0))
     with Train(Config("tiny.yaml", "system.search_path.checkpoint=copy")) as session:
-        assert session.state().record.progress.epoch == 1
+        assert session.state().metadata.progress.epoch == 1
 
 
 @pytest.mark.parametrize(

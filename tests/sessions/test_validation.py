@@ -33,7 +33,7 @@ def test_best_is_the_best_that_eval_all_finds(cli, tiny):
     scores = [row.split(", ", 1)[1] for row in rows[:-1]]
     best = max(scores, key=lambda text: float(text[6 : text.index("%")]))
     assert cli("tiny.yaml system.checkpoint.load=best eval").out.strip() == best
-    assert hdf5.read_record(tiny / "best.hdf5").progress.epoch == scores.index(best) + 1
+    assert hdf5.read_metadata(tiny / "best.hdf5").progress.epoch == scores.index(best) + 1
 
 
 def test_patience_and_the_best_score_survive_a_stop(cli, tiny, scripted, at_step):
@@ -41,11 +41,11 @@ def test_patience_and_the_best_score_survive_a_stop(cli, tiny, scripted, at_step
     at_step(15, lambda: signal.raise_signal(signal.SIGINT))  # Just as a validation is due.
     cli(line, status=130)
     assert "Stopping early" in cli(line).err
-    assert latest(tiny).record.progress.epoch == 5
+    assert latest(tiny).metadata.progress.epoch == 5
     assert_same_arrays(arrays_of(tiny / "best.hdf5"), arrays_of(tiny / "checkpoint-2.hdf5"))
     assert "raise train.early_stopping" in cli(line).err
     cli(f"{line} train.early_stopping=4 train")
-    assert hdf5.read_record(tiny / "best.hdf5").progress.epoch == 6
+    assert hdf5.read_metadata(tiny / "best.hdf5").progress.epoch == 6
 
 
 def test_best_is_never_the_latest(cli, tiny, killed, scripted):

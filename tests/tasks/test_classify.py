@@ -9,7 +9,7 @@ from runner.tasks.classify import Classify
 
 def task(**background):
     return Classify(
-        num_classes=3, background_class=Classify.fields()["background_class"].convert(background)
+        num_classes=3, background_class=Classify.declared()["background_class"].convert(background)
     )
 
 

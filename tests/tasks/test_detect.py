@@ -9,7 +9,7 @@ from PIL import Image
 import runner
 from runner.data.boxes import padded
 from runner.experiment.experiment import Experiment
-from runner.export.formats import FORMATS, run_tflite
+from runner.export.formats import EXPORTERS, run_tflite
 from runner.lazy import tf, v1
 from tests import scenes
 from tests.tools import assert_same_arrays, latest
@@ -123,10 +123,10 @@ def test_the_other_actions(cli):
     assert Path("plots/spot/scenes/0/input.png").exists()
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", EXPORTERS)
 def test_an_export_gives_boxes(cli, name):
     cli(f"spot.yaml system.checkpoint.load= export.format={name} export-model")
-    path = f"exports/spot{FORMATS[name].suffix}"
+    path = f"exports/spot{EXPORTERS[name].suffix}"
     assert json.loads(Path(f"{path}.json").read_text())["task"]["nms_iou_threshold"] == 0.5
     if name == "saved_model":
         outputs = tf.saved_model.load(path).serve(tf.zeros([3, 16, 16, 3]))["outputs"]

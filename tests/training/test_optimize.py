@@ -6,13 +6,13 @@ from runner.config import aliases
 from runner.config.config import reader_of
 from runner.lazy import tf, v1
 from runner.training.schedules import Clock
-from runner.training.settings import Trainer
+from runner.training.settings import TrainSettings
 
 
 def trainer(**settings):
     config = Config()
     config["train"] = settings
-    return Trainer.read(reader_of(config).root.child("train"))
+    return TrainSettings.read(reader_of(config).root.child("train"))
 
 
 SPAN = {"learning_rate": 0.1, "decay_steps": 4}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from runner.checkpoint.convert.rules import Rules
-from runner.checkpoint.stored import Checkpoint, Record
+from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.errors import nearest
 from runner.lazy import Array, np
 from runner.net.context import Parameter
@@ -55,9 +55,9 @@ def match(source: Checkpoint, rules: Rules, parameters: Mapping[str, Parameter])
         lacking.append((name, list(parameter.shape), problem))
     unused = [(olds[new], new, list(entry.shape)) for new, entry in spare.items()]
     # The classes of a checkpoint of runner's hold only as long as its head does.
-    record = Record(classes=() if lacking else source.record.classes)
+    metadata = Metadata(classes=() if lacking else source.metadata.classes)
     return Match(
-        Checkpoint.in_memory(arrays, record),
+        Checkpoint.in_memory(arrays, metadata),
         Table(("weight left out", "shape", "reason"), lacking),
         Table(("unused tensor", "renamed to", "shape in the source"), unused),
     )

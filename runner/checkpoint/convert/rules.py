@@ -133,7 +133,7 @@ def _read_rules(path: Path, origin: Origin) -> Rules:
         raise UserError(f"there is no rules file {path}. Correct convert.rules.", origin)
     place = Origin(str(path))
     table = syntax.parse(read_text(path, max_bytes=syntax.MAX_FILE_BYTES), place)
-    if not (isinstance(table, Table) and table.keys() & Rules.fields()):
+    if not (isinstance(table, Table) and table.keys() & Rules.declared()):
         raise UserError("a rules file needs 'rename' or 'permute' at its top level.", place)
     return Rules.read(Reader(table).root)
 

@@ -13,7 +13,7 @@ from runner.checkpoint import formats
 from runner.checkpoint.convert import hub, pytorch
 from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.formats import bundle, hdf5, pickles
-from runner.checkpoint.stored import BadCheckpoint, Checkpoint, Record, first_bytes, reading
+from runner.checkpoint.stored import BadCheckpoint, Checkpoint, Metadata, first_bytes, reading
 from runner.errors import Origin, UserError, brief, listing, suggest
 from runner.lazy import Array, h5py, np, tf
 
@@ -53,7 +53,7 @@ def read(path: Path) -> Checkpoint:
         raise BadCheckpoint(
             "holds no named arrays. Save the weights as a dictionary of them.", Origin(str(path))
         )
-    return Checkpoint.in_memory(arrays, Record())
+    return Checkpoint.in_memory(arrays, Metadata())
 
 
 def _arrays(path: Path) -> dict[str, Array]:

@@ -20,8 +20,8 @@ from runner.checkpoint.stored import (
     BadCheckpoint,
     Checkpoint,
     Entry,
+    Metadata,
     Progress,
-    Record,
     first_bytes,
     reading,
 )
@@ -87,7 +87,7 @@ def read(path: Path) -> Checkpoint:
         with _reading(prefix):
             return np.asarray(reader.get_tensor(name), entries[name].dtype)
 
-    return Checkpoint(prefix, entries, read_array, Record(progress, config=config))
+    return Checkpoint(prefix, entries, read_array, Metadata(progress, config=config))
 
 
 def _reading(prefix: Path) -> AbstractContextManager[None]:

@@ -22,8 +22,8 @@ from runner.checkpoint.stored import (
     BadCheckpoint,
     Checkpoint,
     Entry,
+    Metadata,
     Progress,
-    Record,
     Validation,
     first_bytes,
     reading,
@@ -38,7 +38,7 @@ _BFLOAT16 = "bfloat16"
 
 
 def write(
-    path: Path, names: Collection[str], arrays: Iterable[tuple[str, Array]], record: Record
+    path: Path, names: Collection[str], arrays: Iterable[tuple[str, Array]], metadata: Metadata
 ) -> None:
     """Writes the `arrays`, which have these `names`, holding only one of them at a time."""
     with (
@@ -47,7 +47,7 @@ def write(
         h5py.File(raw, "w", libver=("v108", "v108")) as file,  # The first to check its metadata.
     ):
         file.attrs["format_version"] = FORMAT_VERSION
-        _write_record(file.attrs, record)
+        _write_metadata(file.attrs, metadata)
         for name, array in arrays:
             _write_array(file, _place(name, names), array)
 
@@ -56,7 +56,7 @@ def read(path: Path) -> Checkpoint:
     """Opens a checkpoint. The file stays open for as long as the result is kept."""
     file = open_file(path)
     with reading(path):
-        record = _read_record(file.attrs, path)
+        metadata = _read_metadata(file.attrs, path)
         datasets = {
             place.replace(":", "/"): each for place, each in datasets_of(file, path).items()
         }
@@ -66,13 +66,15 @@ def read(path: Path) -> Checkpoint:
         with reading(path):
             return _read_array(datasets[name])
 
-    return Checkpoint(path, entries, read_array, record, is_named=record.author.action == CONVERT)
+    return Checkpoint(
+        path, entries, read_array, metadata, is_named=metadata.author.action == CONVERT
+    )
 
 
-def read_record(path: Path) -> Record:
-    """Reads only a checkpoint's record, which is quick."""
+def read_metadata(path: Path) -> Metadata:
+    """Reads only a checkpoint's metadata, which is quick."""
     with open_file(path) as file, reading(path):
-        return _read_record(file.attrs, path)
+        return _read_metadata(file.attrs, path)
 
 
 def open_file(path: Path) -> Any:
@@ -106,8 +108,9 @@ def datasets_of(file: Any, path: Path) -> dict[str, Any]:
     return datasets
 
 
-def _write_record(attrs: Any, record: Record) -> None:
-    rest = dataclasses.asdict(record)
+def _write_metadata(attrs: Any, metadata: Metadata) -> None:
+    rest = dataclasses.asdict(metadata)
+    rest["author"]["stage"] = rest["author"].pop("position")
     attrs.update(rest.pop("progress"))
     texts = [json.dumps(rest.pop("classes")), rest.pop("config"), json.dumps(rest)]
     encoded = [text.encode(errors="backslashreplace") for text in texts]
@@ -117,7 +120,7 @@ def _write_record(attrs: Any, record: Record) -> None:
     attrs["crc32"] = zlib.crc32(b"".join(encoded))
 
 
-def _read_record(attrs: Any, path: Path) -> Record:
+def _read_metadata(attrs: Any, path: Path) -> Metadata:
     version = attrs.get("format_version")
     if version is None:
         raise BadCheckpoint(
@@ -132,14 +135,14 @@ def _read_record(attrs: Any, path: Path) -> Record:
         )
     encoded = [bytes(attrs[key]) for key in _TEXTS]
     _check(attrs, zlib.crc32(b"".join(encoded)), "its record")
-    classes, config, record = (each.decode() for each in encoded)
-    rest = json.loads(record)
+    classes, config, metadata = (each.decode() for each in encoded)
+    rest = json.loads(metadata)
     author = rest.pop("author")
-    return Record(
+    return Metadata(
         Progress(int(attrs["step"]), int(attrs["examples"]), float(attrs["epoch"])),
         tuple(json.loads(classes)),
         config,
-        Author(tuple(author.pop("line")), **author),
+        Author(tuple(author["line"]), author["stage"], author["action"]),
         Validation(**rest.pop("validation")),
         **rest,
     )

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.checkpoint.formats import hdf5
-from runner.checkpoint.stored import Checkpoint, Record, reading
+from runner.checkpoint.stored import Checkpoint, Metadata, reading
 from runner.errors import Origin, UserError
 from runner.lazy import Array, h5py, np
 
@@ -62,8 +62,8 @@ def read(path: Path) -> Checkpoint:
             parts = {key: stream[: entry[key]] for key, stream in streams.items()}
             streams = {key: stream[entry[key] :] for key, stream in streams.items()}
             arrays[entry["name"]] = _decode(entry, **parts).astype(entry["dtype"])
-        record = Record(classes=tuple(about["classes"]))
-    return replace(Checkpoint.in_memory(arrays, record), path=path)
+        metadata = Metadata(classes=tuple(about["classes"]))
+    return replace(Checkpoint.in_memory(arrays, metadata), path=path)
 
 
 def _encode(array: Array) -> tuple[dict[str, Any], dict[str, Array]]:

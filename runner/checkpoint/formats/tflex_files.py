@@ -16,8 +16,8 @@ from runner.checkpoint.stored import (
     BadCheckpoint,
     Checkpoint,
     Entry,
+    Metadata,
     Progress,
-    Record,
     first_bytes,
     reading,
 )
@@ -43,7 +43,7 @@ def parts_of(base: Path) -> list[Path]:
 
 
 def read_hdf5(path: Path) -> Checkpoint:
-    """Opens an HDF5 file that has no record of runner's."""
+    """Opens an HDF5 file that has no metadata of runner's."""
     with reading(path):
         found = hdf5.datasets_of(hdf5.open_file(path), path)
         if not (found and all(map(_OUTPUT.search, found))):
@@ -59,7 +59,7 @@ def read_hdf5(path: Path) -> Checkpoint:
         with reading(path):
             return np.asarray(datasets[name][()])
 
-    return Checkpoint(path, entries, read_array, _record(path), keeps_dtypes=False)
+    return Checkpoint(path, entries, read_array, _metadata(path), keeps_dtypes=False)
 
 
 def read_pickled(path: Path) -> Checkpoint:
@@ -72,9 +72,9 @@ def read_pickled(path: Path) -> Checkpoint:
                 arrays |= {_OUTPUT.sub("", name): np.asarray(value) for name, value in pairs}
     if not arrays:
         raise BadCheckpoint("is empty. Load another, or copy it again.", Origin(str(path)))
-    return replace(Checkpoint.in_memory(arrays, _record(path)), path=path, keeps_dtypes=False)
+    return replace(Checkpoint.in_memory(arrays, _metadata(path)), path=path, keeps_dtypes=False)
 
 
-def _record(path: Path) -> Record:
+def _metadata(path: Path) -> Metadata:
     match = _STEP.fullmatch(path.stem)
-    return Record(Progress(step=int(match[2]) if match else 0))
+    return Metadata(Progress(step=int(match[2]) if match else 0))

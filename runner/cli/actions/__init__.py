@@ -1,5 +1,6 @@
 """One small function for each action. Importing this package registers them all."""
 
+from runner.cli.action import ACTIONS
 from runner.cli.actions import (
     checking,
     comparing,
@@ -12,7 +13,6 @@ from runner.cli.actions import (
     scoring,
     training,
 )
-from runner.cli.run import ACTIONS
 
 __all__ = [
     "ACTIONS",

@@ -7,9 +7,9 @@ import logging
 from pathlib import Path
 
 from runner import atomic
+from runner.cli.action import ACTIONS, Line
 from runner.cli.describe import explanation
 from runner.cli.describe.schema import schema
-from runner.cli.run import ACTIONS, Run
 from runner.sweep import trials
 from runner.tflex.tpu import address
 
@@ -17,17 +17,17 @@ log = logging.getLogger(__name__)
 
 
 @ACTIONS.register("explain")
-def explain(run: Run) -> None:
+def explain(line: Line) -> None:
     """Print each value that is no default, who set it and what it replaced. See explain.key."""
     print(
-        "\n".join(explanation.explain(run.experiment)) or "Nothing here differs from its default."
+        "\n".join(explanation.explain(line.experiment)) or "Nothing here differs from its default."
     )
 
 
 @ACTIONS.register("check")
-def check(run: Run) -> None:
+def check(line: Line) -> None:
     """Check all that can be known without data or TensorFlow."""
-    experiment = run.experiment  # Planning the line has checked the settings, wiring and shapes.
+    experiment = line.experiment  # Planning the line has checked the settings, wiring and shapes.
     experiment.system.run_timeout()
     address.find(experiment.system)
     experiment.conversion.all_rules()
@@ -38,7 +38,7 @@ def check(run: Run) -> None:
 
 
 @ACTIONS.register("schema")
-def write_schema(run: Run) -> None:
+def write_schema(line: Line) -> None:
     """Write runner.schema.json, a JSON Schema for editors."""
     atomic.write_text(path := Path("runner.schema.json"), json.dumps(schema(), default=str) + "\n")
     log.info("Wrote %s.", path)

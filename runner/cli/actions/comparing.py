@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import atomic
-from runner.cli.run import ACTIONS, Asset, Run
+from runner.cli.action import ACTIONS, Asset, Line
 from runner.experiment.experiment import Experiment
 from runner.report import runs
 from runner.report.page import page
@@ -26,9 +26,9 @@ def _to_sweep(experiment: Experiment) -> Asset:
 
 
 @ACTIONS.register("sweep", Asset.DATASET, also_needs=_to_sweep)
-def sweep(run: Run) -> dict[str, Any]:
+def sweep(line: Line) -> dict[str, Any]:
     """Train and score values from sweep.space, and write the best to a YAML file."""
-    trials = Sweep(run.experiment)
+    trials = Sweep(line.experiment)
     trials.run()
     trials.table().show()
     best = trials.best()
@@ -37,17 +37,17 @@ def sweep(run: Run) -> dict[str, Any]:
 
 
 @ACTIONS.register("runs")
-def list_runs(run: Run) -> list[dict[str, Any]]:
+def list_runs(line: Line) -> list[dict[str, Any]]:
     """Print a table of the runs below report.folder, with the settings that differ."""
-    table = runs.compare(runs.find(_root(run.experiment)))
+    table = runs.compare(runs.find(_root(line.experiment)))
     runs.abridged(table).show()
     return table.as_data()["items"]
 
 
 @ACTIONS.register("report")
-def report(run: Run) -> None:
+def report(line: Line) -> None:
     """Write report.html, with the curves and results of those runs, and their table as CSV."""
-    root, path = _root(run.experiment), Path(os.path.expanduser(run.experiment.reporting.path))
+    root, path = _root(line.experiment), Path(os.path.expanduser(line.experiment.reporting.path))
     found = runs.find(root)
     atomic.write_text(path, page(str(root) if root.name else root.absolute().name, found))
     atomic.write_text(

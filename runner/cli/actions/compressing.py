@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import atomic
-from runner.cli.run import ACTIONS, Asset, Run
+from runner.cli.action import ACTIONS, Asset, Line
 from runner.compress.search import Search
 from runner.errors import UserError
 from runner.experiment.experiment import Experiment
@@ -38,39 +38,39 @@ def _samples(experiment: Experiment) -> Asset:
 
 
 @ACTIONS.register("overriders-update", Asset.NETWORK, also_needs=_samples, workers="each")
-def update(run: Run) -> None:
+def update(line: Line) -> None:
     """Fit each overrider's state, such as a mask or a range, to its tensor. It saves nothing."""
-    state = run.whole_state()
-    with closing(Updater(run.experiment)) as updater:
-        run.change(state.changed(updater.changes(state)))
+    state = line.whole_state()
+    with closing(Updater(line.experiment)) as updater:
+        line.change(state.changed(updater.changes(state)))
 
 
 @ACTIONS.register("overriders-assign", Asset.NETWORK, Asset.WEIGHTS, also_needs=_overriders)
-def assign(run: Run) -> None:
+def assign(line: Line) -> None:
     """Write the overridden values into their variables, and save that as assigned.hdf5."""
-    state = run.whole_state().keeping(lambda name: not ema.is_state(name))
+    state = line.whole_state().keeping(lambda name: not ema.is_state(name))
     values = Values(state.entries, state.read)
-    for each in run.experiment.attachments:
+    for each in line.experiment.attachments:
         if each.kind == "variable":
             values[each.scope] = each.overridden(values)
         else:
             log.warning("%s is no variable, so nothing is assigned to it.", each.scope)
-    run.change(state := state.changed(values.changed))
-    run.store("assigned", state)
+    line.change(state := state.changed(values.changed))
+    line.store("assigned", state)
 
 
 @ACTIONS.register("overriders-reset", Asset.NETWORK, also_needs=_overriders, workers="each")
-def reset(run: Run) -> None:
+def reset(line: Line) -> None:
     """Give the overriders the state that a fresh run would have. It saves nothing."""
-    state, parameters = run.whole_state(), run.experiment.parameters.values()
+    state, parameters = line.whole_state(), line.experiment.parameters.values()
     first = {p.name: np.full(p.shape, p.state.value, p.dtype) for p in parameters if p.state}
-    run.change(state.changed(first | ema.following(first, state.entries)))
+    line.change(state.changed(first | ema.following(first, state.entries)))
 
 
 @ACTIONS.register("overriders-dump", Asset.NETWORK, also_needs=_overriders)
-def dump(run: Run) -> None:
+def dump(line: Line) -> None:
     """Write the overriders' state to <model>-<dataset>.npy, as a pickled dictionary."""
-    experiment, values = run.experiment, run.values()
+    experiment, values = line.experiment, line.values()
     layers: dict[str, Any] = {}
     for each in experiment.attachments:
         targets = layers.setdefault(each.layer, {})
@@ -109,12 +109,12 @@ def _to_search(experiment: Experiment) -> Asset:
     resumes=True,
     workers="together",
 )
-def search(run: Run) -> dict[str, float]:
+def search(line: Line) -> dict[str, float]:
     """Push search.variables towards more compression while accuracy holds, into backtrack.hdf5."""
-    with Search(run.experiment, run.state) as session:
+    with Search(line.experiment, line.state) as session:
         found = session.search()
-        run.change(session.state())
-    starts = run.experiment.searching.cursors(run.experiment.parameters)
+        line.change(session.state())
+    starts = line.experiment.searching.cursors(line.experiment.parameters)
     rows = [(each.layer, name, each.value, found[name]) for name, each in starts.items()]
     Table(("layer", "variable", "from", "result"), rows).show()
     return found
@@ -126,10 +126,10 @@ def _to_export(experiment: Experiment) -> Asset:
 
 
 @ACTIONS.register("export-model", Asset.NETWORK | Asset.WEIGHTS, also_needs=_to_export)
-def export_model(run: Run) -> Path:
+def export_model(line: Line) -> Path:
     """Write the trained network in export.format: saved_model, tflite, onnx or packed."""
-    with Export(run.experiment, run.state) as session:
+    with Export(line.experiment, line.state) as session:
         print(summary := session.export(), flush=True)
-    if run.experiment.exporting.format != "packed" and summary.size > 2 * summary.ideal:
+    if line.experiment.exporting.format != "packed" and summary.size > 2 * summary.ideal:
         log.info("This format stores every weight in full. export.format=packed is the smallest.")
     return summary.path

@@ -6,16 +6,16 @@ import logging
 
 from runner.checkpoint.convert import sources
 from runner.checkpoint.convert.matching import match
-from runner.cli.run import ACTIONS, Asset, Run
+from runner.cli.action import ACTIONS, Asset, Line
 from runner.errors import UserError, listing
 
 log = logging.getLogger(__name__)
 
 
 @ACTIONS.register("convert", needs=Asset.NETWORK | Asset.CONVERSION, makes=Asset.WEIGHTS)
-def convert(run: Run) -> None:
+def convert(line: Line) -> None:
     """Fit the weights of convert.from to the model, into converted.hdf5 in the run folder."""
-    experiment, conversion = run.experiment, run.experiment.conversion
+    experiment, conversion = line.experiment, line.experiment.conversion
     found = match(sources.read(conversion.file()), conversion.all_rules(), experiment.parameters)
     for table in (found.lacking, found.unused):
         if table.rows:
@@ -33,5 +33,5 @@ def convert(run: Run) -> None:
             listing(row[0] for row in found.lacking.rows),
         )
     log.info("Converted %d of %d weights.", len(state.entries), len(experiment.parameters))
-    run.change(state)
-    run.store("converted", state)
+    line.change(state)
+    line.store("converted", state)

@@ -9,7 +9,7 @@ from typing import Any
 
 from runner import atomic
 from runner.checkpoint import listing
-from runner.cli.run import ACTIONS, Asset, Run
+from runner.cli.action import ACTIONS, Asset, Line
 from runner.compress.ranges import Ranges
 from runner.config.language import syntax
 from runner.experiment import hardware
@@ -23,22 +23,22 @@ log = logging.getLogger(__name__)
 
 
 @ACTIONS.register("export")
-def export(run: Run) -> None:
+def export(line: Line) -> None:
     """Write the merged configuration to export.yaml, which alone repeats the run."""
-    _write("export.yaml", run.experiment.config.to_yaml())
+    _write("export.yaml", line.experiment.config.to_yaml())
 
 
 @ACTIONS.register("info", needs=Asset.NETWORK)
-def info(run: Run) -> None:
+def info(line: Line) -> None:
     """Print the variables, each layer's shape and cost, and the overriders. It needs no data."""
-    experiment, activity = run.experiment, run.scores.activity if run.scores else Activity()
-    values = run.values() if experiment.attachments else None
+    experiment, activity = line.experiment, line.scores.activity if line.scores else Activity()
+    values = line.values() if experiment.attachments else None
     found = tables(experiment, values, activity)
     overriders = overrider_tables(experiment, values, activity) if values else {}
     if experiment.system.info.plumbing:
         data: dict[str, Any] = {name: table.as_data() for name, table in found.items()}
         data["overriders"] = {name: table.as_data() for name, table in overriders.items()}
-        accuracies = {"accuracies": dict(run.scores.metrics)} if run.scores else {}
+        accuracies = {"accuracies": dict(line.scores.metrics)} if line.scores else {}
         _write("info.yaml", syntax.dump({**data, **accuracies}))
         return
     for table in (*found.values(), *overriders.values()):
@@ -47,9 +47,9 @@ def info(run: Run) -> None:
 
 
 @ACTIONS.register("checkpoints")
-def checkpoints(run: Run) -> None:
+def checkpoints(line: Line) -> None:
     """List the run's checkpoints with epoch, step, size and metric, and check each one."""
-    folders = run.experiment.checkpoint_folders()
+    folders = line.experiment.checkpoint_folders()
     found = {folder.path: table for folder in folders if (table := listing.table(folder)).rows}
     for path, table in found.items():
         print(path)
@@ -59,37 +59,37 @@ def checkpoints(run: Run) -> None:
 
 
 @ACTIONS.register("devices")
-def devices(run: Run) -> None:
+def devices(line: Line) -> None:
     """Print the devices, and where each tower would run. system.tpu.topology plans for a TPU."""
-    for table in hardware.tables(run.experiment.system):
+    for table in hardware.tables(line.experiment.system):
         if table.rows:
             table.show()
 
 
 @ACTIONS.register("profile", needs=Asset.NETWORK | Asset.TRAINING_DATA)
-def profile(run: Run) -> dict[str, Any]:
+def profile(line: Line) -> dict[str, Any]:
     """Print each layer's time and memory in a training step, and write them to profile.json. With
     a profile section, also suggest quantizers' ranges."""
-    with Profile(run.experiment, run.state) as session:
+    with Profile(line.experiment, line.state) as session:
         found = session.profile()
     profiles.show(found)
     _write("profile.json", json.dumps(found, indent=2) + "\n")
-    if settings := run.experiment.ranging:
-        with Ranges(run.experiment, run.state) as ranges:
+    if settings := line.experiment.ranging:
+        with Ranges(line.experiment, line.state) as ranges:
             rows = [
                 (*name.rsplit(".", 1), value) for name, value in ranges.suggest(settings).items()
             ]
             Table(("variable", "name", "suggested value"), rows).show()
             if settings.export_ckpt:
-                run.change(state := ranges.state())
-                run.store(f"{run.experiment.network.name}_profiled", state)
+                line.change(state := ranges.state())
+                line.store(f"{line.experiment.network.name}_profiled", state)
     return found
 
 
 @ACTIONS.register("profile-timeline", needs=Asset.NETWORK | Asset.TRAINING_DATA)
-def profile_timeline(run: Run) -> None:
+def profile_timeline(line: Line) -> None:
     """Trace one training step into timeline.json, for chrome://tracing or Perfetto."""
-    with Profile(run.experiment, run.state) as session:
+    with Profile(line.experiment, line.state) as session:
         _write("timeline.json", session.timeline())
 
 

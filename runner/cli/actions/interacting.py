@@ -6,7 +6,7 @@ import code
 import importlib
 import importlib.util
 
-from runner.cli.run import ACTIONS, Asset, Run
+from runner.cli.action import ACTIONS, Asset, Line
 from runner.control import signals
 from runner.sessions.train import Train
 
@@ -16,13 +16,13 @@ dict(session.state().arrays()). config is a copy of its Config, for sessions of 
 
 
 @ACTIONS.register("interact", needs=Asset.NETWORK | Asset.TRAINING_DATA)
-def interact(run: Run) -> None:
+def interact(line: Line) -> None:
     """Open IPython, or else Python's console, with `session` and `config`."""
-    with Train(run.experiment, run.state) as session, signals.released():
-        names = {"session": session, "config": run.experiment.config.copy()}
+    with Train(line.experiment, line.state) as session, signals.released():
+        names = {"session": session, "config": line.experiment.config.copy()}
         if importlib.util.find_spec("IPython"):
             print(_BANNER)
             importlib.import_module("IPython").start_ipython([], user_ns=names)
         else:
             code.interact(_BANNER, local=names, exitmsg="")
-        run.change(session.state())
+        line.change(session.state())

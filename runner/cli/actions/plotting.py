@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from runner.cli.run import ACTIONS, Asset, Run
+from runner.cli.action import ACTIONS, Asset, Line
 from runner.experiment.experiment import Experiment
 from runner.plot.drawings import draw_all, draws_gates
 
@@ -19,6 +19,6 @@ def _needs(experiment: Experiment) -> Asset:
 
 
 @ACTIONS.register("plot", needs=Asset.NETWORK, also_needs=_needs)
-def plot(run: Run) -> None:
+def plot(line: Line) -> None:
     """Draw the checkpoint's feature maps, weight histograms and wiring, as PNG."""
-    log.info("Wrote the pictures in %s.", draw_all(run.experiment, run.state))
+    log.info("Wrote the pictures in %s.", draw_all(line.experiment, line.state))

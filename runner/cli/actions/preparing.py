@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from runner.cli.run import ACTIONS, Asset, Run
+from runner.cli.action import ACTIONS, Asset, Line
 from runner.data.prepare import summary
 from runner.data.prepare.fetching import fetch_missing
 from runner.data.prepare.records import write_records
@@ -16,22 +16,24 @@ log = logging.getLogger(__name__)
 @ACTIONS.register(
     "download", needs=Asset.DATASET, makes=Asset.TRAINING_DATA | Asset.VALIDATION_DATA
 )
-def download(run: Run) -> None:
+def download(line: Line) -> None:
     """Fetch the dataset's missing files into system.search_path.dataset."""
-    fetch_missing(run.experiment)
+    fetch_missing(line.experiment)
 
 
 @ACTIONS.register("records", needs=Asset.DATASET)
-def records(run: Run) -> None:
+def records(line: Line) -> None:
     """Write the dataset as sharded TFRecords, with a YAML file that uses them."""
-    log.info("Wrote the records. To use them, give %s.", write_records(run.experiment))
+    log.info("Wrote the records. To use them, give %s.", write_records(line.experiment))
 
 
 @ACTIONS.register("data-info", needs=Asset.DATASET)
-def data_info(run: Run) -> None:
+def data_info(line: Line) -> None:
     """Print counts by class, image sizes and unreadable files, and draw one training batch."""
-    experiment = run.experiment
-    splits = {split: summary.Census.of(experiment, split) for split in open_splits(experiment)}
+    experiment = line.experiment
+    splits = {
+        split: summary.SplitSummary.of(experiment, split) for split in open_splits(experiment)
+    }
     for table in summary.tables(experiment, splits):
         if table.rows:
             table.show()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import atomic
-from runner.cli.run import ACTIONS, Asset, Run
+from runner.cli.action import ACTIONS, Asset, Line
 from runner.config.language import syntax
 from runner.experiment import recording
 from runner.report import pictures
@@ -24,15 +24,15 @@ log = logging.getLogger(__name__)
 @ACTIONS.register(
     "eval", needs=Asset.NETWORK | Asset.VALIDATION_DATA | Asset.WEIGHTS, workers="together"
 )
-def evaluate(run: Run) -> Scores:
+def evaluate(line: Line) -> Scores:
     """Score the checkpoint on the validation data, and keep that as eval.json in the run folder."""
-    state = run.current()
-    with Evaluate(run.experiment, state) as session:
-        run.scores = session.evaluate()
-    print(run.scores, flush=True)
-    if run.is_chief:
-        recording.store_results(run.experiment.as_trained(state), state, run.scores)
-    return run.scores
+    state = line.current()
+    with Evaluate(line.experiment, state) as session:
+        line.scores = session.evaluate()
+    print(line.scores, flush=True)
+    if line.is_chief:
+        recording.store_results(line.experiment.as_trained(state), state, line.scores)
+    return line.scores
 
 
 @ACTIONS.register(
@@ -40,18 +40,18 @@ def evaluate(run: Run) -> Scores:
     needs=Asset.NETWORK | Asset.VALIDATION_DATA | Asset.EPOCH_CHECKPOINTS,
     workers="together",
 )
-def evaluate_all(run: Run) -> dict[float, Scores]:
+def evaluate_all(line: Line) -> dict[float, Scores]:
     """Score each epoch's checkpoint within eval.range, into eval_all.csv and eval_all.png."""
     path, rows, found = Path("eval_all.csv"), [], {}
-    _, first = next(run.experiment.epoch_checkpoints())
-    with Evaluate(run.experiment, first) as session:
+    _, first = next(line.experiment.epoch_checkpoints())
+    with Evaluate(line.experiment, first) as session:
         for epoch, scores in session.evaluate_all():
             print(f"epoch {epoch}, {scores}", flush=True)
             found[epoch] = replace(scores, verdicts={})
             rows.append((epoch, *scores.metrics.values()))
-            if run.is_chief:
+            if line.is_chief:
                 atomic.write_text(path, Table(("epoch", *scores.metrics), rows).as_csv())
-    if run.is_chief:
+    if line.is_chief:
         epochs, *columns = zip(*rows, strict=True)
         pictures.curves(
             path.with_suffix(".png"), epochs, dict(zip(scores.metrics, columns, strict=True))
@@ -62,11 +62,11 @@ def evaluate_all(run: Run) -> dict[float, Scores]:
 
 
 @ACTIONS.register("test", needs=Asset.NETWORK | Asset.TEST_IMAGES | Asset.WEIGHTS)
-def test(run: Run) -> dict[str, Any]:
+def test(line: Line) -> dict[str, Any]:
     """Predict for the images in system.search_path.run.inputs, into predictions.yaml. A detector
     also draws its boxes."""
-    folder = Path(run.experiment.system.search_path.run.outputs[0]).expanduser()
-    with Test(run.experiment, run.state) as session:
+    folder = Path(line.experiment.system.search_path.run.outputs[0]).expanduser()
+    with Test(line.experiment, line.state) as session:
         predictions = session.predict(pictures=folder)
     atomic.write_text(path := folder / "predictions.yaml", syntax.dump(predictions))
     log.info("Wrote %s.", path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from runner.cli.run import ACTIONS, Asset, Run
+from runner.cli.action import ACTIONS, Asset, Line
 from runner.errors import Stopped
 from runner.experiment.experiment import Experiment
 from runner.sessions.train import Train
@@ -22,22 +22,22 @@ def _to_validate(experiment: Experiment) -> Asset:
     resumes=True,
     workers="together",
 )
-def train(run: Run) -> None:
+def train(line: Line) -> None:
     """Train up to system.max_epochs, going on from the latest checkpoint."""
-    with Train(run.experiment, run.state) as session:
+    with Train(line.experiment, line.state) as session:
         if not session.train():
             raise Stopped(0)
-        run.change(session.state())
+        line.change(session.state())
 
 
 @ACTIONS.register("save", needs=Asset.NETWORK, makes=Asset.WEIGHTS)
-def save(run: Run) -> None:
+def save(line: Line) -> None:
     """Write the current state to saved.hdf5 in the run folder, as the latest checkpoint."""
-    run.store("saved", run.whole_state())
+    line.store("saved", line.whole_state())
 
 
 @ACTIONS.register("reset-num-epochs", needs=Asset.NETWORK, workers="each")
-def reset_num_epochs(run: Run) -> None:
+def reset_num_epochs(line: Line) -> None:
     """Count epochs and steps from 0 again, keeping the weights. It saves nothing."""
-    if state := run.current():
-        run.state = replace(state, record=state.record.restarted())
+    if state := line.current():
+        line.state = replace(state, metadata=state.metadata.restarted())

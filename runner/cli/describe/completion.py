@@ -44,7 +44,9 @@ def script(shell: str) -> str:
     if shell not in _SCRIPTS:
         raise UserError(f"there is no completion for {shell!r}. {suggest(shell, _SCRIPTS)}")
     keys = (
-        f"{key}=" for key, field in all_keys().items() if not group_in(field) or field.default != {}
+        f"{key}="
+        for key, declared in all_keys().items()
+        if not group_in(declared) or declared.default != {}
     )
     words = [*ACTIONS, *(path.name for path in shipped.files()), *keys, "--help", "--allow-code"]
     return _SCRIPTS[shell] % shlex.quote(" ".join(sorted(words)))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from runner.config.registry import Registry
-from runner.config.settings import Component, Field, Settings
+from runner.config.settings import Component, Setting, Settings
 from runner.data.preprocess import STEPS
 from runner.data.sources import FORMATS
 from runner.experiment.sections import SECTIONS
@@ -26,25 +26,25 @@ REGISTRIES: tuple[Registry[Any], ...] = (
 )
 
 
-def group_in(field: Field) -> type[Settings] | None:
-    """Returns the settings below a field, unless a `type` chooses them."""
+def group_in(declared: Setting) -> type[Settings] | None:
+    """Returns the settings below a declared, unless a `type` chooses them."""
     return next(
-        (each for each in field.mentions(Settings) if not issubclass(each, Component)), None
+        (each for each in declared.mentions(Settings) if not issubclass(each, Component)), None
     )
 
 
-def keys(cls: type[Settings], prefix: str = "") -> Iterator[tuple[str, Field]]:
+def keys(cls: type[Settings], prefix: str = "") -> Iterator[tuple[str, Setting]]:
     """Yields each dotted key at or below `cls`, groups before their members."""
-    for key, field in cls.fields().items():
-        yield prefix + key, field
-        if (below := group_in(field)) and not field.is_list:
+    for key, declared in cls.declared().items():
+        yield prefix + key, declared
+        if (below := group_in(declared)) and not declared.is_list:
             yield from keys(below, f"{prefix}{key}.")
 
 
-def all_keys() -> Mapping[str, Field]:
+def all_keys() -> Mapping[str, Setting]:
     """Returns every key whose place is fixed."""
     groups = [*SECTIONS.items(), *(("dataset.task", cls) for cls in (*TASKS.values(), Task))]
-    return {key: field for name, cls in groups for key, field in keys(cls, f"{name}.")}
+    return {key: declared for name, cls in groups for key, declared in keys(cls, f"{name}.")}
 
 
 def summary(cls: type) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runner.cli.describe.declared import all_keys
-from runner.config.changes import spell
+from runner.config.changes import as_override
 from runner.config.language.reader import Reader, Section
 from runner.config.language.tree import Items, Node, Table, Tagged, entries, from_python
 from runner.errors import DEFAULT, UserError, redacted, suggest
@@ -21,7 +21,7 @@ def explain(experiment: Experiment) -> Iterator[str]:
     }
     names = [name for name in found if f"{name}.".startswith(f"{wanted}." if wanted else "")]
     if not names and wanted in declared:
-        yield f"{wanted} is not set. Its default is {_spelt(declared[wanted].default)}."
+        yield f"{wanted} is not set. Its default is {_default_text(declared[wanted].default)}."
     elif not names and not any(each.startswith(f"{wanted}.") for each in declared):
         hint = suggest(wanted, {*found, *declared, *reader.root})
         raise UserError(
@@ -29,17 +29,17 @@ def explain(experiment: Experiment) -> Iterator[str]:
         )
     for name in names:
         node, key = found[name]
-        text, origin = spell(node[key]), node.origin_of(key)
+        text, origin = as_override(node[key]), node.origin_of(key)
         replaced = node.replaced.get(key, ()) if isinstance(node, Table) else ()
         is_default = origin == DEFAULT or (
-            name in declared and text == _spelt(declared[name].default)
+            name in declared and text == _default_text(declared[name].default)
         )
         was_contested = any(place != DEFAULT for place, _ in replaced)
         if name == "explain.key" or (is_default and not was_contested and name != wanted):
             continue
         yield redacted(f"{name}: {text}{_resolved(reader, name, node[key])}  # {origin}")
         for place, value in reversed(replaced):
-            yield redacted(f"    replaces {spell(value)}  # {place}")
+            yield redacted(f"    replaces {as_override(value)}  # {place}")
 
 
 def _leaves(node: Node, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Node]]:
@@ -53,14 +53,14 @@ def _leaves(node: Node, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any,
 
 
 def _resolved(reader: Reader, name: str, raw: Any) -> str:
-    if not (isinstance(raw, Tagged) or "$(" in spell(raw)):
+    if not (isinstance(raw, Tagged) or "$(" in as_override(raw)):
         return ""
     try:
         value = reader.lookup(name)
     except UserError:  # It may need a module's arguments, or be of no use to anything.
         return " -> (not known here)"
-    return f" -> {spell(value.table if isinstance(value, Section) else value)}"
+    return f" -> {as_override(value.table if isinstance(value, Section) else value)}"
 
 
-def _spelt(default: Any) -> str:
-    return "none" if default is ... else spell(from_python(default, DEFAULT))
+def _default_text(default: Any) -> str:
+    return "none" if default is ... else as_override(from_python(default, DEFAULT))

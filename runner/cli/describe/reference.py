@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runner.cli.describe.declared import REGISTRIES, keys, summary
-from runner.config.changes import spell
+from runner.config.changes import as_override
 from runner.config.language.tree import from_python
 from runner.config.registry import Registry
-from runner.config.settings import Field
+from runner.config.settings import Setting
 from runner.errors import DEFAULT
 from runner.experiment.sections import SECTIONS
 
@@ -30,7 +30,7 @@ def page() -> str:
 
 def _components(registry: Registry[Any]) -> Iterator[str]:
     """Lists what all of a kind take once, and each one's other settings under it."""
-    common = {key: field for key, field in keys(registry.base) if key != "type"}
+    common = {key: declared for key, declared in keys(registry.base) if key != "type"}
     yield from ("", f"## {registry.kind.capitalize()}s")
     if common:
         yield from ("", "Each takes:", "", *_table(common.items()))
@@ -40,18 +40,18 @@ def _components(registry: Registry[Any]) -> Iterator[str]:
             yield from ("", *_table(own))
 
 
-def _table(fields: Iterable[tuple[str, Field]]) -> Iterator[str]:
+def _table(settings: Iterable[tuple[str, Setting]]) -> Iterator[str]:
     yield from ("| Key | Default | Meaning |", "|---|---|---|")
-    for key, field in fields:
-        is_blank = field.default is None or field.default in ({}, (), "")
+    for key, declared in settings:
+        is_blank = declared.default is None or declared.default in ({}, (), "")
         default = (
             "required"
-            if field.default is ...
+            if declared.default is ...
             else ""
             if is_blank
-            else f"`{spell(from_python(field.default, DEFAULT))}`"
+            else f"`{as_override(from_python(declared.default, DEFAULT))}`"
         )
-        meaning = field.doc.replace("|", r"\|").replace("<", "&lt;")
+        meaning = declared.doc.replace("|", r"\|").replace("<", "&lt;")
         yield f"| `{key}` | {default} | {meaning} |"
 
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from runner.cli.describe.declared import REGISTRIES, summary
 from runner.config.registry import Registry
-from runner.config.settings import Component, Field, Settings
+from runner.config.settings import Component, Setting, Settings
 from runner.config.types import AnyCase, Before, Limits
 from runner.experiment.sections import SECTIONS
 from runner.net.layers import LAYERS
@@ -37,7 +37,7 @@ def schema() -> Schema:
     definitions[_name(LAYERS)]["properties"]["type"]["examples"].append("module")
     sections = {name: _group(cls) for name, cls in SECTIONS.items()}
     sections["model"]["properties"]["layers"] = layers | {
-        "description": Model.fields()["layers"].doc
+        "description": Model.declared()["layers"].doc
     }
     sections["dataset"]["properties"]["task"] = _group(Task) | _to(TASKS)
     return {
@@ -52,7 +52,7 @@ def schema() -> Schema:
 def _group(cls: type[Settings]) -> Schema:
     found = {
         "description": summary(cls),
-        "properties": {k: _field(f) for k, f in cls.fields().items()},
+        "properties": {k: _setting(f) for k, f in cls.declared().items()},
     }
     if cls.extras == "refuse":
         return found | {"patternProperties": {r"^_|\.|^<<$": {}}, "additionalProperties": False}
@@ -65,9 +65,11 @@ def _components(registry: Registry[Any]) -> Schema:
     return {"examples": list(registry), "properties": {"type": names}, "allOf": cases}
 
 
-def _field(field: Field) -> Schema:
-    default = {} if field.default is ... or field.default == {} else {"default": field.default}
-    return {"description": field.doc, **default, **_value(field.hint, {})}
+def _setting(declared: Setting) -> Schema:
+    default = (
+        {} if declared.default is ... or declared.default == {} else {"default": declared.default}
+    )
+    return {"description": declared.doc, **default, **_value(declared.hint, {})}
 
 
 def _value(hint: Any, bounds: Schema) -> Schema:

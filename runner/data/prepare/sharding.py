@@ -15,7 +15,7 @@ from runner.errors import RunError
 from runner.lazy import tf
 
 
-class Sharding(Settings):
+class RecordsSettings(Settings):
     """The `records` section."""
 
     to: str | None = setting(

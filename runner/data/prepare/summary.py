@@ -24,7 +24,7 @@ _MOST_PICTURED = 32
 
 
 @dataclass(frozen=True)
-class Census:
+class SplitSummary:
     """What one split holds.
 
     Attributes:
@@ -38,7 +38,7 @@ class Census:
     unreadable: list[str]
 
     @classmethod
-    def of(cls, experiment: Experiment, split: Split) -> Census:
+    def of(cls, experiment: Experiment, split: Split) -> SplitSummary:
         """Reads every example of `split`."""
         source, threads = experiment.source(split), experiment.system.preprocess.num_threads
         task, census = experiment.task, cls(len(source), Counter(), Counter(), [])
@@ -68,7 +68,7 @@ class Census:
         return "\n  ".join([text, *self.unreadable]).encode(errors="backslashreplace").decode()
 
 
-def tables(experiment: Experiment, splits: Mapping[Split, Census]) -> list[Table]:
+def tables(experiment: Experiment, splits: Mapping[Split, SplitSummary]) -> list[Table]:
     """Returns the counts by class, and by size for the commonest sizes."""
     names, found = label_names(experiment), splits.values()
     labels = sorted(set(names).union(*(each.labels for each in found)))

@@ -70,7 +70,9 @@ class Stage:
         Each number is in pixels, for all images or for each. The window may overhang, and a
         negative height or width mirrors it.
         """
-        corners = zip((top, left, top + height, left + width), sides(images) * 2, strict=True)
+        corners = zip(
+            (top, left, top + height, left + width), height_and_width(images) * 2, strict=True
+        )
         shares = (
             tf.cast(pixels, tf.float32) / tf.cast(side, tf.float32) for pixels, side in corners
         )
@@ -115,7 +117,7 @@ class Step(Component):
 STEPS = Registry("preprocessing step", Step)
 
 
-def sides(images: Tensor) -> tuple[Tensor, Tensor]:
+def height_and_width(images: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the height and width of `images`, as Python integers where they are static."""
     height, width = (images.shape[axis] or tf.shape(images)[axis] for axis in (1, 2))
     return height, width

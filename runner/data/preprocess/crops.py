@@ -7,7 +7,7 @@ from typing import Annotated
 from runner.config.settings import setting
 from runner.config.types import Count, Index, Limits, Positive
 from runner.data import boxes
-from runner.data.preprocess.base import STEPS, Stage, Step, sides
+from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
 from runner.data.preprocess.geometry import Sized, rounded
 from runner.lazy import Tensor, tf, v1
 
@@ -21,7 +21,7 @@ class CentralCrop(Step):
     fraction: Share = setting(0.875, "The share to keep.")
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
-        height, width = sides(images)
+        height, width = height_and_width(images)
         top, left = self._margin(height), self._margin(width)
         stage.move(images, top, left, height - 2 * top, width - 2 * left)
         return images[:, top : height - top, left : width - left]
@@ -39,7 +39,7 @@ class CropOrPad(Sized):
         size = self.size(stage)
         top, left = (
             tf.maximum(old - new, 0) // 2 - tf.maximum(new - old, 0) // 2
-            for old, new in zip(sides(images), size, strict=True)
+            for old, new in zip(height_and_width(images), size, strict=True)
         )
         stage.move(images, top, left, *size)
         return tf.image.resize_with_crop_or_pad(images, *size)
@@ -53,7 +53,7 @@ class Crop(Sized):
         raise NotImplementedError
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
-        (height, width), size = sides(images), self.size(stage)
+        (height, width), size = height_and_width(images), self.size(stage)
         images = stage.require(
             (height >= size[0]) & (width >= size[1]),
             images,
@@ -83,7 +83,10 @@ class RandomCrop(Crop):
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         if self.padding:
-            border, grown = (self.padding,) * 2, (side + 2 * self.padding for side in sides(images))
+            border, grown = (
+                (self.padding,) * 2,
+                (side + 2 * self.padding for side in height_and_width(images)),
+            )
             stage.move(images, -self.padding, -self.padding, *grown)
             images = tf.pad(images, [(0, 0), border, border, (0, 0)])
         return super().apply(images, stage)
@@ -161,7 +164,7 @@ class Cutout(Step):
     value: float = setting(0, "What fills it. After normalize_channels, 0 is the mean colour.")
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
-        rows, columns = (self._span(side, stage) for side in sides(images))
+        rows, columns = (self._span(side, stage) for side in height_and_width(images))
         is_hidden = rows[:, :, None, None] & columns[:, None, :, None]
         return tf.ensure_shape(tf.where(is_hidden, float(self.value), images), images.shape)
 

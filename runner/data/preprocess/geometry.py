@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from runner.config.settings import setting
 from runner.config.types import AnyCase, Count
-from runner.data.preprocess.base import STEPS, Stage, Step, sides
+from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
 from runner.data.sources.images import MAX_PIXELS
 from runner.lazy import Array, Tensor, np, tf, v1
 
@@ -33,7 +33,7 @@ class Resize(Sized):
         if tuple(images.shape[1:3]) == size:
             return images
         if self.fill:
-            height, width = sides(images)
+            height, width = height_and_width(images)
             ratio = size[1] / size[0]
             new_width = tf.clip_by_value(rounded(tf.cast(height, tf.float32) * ratio), 1, width)
             new_height = tf.clip_by_value(
@@ -64,7 +64,7 @@ class ResizeShort(Step):
         return np.atleast_3d(np.asarray(image))
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
-        height, width = sides(images)
+        height, width = height_and_width(images)
         images = stage.require(
             self._is_within_limit(height, width),
             images,
@@ -82,7 +82,7 @@ class ResizeShort(Step):
         return (height // width < longest) & (width // height < longest)
 
     def _scale(self, images: Tensor) -> Tensor:
-        height, width = sides(images)
+        height, width = height_and_width(images)
         old = tf.cast([height, width], tf.int64)
         new = tf.cast(old * self.size // tf.reduce_min(old), tf.int32)  # Down, as in torchvision.
         if self.method == "bicubic":  # It overshoots, and Pillow clips between its two passes.
@@ -98,7 +98,7 @@ class RandomFlip(Step):
     """Mirrors half of the images left to right."""
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
-        flips, (height, width) = stage.draws.uniform() < 0.5, sides(images)
+        flips, (height, width) = stage.draws.uniform() < 0.5, height_and_width(images)
         stage.move(images, 0, tf.where(flips, width, 0), height, tf.where(flips, -width, width))
         return tf.where(flips[:, None, None, None], tf.reverse(images, [2]), images)
 

@@ -43,7 +43,7 @@ class Preprocess(Settings):
         """Returns `shape`, with what it leaves out taken from `fallback`."""
         sides = {
             key: getattr(self.shape, key) or getattr(fallback.shape, key)
-            for key in ImageShape.fields()
+            for key in ImageShape.declared()
         }
         if missing := [key for key, side in sides.items() if side is None]:
             raise UserError(
@@ -61,7 +61,9 @@ class Preprocess(Settings):
         # The final steps come as a pair, or images could be normalised twice.
         final = self if any(map(self.gives, _FINAL)) else fallback
         steps = first.validation if purpose == "validate" else getattr(first, purpose)
-        fit = Fit(fill=purpose != "test" and learns != "boxes")  # Filling would cut boxes off.
+        fit = FitToInput(
+            fill=purpose != "test" and learns != "boxes"
+        )  # Filling would cut boxes off.
         return Recipe(
             (*steps, *final.final_cpu, fit, *final.final_gpu),
             self.input_shape(fallback),
@@ -70,7 +72,7 @@ class Preprocess(Settings):
         )
 
 
-class Fit(Resize):
+class FitToInput(Resize):
     """Brings images to the channels and size of the network's input."""
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:

@@ -58,7 +58,7 @@ def _recognise(path: Path, target: Target) -> Format:
     # The last to be registered is the first to be asked, so a plug-in can claim any file.
     newest_first = list(FORMATS.values())[::-1]
     for cls in sorted(newest_first, key=lambda cls: target not in cls.targets):
-        needs_settings = any(field.default is ... for field in cls.fields().values())
+        needs_settings = any(field.default is ... for field in cls.declared().values())
         if not needs_settings and cls().recognises(path, head):
             return cls()
     if head.startswith((b"\xff\xd8", b"\x89PNG")):

@@ -14,7 +14,7 @@ from runner.lazy import Tensor, tf, v1
 from runner.tflex import loops, precision
 from runner.tflex.cluster import answers_at
 from runner.tflex.devices import Towers
-from runner.tflex.layout import Layout, Step
+from runner.tflex.layout import Layout, StepBuilder
 from runner.tflex.team import Team
 from runner.tflex.tpu import topology
 from runner.tflex.tpu.address import LOCAL, SCHEME
@@ -59,7 +59,7 @@ class Replicas(Layout):
         count = self.towers.count
         return tf.nest.map_structure(lambda x: v1.tpu.cross_replica_sum(x) / count, tensors)
 
-    def loop(self, step: Step, feed: Any, rates: Tensor, count: Tensor) -> Tensor:
+    def loop(self, step: StepBuilder, feed: Any, rates: Tensor, count: Tensor) -> Tensor:
         """`feed.stacked` holds the batches of all the steps, which the hosts queue meanwhile."""
         tensors = tf.nest.flatten(feed.stacked)
         shapes = [[self.batch_size // self.towers.count, *each.shape[2:]] for each in tensors]

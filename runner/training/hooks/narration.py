@@ -6,29 +6,29 @@ import logging
 import textwrap
 from collections.abc import Mapping
 
-from runner.checkpoint.stored import Checkpoint, Progress, Record
-from runner.config.changes import changes, spell
+from runner.checkpoint.stored import Checkpoint, Metadata, Progress
+from runner.config.changes import as_override, changes
 from runner.errors import listing
 from runner.report.metrics import spelt
-from runner.training.settings import Trainer
+from runner.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
 
-def announce(trainer: Trainer, start: Checkpoint | None, record: Record) -> None:
+def announce(trainer: TrainSettings, start: Checkpoint | None, metadata: Metadata) -> None:
     """Says which defaults are used, where the run goes on from, and what has changed since."""
     if defaults := trainer.defaults_used():
         log.info("Using the default %s.", " and ".join(defaults))
     if start is None:
         return
-    progress, stored = record.progress, start.record
+    progress, stored = metadata.progress, start.metadata
     log.info("Going on from %s, at epoch %.4g, step %d.", start, progress.epoch, progress.step)
-    if stored.run and (changed := changes(stored.config, record.config)):
+    if stored.run and (changed := changes(stored.config, metadata.config)):
         notes = [f"{key} from {_short(a)} to {_short(b)}" for key, (a, b) in changed.items()]
         log.info("Changed since then: %s.", listing(notes, 20))
-    if stored.layout not in ("", record.layout):
+    if stored.layout not in ("", metadata.layout):
         log.info(
-            "It ran on %s, and now on %s, which rounds differently.", stored.layout, record.layout
+            "It ran on %s, and now on %s, which rounds differently.", stored.layout, metadata.layout
         )
 
 
@@ -49,5 +49,5 @@ def status(progress: Progress, metrics: Mapping[str, float]) -> str:
 
 
 def _short(value: object) -> str:
-    text = spell(value)
+    text = as_override(value)
     return text if " " not in text else textwrap.shorten(text, 60, placeholder="...")

@@ -28,10 +28,10 @@ class Validator(Evaluate):
     def validate(
         self, state: Checkpoint, between_batches: Callable[[], None]
     ) -> tuple[Validation, Scores]:
-        """Returns the validation record of `state`, brought up to date, and all its scores."""
+        """Returns the validation metadata of `state`, brought up to date, and all its scores."""
         self._load(state)
         self._start = None  # It is a copy of all the state, and too large to keep.
-        progress, past = state.record.progress, state.record.validation
+        progress, past = state.metadata.progress, state.metadata.validation
         scores = self._score(between_batches)
         metric, score = next(iter(scores.metrics.items()))
         stopping = self._experiment.trainer.early_stopping

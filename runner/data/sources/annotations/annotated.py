@@ -24,7 +24,7 @@ _SLACK = 2
 """The pixels by which tools' rounding may take a box past the edge."""
 
 
-class Thing(NamedTuple):
+class AnnotatedObject(NamedTuple):
     """An object in an image.
 
     Attributes:
@@ -37,7 +37,7 @@ class Thing(NamedTuple):
     origin: Origin
 
 
-class Scene(NamedTuple):
+class Annotation(NamedTuple):
     """An image with its objects.
 
     Attributes:
@@ -47,12 +47,12 @@ class Scene(NamedTuple):
 
     image: str
     size: tuple[float, float]
-    things: Sequence[Thing]
+    objects: Sequence[AnnotatedObject]
     origin: Origin
     is_guess: bool
 
 
-class Annotations(Format):
+class BoxFormat(Format):
     """A format of boxes, kept apart from their images."""
 
     targets: ClassVar[tuple[Target, ...]] = ("boxes",)
@@ -62,29 +62,31 @@ class Annotations(Format):
     )
 
 
-class Annotated(ImageFiles):
-    """The `scenes` that are sound. Its classes are `names`, or else the objects' names, sorted."""
+class AnnotatedImages(ImageFiles):
+    """The images of the sound `annotations`. Its classes are `names`, or else those in use."""
 
     def __init__(
         self,
-        scenes: Iterable[Scene | BadExample],
+        annotations: Iterable[Annotation | BadExample],
         request: Request,
         exif: bool | None,
         names: Iterable[str] = (),
     ) -> None:
         self._exif, self._warned = exif, set[str]()
-        sound = list(self._sound(scenes, request.skip_bad))
-        things = [thing for scene in sound for thing in scene.things]
-        used = sorted({plain(thing.name) for thing in things})
+        sound = list(self._sound(annotations, request.skip_bad))
+        objects = [each for annotation in sound for each in annotation.objects]
+        used = sorted({plain(each.name) for each in objects})
         self.class_names = tuple(dict.fromkeys([*map(plain, names), *used]))
-        _check_units(things)
+        _check_units(objects)
         _warn_of_twins(self.class_names, request)
         _warn_of_strays(sound)
         labels = {name: label for label, name in enumerate(self.class_names)}
-        self._sizes = [scene.size for scene in sound]
-        self._boxes = [_rows(scene, labels) for scene in sound]
+        self._sizes = [annotation.size for annotation in sound]
+        self._boxes = [_rows(annotation, labels) for annotation in sound]
         self.most_boxes = max(map(len, self._boxes), default=0)
-        super().__init__([scene.image for scene in sound], [-1] * len(sound), request.channels)
+        super().__init__(
+            [annotation.image for annotation in sound], [-1] * len(sound), request.channels
+        )
 
     def read(self, indices: Array) -> Examples:
         (index,) = indices
@@ -106,21 +108,27 @@ class Annotated(ImageFiles):
     def key_of(self, index: int) -> str:
         return plain(os.path.basename(self.name_of(index)))
 
-    def _sound(self, scenes: Iterable[Scene | BadExample], skip_bad: bool) -> Iterator[Scene]:
-        scenes, owners = list(scenes), dict[str, Origin]()
-        for claim in sorted((s for s in scenes if isinstance(s, Scene)), key=lambda s: s.is_guess):
+    def _sound(
+        self, annotations: Iterable[Annotation | BadExample], skip_bad: bool
+    ) -> Iterator[Annotation]:
+        annotations, owners = list(annotations), dict[str, Origin]()
+        for claim in sorted(
+            (s for s in annotations if isinstance(s, Annotation)), key=lambda s: s.is_guess
+        ):
             owners.setdefault(os.path.normpath(claim.image), claim.origin)
-        for scene in scenes:
+        for annotation in annotations:
             try:
-                if isinstance(scene, BadExample):
-                    raise scene
-                if (owner := owners[os.path.normpath(scene.image)]) != scene.origin:
-                    raise BadExample(f"leads to {scene.image}, the image of {owner}.", scene.origin)
-                check_box_count(len(scene.things), scene.image)
-                if min(scene.size) <= 0:
-                    height, width, _ = self._decode(scene.image, 1, (0, 0)).shape
-                    scene = scene._replace(size=(height, width))
-                yield scene
+                if isinstance(annotation, BadExample):
+                    raise annotation
+                if (owner := owners[os.path.normpath(annotation.image)]) != annotation.origin:
+                    raise BadExample(
+                        f"leads to {annotation.image}, the image of {owner}.", annotation.origin
+                    )
+                check_box_count(len(annotation.objects), annotation.image)
+                if min(annotation.size) <= 0:
+                    height, width, _ = self._decode(annotation.image, 1, (0, 0)).shape
+                    annotation = annotation._replace(size=(height, width))
+                yield annotation
             except BadExample as error:
                 if not skip_bad:
                     raise
@@ -157,16 +165,16 @@ def number_in(value: Any) -> float:
         return math.nan
 
 
-def _rows(scene: Scene, labels: dict[str, int]) -> Array:
-    found = [(*thing.corners, labels[plain(thing.name)], thing.kind) for thing in scene.things]
-    rows = boxes.clipped(np.reshape(found, (-1, boxes.COLUMNS)) / (*scene.size * 2, 1, 1))
+def _rows(annotation: Annotation, labels: dict[str, int]) -> Array:
+    found = [(*each.corners, labels[plain(each.name)], each.kind) for each in annotation.objects]
+    rows = boxes.clipped(np.reshape(found, (-1, boxes.COLUMNS)) / (*annotation.size * 2, 1, 1))
     return rows[boxes.is_real(rows)]
 
 
-def _warn_of_strays(scenes: Sequence[Scene]) -> None:
+def _warn_of_strays(annotations: Sequence[Annotation]) -> None:
     lost, cut = [], []
-    for _, (height, width), things, *_ in scenes:
-        for _, (top, left, bottom, right), _, origin in things:
+    for _, (height, width), objects, *_ in annotations:
+        for _, (top, left, bottom, right), _, origin in objects:
             if min(bottom, height) <= max(top, 0) or min(right, width) <= max(left, 0):
                 lost.append(origin)
             elif max(-top, -left, bottom - height, right - width) > _SLACK:
@@ -177,12 +185,12 @@ def _warn_of_strays(scenes: Sequence[Scene]) -> None:
             log.warning("boxes that %s: %s.", fate, listing(places, 3))
 
 
-def _check_units(things: Sequence[Thing]) -> None:
-    if things and all(max(thing.corners) <= 2 for thing in things):
+def _check_units(objects: Sequence[AnnotatedObject]) -> None:
+    if objects and all(max(each.corners) <= 2 for each in objects):
         raise UserError(
             "no box reaches past the second pixel, so these seem to be shares of the image. "
             "Give them in pixels.",
-            things[0].origin,
+            objects[0].origin,
         )
 
 

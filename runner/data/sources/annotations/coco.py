@@ -14,10 +14,10 @@ from typing import Any
 from runner.config.text import read_text
 from runner.data import boxes
 from runner.data.sources.annotations.annotated import (
-    Annotated,
-    Annotations,
-    Scene,
-    Thing,
+    AnnotatedImages,
+    AnnotatedObject,
+    Annotation,
+    BoxFormat,
     number_in,
 )
 from runner.data.sources.base import FORMATS, BadExample, Request, Source, opened
@@ -34,7 +34,7 @@ _SIGN = re.compile(rb'"(annotations|categories|licenses|file_name|category_id)"'
 
 
 @FORMATS.register("coco")
-class Coco(Annotations):
+class Coco(BoxFormat):
     """COCO's JSON file of a split, or a folder that holds one."""
 
     def recognises(self, path: Path, head: bytes) -> bool:
@@ -43,8 +43,8 @@ class Coco(Annotations):
     def open(self, request: Request) -> Source:
         files = [_File(_the_file(path, request)) for path in request.paths]
         names = (name for file in files for name in file.categories.values())
-        scenes = (scene for file in files for scene in file.scenes())
-        return Annotated(scenes, request, self.exif, names)
+        annotations = (annotation for file in files for annotation in file.annotations())
+        return AnnotatedImages(annotations, request, self.exif, names)
 
 
 class _File:
@@ -60,7 +60,7 @@ class _File:
         tops = (path.parent, Path(os.path.normpath(path.parent / os.pardir)))
         self._folders = [top / each for top in tops for each in inner if (top / each).is_dir()]
 
-    def scenes(self) -> Iterator[Scene | BadExample]:
+    def annotations(self) -> Iterator[Annotation | BadExample]:
         """Yields each image with its objects, or what is wrong with it."""
         by_image = defaultdict(list)
         for place, each in enumerate(self._lists["annotations"]):
@@ -72,15 +72,15 @@ class _File:
                 raise UserError(f"has the id {key} of an earlier image. Give each its own.", here)
             seen.add(key)
             try:
-                things = [self._thing(*pair) for pair in by_image.pop(key, ())]
+                objects = [self._object(*pair) for pair in by_image.pop(key, ())]
                 path, is_guess = self._find(image, here)
-                yield Scene(path, _size(image), things, here, is_guess)
+                yield Annotation(path, _size(image), objects, here, is_guess)
             except BadExample as error:
                 yield error
         for key, ((origin, _), *_) in by_image.items():
             yield BadExample(f"is of the image {key}, which 'images' does not list.", origin)
 
-    def _thing(self, origin: Origin, annotation: Mapping[str, Any]) -> Thing:
+    def _object(self, origin: Origin, annotation: Mapping[str, Any]) -> AnnotatedObject:
         if (name := self.categories.get(key := str(annotation["category_id"]))) is None:
             raise BadExample(f"is of the category {key}, which 'categories' does not list.", origin)
         box = annotation.get("bbox")
@@ -89,7 +89,7 @@ class _File:
             raise BadExample(f"has the bbox {brief(box)}, and not [x, y, width, height].", origin)
         left, top, width, height = numbers
         kind = boxes.CROWD if annotation.get("iscrowd") in (1, "1") else boxes.PLAIN
-        return Thing(name, (top, left, top + height, left + width), kind, origin)
+        return AnnotatedObject(name, (top, left, top + height, left + width), kind, origin)
 
     def _find(self, image: Mapping[str, Any], origin: Origin) -> tuple[str, bool]:
         """Returns the image's file, and whether that was found only by its last name."""

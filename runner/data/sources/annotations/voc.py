@@ -13,10 +13,10 @@ from runner.config.text import read_text
 from runner.data import boxes
 from runner.data.sources.annotations import markup
 from runner.data.sources.annotations.annotated import (
-    Annotated,
-    Annotations,
-    Scene,
-    Thing,
+    AnnotatedImages,
+    AnnotatedObject,
+    Annotation,
+    BoxFormat,
     number_in,
 )
 from runner.data.sources.annotations.markup import Element
@@ -32,7 +32,7 @@ _MAX_LIST_BYTES = 1 << 28
 
 
 @FORMATS.register("voc")
-class Voc(Annotations):
+class Voc(BoxFormat):
     """Pascal VOC's XML files: a folder of them, a glob, or a list in ImageSets/."""
 
     def recognises(self, path: Path, head: bytes) -> bool:
@@ -42,8 +42,10 @@ class Voc(Annotations):
 
     def open(self, request: Request) -> Source:
         images = _Images()
-        notes = (note for path in request.paths for note in _notes(path))
-        source = Annotated((_scene(note, images) for note in notes), request, self.exif)
+        xml_files = (xml_file for path in request.paths for xml_file in _xml_files(path))
+        source = AnnotatedImages(
+            (_annotation(xml_file, images) for xml_file in xml_files), request, self.exif
+        )
         if all(path.is_dir() for path in request.paths):
             _tell_of_unused(request, source)
         return source
@@ -56,12 +58,12 @@ class _Images:
         self._listed: dict[Path, dict[str, list[Path]]] = {}
         self._places: dict[Path, list[Path]] = {}
 
-    def find(self, note: Path, stated: str) -> Path | None:
+    def find(self, xml_file: Path, stated: str) -> Path | None:
         """Goes by the annotation's own name first, since the one in it does not follow renaming."""
         name = PureWindowsPath(stated)  # That reads both kinds of slash.
-        inner = Path(note.stem)  # Some tools write a.jpg.xml.
-        for stem in (inner.stem if inner.suffix.lower() in SUFFIXES else note.stem, name.stem):
-            for folder in self._places_for(note.parent):
+        inner = Path(xml_file.stem)  # Some tools write a.jpg.xml.
+        for stem in (inner.stem if inner.suffix.lower() in SUFFIXES else xml_file.stem, name.stem):
+            for folder in self._places_for(xml_file.parent):
                 if found := self._in(folder).get(stem.casefold()):
                     return max(found, key=lambda each: (each.name == name.name, each.stem == stem))
         return None
@@ -88,7 +90,7 @@ class _Images:
         return self._listed[folder]
 
 
-def _notes(path: Path) -> Iterator[Path]:
+def _xml_files(path: Path) -> Iterator[Path]:
     """Yields the XML files that `path` stands for."""
     if path.is_dir():
         yield from map(Path, filter(_is_xml, files_below(str(path))))
@@ -106,12 +108,12 @@ def _identifier(line: str) -> str:
     return name.strip() if name and flag in ("-1", "0", "1") else line
 
 
-def _scene(note: Path, images: _Images) -> Scene | BadExample:
+def _annotation(xml_file: Path, images: _Images) -> Annotation | BadExample:
     try:
-        root = markup.read(note)
+        root = markup.read(xml_file)
         if root.tag != "annotation":
             raise BadExample(f"starts with <{root.tag}>, and not <annotation>.", root.origin)
-        if (image := images.find(note, root.text_of("filename"))) is None:
+        if (image := images.find(xml_file, root.text_of("filename"))) is None:
             raise BadExample(
                 "has no image of its name beside it, or in JPEGImages/ or images/.", root.origin
             )
@@ -120,14 +122,14 @@ def _scene(note: Path, images: _Images) -> Scene | BadExample:
             _number(size, side) if size and size.text_of(side) else 0
             for side in ("height", "width")
         )
-        things = list(map(_thing, root.children("object")))
-        is_guess = note.stem.casefold() not in (image.stem.casefold(), image.name.casefold())
-        return Scene(str(image), (height, width), things, root.origin, is_guess)
+        objects = list(map(_object, root.children("object")))
+        is_guess = xml_file.stem.casefold() not in (image.stem.casefold(), image.name.casefold())
+        return Annotation(str(image), (height, width), objects, root.origin, is_guess)
     except BadExample as error:
         return error
 
 
-def _thing(element: Element) -> Thing:
+def _object(element: Element) -> AnnotatedObject:
     name, box = element.text_of("name"), element.child("bndbox")
     if not name or box is None:
         raise BadExample("has an <object> without a <name> or a <bndbox>.", element.origin)
@@ -135,7 +137,9 @@ def _thing(element: Element) -> Thing:
     if bottom > top and right > left:  # VOC counts pixels from 1, and includes the last.
         top, left = top - 1, left - 1
     is_difficult = element.text_of("difficult").lower() in ("1", "true", "yes")
-    return Thing(name, (top, left, bottom, right), boxes.DIFFICULT * is_difficult, box.origin)
+    return AnnotatedObject(
+        name, (top, left, bottom, right), boxes.DIFFICULT * is_difficult, box.origin
+    )
 
 
 def _number(parent: Element, tag: str) -> float:

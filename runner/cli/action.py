@@ -35,7 +35,7 @@ class Asset(enum.Flag):
 
 
 @dataclass
-class Run:
+class Line:
     """The configuration at an action's place in the line, and what earlier actions left.
 
     Attributes:
@@ -70,13 +70,15 @@ class Run:
     def store(self, name: str, state: Checkpoint) -> None:
         """Saves `state` as the latest checkpoint, and has later actions go on from it."""
         experiment = self.experiment
-        record = replace(state.record, author=experiment.author, config=experiment.config.to_yaml())
-        self.state = writer.store(experiment.run_folder, name, replace(state, record=record))
+        metadata = replace(
+            state.metadata, author=experiment.author, config=experiment.config.to_yaml()
+        )
+        self.state = writer.store(experiment.run_folder, name, replace(state, metadata=metadata))
         log.info("Saved %s.", self.state)
 
 
 Workers = Literal["chief", "each", "together"]
-Function = Callable[[Run], Any]
+Function = Callable[[Line], Any]
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Action:
 
 
 @dataclass(frozen=True)
-class Stage:
+class PlannedAction:
     """An action, with the configuration as it stands at its place in the line.
 
     Attributes:
