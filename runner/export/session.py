@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -74,19 +72,9 @@ class Export(Inference):
         path, values = settings.destination(self._network.name), Values(state.entries, state.read)
         model, images = self._model(values), next(self._images(_COMPARED))
         expected = self._session.run(self._expected, {self._given: images})
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(".tmp", f".{path.name}.", path.parent) as folder:
-                draft = Path(folder, "draft")
-                difference = self._compare(self._write_and_run(model, draft, images), expected)
-                size = sum(
-                    each.stat().st_size for each in (draft, *draft.rglob("*")) if each.is_file()
-                )
-                if path.is_dir() or (draft.is_dir() and path.exists()):
-                    shutil.move(path, Path(folder, "earlier"))
-                draft.replace(path)
-        except OSError as error:
-            raise RunError(f"cannot write {path}: {error.strerror}.") from error
+        with atomic.staged(path, overwrite=True) as draft:
+            difference = self._compare(self._write_and_run(model, draft, images), expected)
+            size = sum(each.stat().st_size for each in (draft, *draft.rglob("*")) if each.is_file())
         atomic.write_text(Path(f"{path}.json"), json.dumps(model.about, indent=2) + "\n")
         return Summary(path, *self._count_weights(model, values), size, difference)
 

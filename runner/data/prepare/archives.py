@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal, NamedTuple
 
-from runner.data.prepare.staging import staged
+from runner.atomic import staged
 from runner.errors import Origin, RunError, UserError, brief
 
 
@@ -35,6 +35,7 @@ def unpack(archive: Path, folder: Path, origin: Origin) -> None:
         UserError: The archive is damaged or unsafe. Nothing of it is left then.
     """
     with staged(folder) as content, _members(archive, origin) as members:
+        content.mkdir()
         places = [_place(member, origin) for member in members]
         files = [(m, parts) for m, parts in zip(members, places, strict=True) if m.kind == "file"]
         if not files:

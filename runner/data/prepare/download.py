@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from runner import atomic
+from runner.atomic import is_taken, scratch
 from runner.config.audit import Extras
 from runner.config.settings import Settings, setting
 from runner.config.types import Positive
 from runner.data.prepare.archives import inner_parts, unpack
-from runner.data.prepare.staging import is_taken, scratch
 from runner.errors import Origin, RunError, UserError, brief
 
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}

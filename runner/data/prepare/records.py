@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from runner import atomic
+from runner.atomic import is_taken, staged
 from runner.config.language import syntax
 from runner.data.order import Sequential, Shuffled
 from runner.data.prepare import sharding
 from runner.data.prepare.encoding import portable
 from runner.data.prepare.splits import SPLITS, label_names, open_splits
-from runner.data.prepare.staging import is_taken, staged
 from runner.data.prepare.survey import survey
 from runner.data.sources import Examples
 from runner.data.sources.base import BadExample, Split
@@ -37,6 +37,7 @@ def write_records(experiment: Experiment) -> Path:
     folder, counts = _new_folder(experiment), {}
     splits = open_splits(experiment)
     with staged(folder) as content:
+        content.mkdir()
         for split, source in splits.items():
             count = experiment.sharding.write(_records(experiment, split), content, split)
             if not count:
