@@ -4,13 +4,13 @@ import inspect
 import re
 
 import pytest
+from runner.plugin.contracts import CONTRACTS
 
 import runner
 from runner.data.preprocess import Stage
 from runner.data.preprocess.draws import Draws
 from runner.data.sources import Request
 from runner.plugin.actions import Line
-from runner.plugin.contracts import CONTRACTS
 from runner.plugin.layers import Context
 from tests.test_docs import ROOT
 from tests.tools import DATA

@@ -13,7 +13,7 @@ from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.formats import bundle, tflex_files
 from runner.checkpoint.stored import Metadata, first_bytes
 from runner.errors import UserError
-from runner.report.metrics import spelt
+from runner.report.metrics import AMOUNT, FRACTION
 from runner.report.tables import Table
 
 log = logging.getLogger(__name__)
@@ -53,10 +53,12 @@ def _examine(path: Path) -> tuple[Metadata | None, str]:
 
 
 def _figures(metadata: Metadata | None) -> tuple[Any, ...]:
+    """Returns the epoch, the step, and the score if this very state was validated."""
     if metadata is None:
         return None, None, None
     progress, found = metadata.progress, metadata.validation
     metric = None
-    if found.score is not None and found.examples == progress.examples:
-        metric = f"{found.metric} {spelt(found.metric, found.score)}"
+    if found.scores and found.examples == progress.examples:
+        scale = FRACTION if found.percentage else AMOUNT
+        metric = f"{found.metric} {scale.format(found.scores[found.metric])}"
     return round(progress.epoch, 2) if progress.examples else None, progress.step, metric

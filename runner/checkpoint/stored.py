@@ -1,4 +1,4 @@
-"""A stored state, whichever format it came in."""
+"""A checkpoint as the rest of runner sees it, whatever its format: arrays and metadata."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from runner.lazy import Array
 
 CONVERT = "convert"
 """The action whose checkpoints may lack weights on purpose."""
+VALIDATION = "validation"
+"""The name under which the validation hook keeps its state."""
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -84,20 +86,24 @@ class Validation:
     """What validating during training has found so far.
 
     Attributes:
-        examples: The position of the last validation, whose `metric` came to `score`.
+        examples: The position in the training stream of the last validation.
+        scores: Its metrics by name.
+        metric: The one of them that counts, which is shown as a `percentage` or not.
+        best: The best value of that metric so far.
         stale: The validations since the one that scored `best`.
     """
 
     examples: int = 0
+    scores: Mapping[str, float] = field(default_factory=dict)
     metric: str = ""
-    score: float | None = None
+    percentage: bool = True
     best: float | None = None
     stale: int = 0
 
 
 @dataclass(frozen=True)
 class Author:
-    """The command line that wrote a checkpoint, and which of its actions did, counted from 0."""
+    """The command line that wrote a checkpoint, and the `position` of the action that did."""
 
     line: tuple[str, ...] = ()
     position: int = 0
@@ -111,6 +117,7 @@ class Metadata:
     Attributes:
         classes: The class names in label order, if they are known.
         config: The configuration, as YAML.
+        hooks: The state of each of training's hooks that has any, by name, as JSON data.
         run: Shared by the checkpoints that count their progress from one start.
         seconds: The time spent in training steps.
         layout: The devices, threads and compiler, which the last bits of its results depend on.
@@ -125,7 +132,7 @@ class Metadata:
     classes: tuple[str, ...] = ()
     config: str = ""
     author: Author = field(default_factory=Author)
-    validation: Validation = field(default_factory=Validation)
+    hooks: Mapping[str, Any] = field(default_factory=dict)
     run: str = ""
     seconds: float = 0.0
     layout: str = ""
@@ -133,6 +140,11 @@ class Metadata:
     search: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
     sequence: int = 0
+
+    @property
+    def validation(self) -> Validation:
+        """The state of the validation hook."""
+        return Validation(**self.hooks.get(VALIDATION, {}))
 
     def restarted(self) -> Metadata:
         """Returns the metadata of a new run, which has yet to make a step."""

@@ -11,9 +11,9 @@ from typing import Any, Literal
 from runner.checkpoint import writer
 from runner.checkpoint.stored import Author, Checkpoint
 from runner.config.registry import claim
+from runner.engine.engine import completed
 from runner.experiment.experiment import Experiment
 from runner.overriders.site import Values
-from runner.sessions.base import Session
 from runner.tasks import Scores
 
 log = logging.getLogger(__name__)
@@ -55,13 +55,11 @@ class Line:
 
     def whole_state(self) -> Checkpoint:
         """Returns the current state, with first values for whatever it lacks."""
-        with Session(self.experiment, self.state) as session:
-            return session.state()
+        return completed(self.experiment, self.state)
 
     def values(self) -> Values:
         """Returns that state, for overriders to work on."""
-        state = self.whole_state()
-        return Values(state.entries, state.read)
+        return Values(self.whole_state().read)
 
     def change(self, state: Checkpoint) -> None:
         """Has later actions go on from `state`."""

@@ -18,8 +18,8 @@ from runner.cli.action import Action, Asset, PlannedAction
 from runner.cli.actions import ACTIONS
 from runner.config.audit import audit
 from runner.config.config import Config, names_file, reader_of
-from runner.data.preprocess.recipe import Purpose
 from runner.data.sources import Source
+from runner.data.sources.base import Split
 from runner.errors import UserError, brief, redacted, suggest
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import SECTIONS
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 def plan(words: Sequence[str], *, allow_code: bool) -> list[PlannedAction]:
     """Returns the actions of a line, or raises a UserError for its first mistake."""
     config = Config(allow_code=allow_code)
-    steps: list[tuple[Action, Experiment]] = []
+    pairs: list[tuple[Action, Experiment]] = []
     experiment = None
     for word in words:
         if names_file(word) or "=" in word:
@@ -39,10 +39,10 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[PlannedAction]:
             experiment = None
         else:
             experiment = experiment or Experiment(config)
-            steps.append((_action(word), experiment))
+            pairs.append((_action(word), experiment))
     final = experiment or Experiment(config)
-    experiments = list(dict.fromkeys([*(each for _, each in steps), final]))
-    for action, each in steps:
+    experiments = list(dict.fromkeys([*(each for _, each in pairs), final]))
+    for action, each in pairs:
         if action.needs & (Asset.NETWORK | Asset.DATASET):
             each.require("dataset")
         if Asset.NETWORK in action.needs:
@@ -51,11 +51,11 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[PlannedAction]:
         each.check()
         Cluster.find(each.system)
     audit([reader for each in experiments for reader in each.readers], SECTIONS)
-    if not steps:
+    if not pairs:
         raise UserError(f"there is no action to run. End the line with one. {suggest('', ACTIONS)}")
-    if final is not steps[-1][1]:
+    if final is not pairs[-1][1]:
         log.warning("%s comes after the last action, so it has no effect.", brief(words[-1]))
-    runs = [_run_of(each) for _, each in steps]
+    runs = [_run_of(each) for _, each in pairs]
     return [
         PlannedAction(
             action,
@@ -63,7 +63,7 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[PlannedAction]:
             Author(tuple(map(redacted, words)), index, action.name),
             continues=index > 0 and runs[index] == runs[index - 1],
         )
-        for index, (action, experiment) in enumerate(steps)
+        for index, (action, experiment) in enumerate(pairs)
     ]
 
 
@@ -102,7 +102,7 @@ def _check_assets(actions: Sequence[PlannedAction]) -> None:
     carried = fetched = Asset.NOTHING
     saved: dict[Path, Asset] = defaultdict(lambda: Asset.NOTHING)
     networks: list[Experiment] = []
-    inputs: list[tuple[Experiment, Source, Purpose]] = []
+    inputs: list[tuple[Experiment, Source, Split]] = []
     for planned in actions:
         experiment, action = planned.experiment, planned.action
         if not planned.continues:
@@ -127,7 +127,7 @@ def _check_assets(actions: Sequence[PlannedAction]) -> None:
         if Asset.VALIDATION_DATA in needs:
             inputs.append((experiment, experiment.source("validate"), "validate"))
         if Asset.TEST_IMAGES in needs:
-            inputs.append((experiment, experiment.test_images(), "test"))
+            inputs.append((experiment, experiment.source("test"), "test"))
         if Asset.EPOCH_CHECKPOINTS in needs:
             next(experiment.epoch_checkpoints())
         if Asset.NETWORK in needs and (needs & Asset.DATA or experiment.compression.rules):
@@ -137,7 +137,7 @@ def _check_assets(actions: Sequence[PlannedAction]) -> None:
         if experiment.system.checkpoint.save is not None:
             saved[experiment.run_folder.path.absolute()] |= action.makes
     # Last of all, since these import TensorFlow.
-    for experiment, source, purpose in inputs:
-        experiment.task.recipe(purpose).rehearse(source)
+    for experiment, source, split in inputs:
+        experiment.task.recipe(split).rehearse(source)
     for experiment in networks:
         _ = experiment.attachments

@@ -54,8 +54,9 @@ def help_text() -> str:
 
 def _about(addition: Addition) -> str:
     inherited = getattr(addition.table, "base", Settings).declared()
-    own = [key for key in addition.cls.declared() if key not in inherited]
-    text = f"({addition.kind}) {summary(addition.cls)}"
+    own = [k for k, each in addition.cls.declared().items() if each is not inherited.get(k)]
+    kind = addition.kind + ", in the place of runner's own" * (addition.displaced is not None)
+    text = f"({kind}) {summary(addition.cls)}"
     return f"{text} Settings: {', '.join(own)}." if own else text
 
 

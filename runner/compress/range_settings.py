@@ -9,6 +9,7 @@ from runner.config.language.reader import Section
 from runner.config.settings import Settings, group, setting
 from runner.config.types import Before, Limits, Many, NonNegative
 from runner.errors import suggest
+from runner.experiment.sections import section
 from runner.overriders import OVERRIDERS
 from runner.overriders.rounding import Rounding
 from runner.overriders.updating import Attachment
@@ -84,6 +85,7 @@ class Parameters(Settings):
     overriders: Annotated[Any, Before(_by_class)] = setting(None, "What to suggest, by class.")
 
 
+@section("profile")
 class RangeSettings(Settings):
     """How ranges are found."""
 

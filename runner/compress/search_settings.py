@@ -12,6 +12,7 @@ from runner.config.language.reader import Section
 from runner.config.settings import Settings, group, setting
 from runner.config.types import AnyCase, Before, Count, Fraction, Positive
 from runner.errors import UserError
+from runner.experiment.sections import section
 from runner.net.context import Parameter
 
 
@@ -87,6 +88,7 @@ def _ranges(value: Any) -> Any:
         raise ValueError(f"{error.pattern!r} is no regular expression: {error}") from None
 
 
+@section("search")
 class SearchSettings(Settings):
     """How `search` pushes overriders towards more compression."""
 

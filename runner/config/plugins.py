@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from runner import lazy
 from runner.config.language import code
-from runner.config.registry import NameTaken, claim
+from runner.config.registry import NameTaken
 from runner.errors import Origin, UserError
 
 log = logging.getLogger(__name__)
@@ -27,32 +27,45 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 class Addition(NamedTuple):
-    """A name that a plug-in has taken in a `table`, for a class of one `kind`."""
+    """A name that a plug-in has taken in a `table`, for a class of one `kind`.
+
+    Attributes:
+        displaced: The built-in entry that had the name, if there was one.
+    """
 
     table: dict[str, Any]
     kind: str
     name: str
     cls: type[Any]
+    displaced: Any
 
 
 ADDITIONS: list[Addition] = []
 
 
 def add(table: dict[str, Any], kind: str, name: str, cls: type[Any], entry: Any = None) -> None:
-    """Enters a plug-in's class, or the `entry` that stands for it, under a name not yet taken."""
+    """Enters a plug-in's class, or the `entry` that stands for it, in the place of any built-in."""
     if _is_interactive(cls):  # Running a notebook's cell again replaces what it defined.
         forget(lambda each: each.table is table and each.name == name and _is_interactive(each.cls))
-    owner = next((a.cls for a in ADDITIONS if a.table is table and a.name == name), None)
-    where = f"{owner.__name__} in {_file_of(owner) or owner.__module__}" if owner else "runner"
-    claim(table, kind, name, entry or cls, where)
-    ADDITIONS.append(Addition(table, kind, name, cls))
+    for owner in (each.cls for each in ADDITIONS if each.table is table and each.name == name):
+        raise NameTaken(
+            f"the {kind} {name!r} is registered twice: {owner.__name__} in "
+            f"{_file_of(owner) or owner.__module__} has it. Rename or remove one."
+        )
+    if name in table:
+        log.info("The %s %r is a plug-in's, in the place of runner's own.", kind, name)
+    ADDITIONS.append(Addition(table, kind, name, cls, table.get(name)))
+    table[name] = entry or cls
 
 
 def forget(is_unwanted: Callable[[Addition], bool]) -> None:
-    """Takes back some additions."""
+    """Takes back some additions, and restores what they displaced."""
     for addition in list(filter(is_unwanted, ADDITIONS)):
-        del addition.table[addition.name]
-    ADDITIONS[:] = [each for each in ADDITIONS if each.name in each.table]
+        if addition.displaced is None:
+            del addition.table[addition.name]
+        else:
+            addition.table[addition.name] = addition.displaced
+        ADDITIONS[:] = [each for each in ADDITIONS if each is not addition]
 
 
 @functools.cache
@@ -82,6 +95,7 @@ def load_file(path: Path, origin: Origin | None, *, allowed: bool) -> None:
 
 @contextmanager
 def _loading(name: str, refused: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+    """Wraps an import. Its failure is a warning, unless it is of the kind that is `refused`."""
     lazy.prepare_tensorflow()  # The plug-in may import it directly.
     earlier = {each.cls for each in ADDITIONS}
     try:
@@ -108,6 +122,7 @@ def _file_of(cls: type) -> str | None:
 
 
 def _is_interactive(cls: type) -> bool:
+    """Tells whether a class was defined in a notebook or a console."""
     return cls.__module__ == "__main__" and _file_of(cls) is None
 
 

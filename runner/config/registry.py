@@ -28,28 +28,28 @@ class NameTaken(UserError):
     """A name is registered twice."""
 
 
-def claim(table: dict[str, Any], kind: str, name: str, entry: Any, owner: str = "runner") -> None:
-    """Enters something under a name that is not yet taken."""
+def claim(table: dict[str, Any], kind: str, name: str, entry: Any) -> None:
+    """Enters something built-in under a name that is not yet taken."""
     if name in table:
-        raise NameTaken(
-            f"the {kind} {name!r} is registered twice: {owner} has it. Rename or remove one."
-        )
+        raise NameTaken(f"the {kind} {name!r} is registered twice. Rename or remove one.")
     table[name] = entry
 
 
 class Registry(dict[str, type[C]], Generic[C]):
-    """The components of one kind, by name."""
+    """The components of one kind by name, the plug-ins' among them."""
 
     def __init__(self, kind: str, base: type[C]) -> None:
         super().__init__()
         self.kind, self.base = kind, base
+        self._built_in: dict[str, type[C]] = {}
         self._adapter: type[Any] | None = None
 
     def register(self, name: str) -> Callable[[K], K]:
-        """Returns a decorator that registers a class under a name not yet taken."""
+        """Returns a decorator that registers a built-in class under a name not yet taken."""
 
         def add(cls: K) -> K:
             claim(self, self.kind, name, cls)
+            self._built_in[name] = cls
             return cls
 
         return add
@@ -72,6 +72,8 @@ class Registry(dict[str, type[C]], Generic[C]):
         if name is None:
             raise UserError(f"'{section.path}' needs a 'type'. {suggest('', self)}", origin)
         found = self._find(name, origin, section.reader.allow_code)
+        if isinstance(found, type) and hasattr(found, "__adapter__"):  # A plug-in's class.
+            found = found.__adapter__()
         if isinstance(found, type) and issubclass(found, self.base):
             component = found.read(section)
             vars(component)["type"] = component.type or name  # The name may have stood alone.
@@ -87,13 +89,15 @@ class Registry(dict[str, type[C]], Generic[C]):
         return self._find(name, DEFAULT, allow_code=False)()
 
     def _find(self, name: Any, origin: Origin, allow_code: bool) -> Any:
+        """Returns the class of a registered name or an alias, or whatever an import gives."""
         if callable(name):  # The value of an !eval.
             return name
         if not isinstance(name, str):
             raise UserError(f"{brief(name)} is not the name of a {self.kind}.", origin)
         known = aliases.of(self.kind)
-        short = known.get(aliases.canonical(name), name.strip().lower())
-        if short in self:
+        if alias := known.get(aliases.canonical(name)):  # mayo's names never mean a plug-in.
+            return self._built_in[alias]
+        if (short := name.strip().lower()) in self:
             return self[short]
         is_import = "." in name or ":" in name
         if is_import and allow_code:

@@ -95,10 +95,7 @@ class Settings:
         found: dict[str, Setting] = {}
         for base in reversed(cls.__bases__):
             found |= base.declared() if issubclass(base, Settings) else {}
-        for name, declaration in vars(cls).items():
-            if isinstance(declaration, _Declaration):
-                found[declaration.key or name] = _setting(cls, name, declaration)
-        return found
+        return found | declared_in(cls)
 
     @classmethod
     def read(cls: type[S], section: Section) -> S:
@@ -145,6 +142,19 @@ class Settings:
         """Returns the settings' values by key."""
         return {key: getattr(self, declared.name) for key, declared in self.declared().items()}
 
+    def changed(self: S, **values: Any) -> S:
+        """Returns a copy in which some attributes have other values, which are not checked."""
+        settings = self.recast(type(self))
+        vars(settings).update(values)
+        return settings
+
+    def recast(self, cls: type[S]) -> S:
+        """Returns the same settings as an instance of the subclass `cls`."""
+        settings = cls.__new__(cls)
+        names = ("_section", *(each.name for each in self.declared().values()))
+        vars(settings).update({name: getattr(self, name) for name in names})
+        return settings
+
     def origin(self, key: str = "") -> Origin:
         """Returns the place that set `key`, or else the place of the whole group."""
         return DEFAULT if self._section is None else self._section.origin_of(key)
@@ -182,6 +192,12 @@ def fill_defaults(table: Table, key: str, cls: type[Settings]) -> None:
             fill_defaults(section, name, groups[0])
         elif name not in section:
             section.put(name, from_python(declared.default, DEFAULT), DEFAULT)
+
+
+def declared_in(cls: type) -> dict[str, Setting]:
+    """Returns by key the settings that the body of `cls` declares, without those of its bases."""
+    own = ((name, each) for name, each in vars(cls).items() if isinstance(each, _Declaration))
+    return {each.key or name: _setting(cls, name, each) for name, each in own}
 
 
 def _setting(cls: type, name: str, declaration: _Declaration) -> Setting:

@@ -8,10 +8,13 @@ from functools import cached_property
 
 from runner.data import shares
 from runner.data.classes import Classes, match
+from runner.data.fields import (
+    DROPPED,
+)
 from runner.data.inventory import Inventory
 from runner.data.sources import Source
-from runner.data.sources.base import Split
-from runner.data.view import DROPPED, View
+from runner.data.sources.base import SPLITS, Split
+from runner.data.view import View
 from runner.errors import Origin, UserError, listing, suggest
 from runner.lazy import Array, np
 
@@ -21,13 +24,16 @@ log = logging.getLogger(__name__)
 class Catalog:
     """Applies `dataset.select`, `dataset.hold_out` and a class map to what the files hold.
 
+    A class map is the list of class names whose order gives each class its label.
+
     Args:
         trained: The class map of a checkpoint, which then fixes the labels.
     """
 
     def __init__(self, inventory: Inventory, trained: tuple[str, ...] = ()) -> None:
         self._files, self._trained = inventory, trained
-        self._dataset, self._select = inventory.dataset, inventory.dataset.select
+        self.dataset, self._select = inventory.dataset, inventory.dataset.select
+        self.fields, self.target = inventory.fields, inventory.target
 
     def as_trained(self, names: tuple[str, ...]) -> Catalog:
         """Returns this catalog under a checkpoint's class map."""
@@ -55,6 +61,29 @@ class Catalog:
             return Classes(self.known_count or len(names) + self._files.background, names)
         return Classes(self._files.count, self._files.names)
 
+    @property
+    def has_background(self) -> bool:
+        """Whether the data's label 0 is the background."""
+        return bool(self._files.background)
+
+    @property
+    def label_names(self) -> dict[int, str]:
+        """The name of every label of the data. One with no name goes by its number."""
+        count, names = self.classes.count, self.classes.names
+        if names and self.has_background:
+            names = ("background", *names)
+        return {label: names[label] if label < len(names) else str(label) for label in range(count)}
+
+    def open_splits(self) -> dict[Split, Source]:
+        """Opens the splits that are configured, of which there must be one."""
+        if not (sources := {each: self.source(each) for each in SPLITS if self.has_split(each)}):
+            raise UserError(
+                "neither dataset.path.train nor dataset.path.validate is set. "
+                + self.dataset.advice,
+                self.dataset.path.origin(),
+            )
+        return sources
+
     def has_split(self, split: Split) -> bool:
         """Tells whether the configuration says where `split` comes from."""
         return self._has_own(split) or (self._holds_out and self._has_own("train"))
@@ -69,29 +98,28 @@ class Catalog:
         self._warn_of_gaps()
         relabel = self._relabel(source)
         masks: list[Array] = []
-        # An image keeps its place among the boxes: those of other classes become background.
-        if DROPPED in relabel and self._files.target == "labels":
+        if DROPPED in relabel and self.fields[self.target].is_class_of_example:
             masks.append(np.isin(source.labels, np.flatnonzero(np.not_equal(relabel, DROPPED))))
         if self._holds_out:
-            masks.append(shares.held_out(source, self._dataset.hold_out) == (split == "validate"))
+            masks.append(shares.held_out(source, self.dataset.hold_out) == (split == "validate"))
         if split == "train" and self._select.fraction < 1:
             masks.append(shares.fraction(source, self._select.fraction))
         chosen = np.flatnonzero(np.all(masks, axis=0)) if masks else None
-        view = View(source, chosen, relabel, self._files.target)
+        view = View(source, chosen, relabel)
         if not len(view):
             raise UserError(
                 f"none of the {len(source)} examples is left to {split} on. Add some, or loosen "
                 "dataset.select.",
-                self._dataset.origin("select"),
+                self.dataset.origin("select"),
             )
         return view
 
     def _has_own(self, split: Split) -> bool:
-        return bool(self._dataset.patterns(split) or self._files.paths(split))
+        return bool(self.dataset.patterns(split) or self._files.paths(split))
 
     @cached_property
     def _holds_out(self) -> bool:
-        return self._dataset.hold_out > 0 and not self._has_own("validate")
+        return self.dataset.hold_out > 0 and not self._has_own("validate")
 
     def _selected(self) -> tuple[str, ...]:
         """Returns the names of the classes in `dataset.select.classes`."""
@@ -168,7 +196,7 @@ class Catalog:
             )
 
     def _warn_of_gaps(self) -> None:
-        path, named = self._dataset.path, len(self.classes.names)
+        path, named = self.dataset.path, len(self.classes.names)
         if path.labels and not self._files.listed:
             log.warning("%s: found no class names in %r.", path.origin("labels"), path.labels)
         if named and named + self._files.background != self.classes.count:

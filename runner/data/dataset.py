@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from runner import shipped
 from runner.config.settings import Settings, group, setting
 from runner.config.text import read_text
-from runner.config.types import Count, Many
+from runner.config.types import Before, Count, Limits, Many, converter
 from runner.data.prepare.download import Download
-from runner.data.sources.base import FORMATS, Format, Split, Target
+from runner.data.sources.base import FORMATS, Format, Split
 from runner.data.sources.layouts import splits_in
 from runner.errors import Origin, UserError, listing
 
@@ -43,6 +43,13 @@ class Selection(Settings):
     fraction: float = setting(1, "The share of the training examples to keep.", gt=0, le=1)
 
 
+def _shapes(value: Any) -> dict[str, tuple[int, ...]]:
+    if not isinstance(value or {}, Mapping):
+        raise ValueError("it should map names to shapes, as in {age: [1]}")
+    shape = converter(Annotated[Many[Count], Limits(min_length=1)])
+    return {str(name): shape(each) for name, each in (value or {}).items() if each is not None}
+
+
 class Dataset(Settings):
     """The data, and what to learn from it."""
 
@@ -56,6 +63,9 @@ class Dataset(Settings):
     )
     search_path: Many[str] = setting((), "Folders to try after system.search_path.dataset.")
     num_examples_per_epoch: Counts = group("Counted when absent.")
+    input_shapes: Annotated[Any, Before(_shapes)] = setting(
+        None, "One example's shape for each further input of the model. By default, the data's."
+    )
     select: Selection = group("A part of the data.")
     hold_out: float = setting(0, "The share to validate on, if there is no such data.", ge=0, lt=1)
     skip_bad: bool = setting(False, "Pass over and count unreadable examples, rather than stop.")
@@ -74,11 +84,12 @@ class Dataset(Settings):
         return self.path.train if split == "train" else self.path.validation
 
     def locate(
-        self, split: Split, folders: Sequence[str], target: Target, *, required: bool = True
+        self, split: Split, folders: Sequence[str], target: str, *, required: bool = True
     ) -> tuple[Path, ...]:
         """Returns the files of `split`, looking in the working directory and then in `folders`.
 
-        A folder that holds both splits stands for whichever of those is wanted.
+        A folder that holds both splits stands for whichever of those is wanted. `target` is the
+        field that the task learns, which tells what layouts to look for.
         """
         found: list[Path] = []
         for pattern in self.patterns(split):
@@ -134,7 +145,7 @@ class Dataset(Settings):
         )
 
 
-def _part_of(path: Path, split: Split, target: Target, required: bool) -> Path:
+def _part_of(path: Path, split: Split, target: str, required: bool) -> Path:
     parts = splits_in(path, target)
     if required and parts and split not in parts:
         raise UserError(

@@ -5,8 +5,12 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 
+from runner.data.fields import (
+    IMAGE,
+    Examples,
+)
 from runner.data.preprocess.base import Step
-from runner.data.sources import Examples, Source
+from runner.data.sources import Source
 from runner.data.sources.base import BadExample
 from runner.lazy import Array, np
 
@@ -46,10 +50,10 @@ class Decoded:
 
     def _decode(self, index: Array) -> Examples:
         example = self._source.read(index[None])
-        if example.images.dtype != np.uint8:
+        if example[IMAGE].dtype != np.uint8:
             return example
-        return example._replace(images=self._first.anticipate(example.images[0])[None])
+        return example | {IMAGE: self._first.anticipate(example[IMAGE][0])[None]}
 
 
 def _bytes(example: Examples) -> int:
-    return sum(array.nbytes for array in example if array is not None)
+    return sum(array.nbytes for array in example.values())

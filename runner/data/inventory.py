@@ -9,8 +9,11 @@ from pathlib import Path
 
 from runner.data.classes import match
 from runner.data.dataset import Dataset
+from runner.data.fields import (
+    Kinds,
+)
 from runner.data.sources import Request, Source, open_source
-from runner.data.sources.base import Split, Target
+from runner.data.sources.base import SPLITS, Split
 from runner.data.sources.opening import format_of
 from runner.errors import UserError, listing
 
@@ -25,7 +28,10 @@ class Inventory:
         declared: `dataset.task.num_classes`, if it is given.
         background: 1 if the data's label 0 is a background, else 0.
         channels: What image files are decoded to.
-        target: What the task learns. Values have no classes.
+        fields: What is needed besides the image.
+
+    Attributes:
+        target: The name of the first of the `fields`, which is what the task learns.
     """
 
     def __init__(
@@ -35,10 +41,11 @@ class Inventory:
         declared: int | None,
         background: int,
         channels: int,
-        target: Target,
+        fields: Kinds,
     ) -> None:
-        self.dataset, self.background, self.target = dataset, background, target
-        self.declared = 0 if target == "values" else declared
+        self.dataset, self.background, self.fields = dataset, background, fields
+        self.target = next(iter(fields))
+        self.declared = declared if any(kind.has_classes for kind in fields.values()) else 0
         self._folders, self._channels = folders, channels
         self._opened: dict[Split, Source] = {}
 
@@ -97,7 +104,7 @@ class Inventory:
     @cached_property
     def _own_names(self) -> tuple[str, ...]:
         """The names in the training data, such as its folders', or else in the validation data."""
-        for split in ("train", "validate"):
+        for split in SPLITS:
             if self.paths(split):
                 return self.open(split).class_names if self._may_name(split) else ()
         return ()
@@ -111,4 +118,4 @@ class Inventory:
     def _request(self, split: Split) -> Request:
         paths = self.dataset.locate(split, self._folders, self.target)
         skip_bad = self.dataset.skip_bad
-        return Request(paths, split, self._channels, self.declared, skip_bad, self.target)
+        return Request(paths, split, self._channels, self.declared, skip_bad, self.fields)

@@ -1,39 +1,49 @@
-"""The input pipeline: positions in, preprocessed batches out."""
+"""The input pipeline: from positions in a stream of examples to preprocessed batches.
+
+An `Order` says which example stands at each position. Python threads read those in chunks, and
+tf.data runs the preprocessing steps on them. All that is random follows from the position, so a run
+resumes from one integer.
+"""
 
 from __future__ import annotations
 
 import itertools
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from runner.data import boxes
 from runner.data.decoded import Decoded
+from runner.data.fields import (
+    IMAGE,
+    Examples,
+    Field,
+)
 from runner.data.order import Order
 from runner.data.preprocess import Recipe
 from runner.data.preprocess.base import REFUSAL
 from runner.data.preprocess.draws import Draws
-from runner.data.sources import Examples, Source
+from runner.data.sources import Source
 from runner.data.sources.base import BadExample
 from runner.errors import UserError
 from runner.lazy import Array, Tensor, np, tf, v1
 
 log = logging.getLogger(__name__)
 
+WINDOW = f"{IMAGE}/window"
+"""A field that any batch can have: the part of each original image that is left, as [N, 4]."""
+
 
 class Batch(NamedTuple):
     """Examples ready for the network. The first axis of each tensor has the static batch size.
 
     Attributes:
-        targets: What the task learns: labels as the data numbers them, boxes or values. Images to
-            test have none, and get the `Stage.window` of their preprocessing in its place.
+        fields: The values of each field by its name. Labels are as the data numbers them.
         weights: 1 for a real example, and 0 for padding or one that is skipped.
         positions: Each example's place in the stream.
     """
 
-    images: Tensor
-    targets: Tensor
+    fields: dict[str, Tensor]
     weights: Tensor
     positions: Tensor
 
@@ -43,24 +53,26 @@ class _Chunk(NamedTuple):
 
     Attributes:
         pixels: Those of all the images, in one vector.
-        runs: For each stretch of images of one size: the range of its examples, its place in
-            `pixels`, its height and its width. A skipped example has a height of 0.
-        labels, values, boxes: Zeros, where the source has none.
+        stretches: A row for each stretch of images of one size: its first example and the one
+            after its last, its place in `pixels`, its height and its width. A skipped example has
+            a height of 0.
+        indices: Each example's index in the source.
+        fields: The values of all but the image. A skipped example has zeros.
     """
 
     pixels: Tensor
-    runs: Tensor
-    labels: Tensor
-    values: Tensor
-    boxes: Tensor
+    stretches: Tensor
     indices: Tensor
     positions: Tensor
+    fields: dict[str, Tensor]
 
 
 class Batches:
     """A tf.data pipeline in the default graph, which can start at any position.
 
     Args:
+        fields: The names of those that a batch has. The source's, or WINDOW.
+        size: The examples in a batch.
         cache: The bytes that decoded images may take.
         share: With (i, n), it reads only the i-th of every n batches.
 
@@ -74,6 +86,7 @@ class Batches:
         order: Order,
         recipe: Recipe,
         *,
+        fields: Collection[str],
         size: int,
         seed: int,
         threads: int,
@@ -82,6 +95,8 @@ class Batches:
         share: tuple[int, int] = (0, 1),
     ) -> None:
         self._source, self._order, self._recipe = source, order, recipe
+        self._wanted, self._image = fields, source.image
+        self._others = {name: each for name, each in source.fields.items() if name != IMAGE}
         self._size, self._seed, self._skip_bad = size, seed, skip_bad
         self.skipped: set[int] = set()
         self._failures: dict[int, Exception] = {}
@@ -89,7 +104,7 @@ class Batches:
 
         # Small images are read a batch at a time, and preprocessed together while of one size.
         self._files = (
-            Decoded(source, recipe.steps[0], cache) if None in source.image_shape else None
+            Decoded(source, recipe.steps[0], cache) if self._image.varies_in_size else None
         )
         self._length = size if self._files is None or self._files.are_small else 1
         dataset = tf.data.Dataset.range(self._start + share[0] * size, order.stop, share[1] * size)
@@ -98,7 +113,7 @@ class Batches:
         calls = threads if self._length == 1 else min(threads, 2)
         dataset = dataset.map(_plainly(self._load), calls, deterministic=True)
         if self._files is not None and self._length > 1:
-            dataset = dataset.flat_map(_plainly(_each_run))
+            dataset = dataset.flat_map(_plainly(_each_stretch))
         dataset = dataset.map(_plainly(self._prepare), calls, deterministic=True)
         if self._files is not None:
             dataset = dataset.unbatch().batch(size)
@@ -136,14 +151,18 @@ class Batches:
 
     def _load(self, first: Tensor) -> _Chunk:
         positions = tf.range(first, tf.minimum(first + self._length, self._order.stop))
-        source, floats = self._source, tf.float32
-        dtypes = [tf.as_dtype(source.dtype), tf.int64, tf.int64, floats, floats, tf.int64]
-        arrays = tf.numpy_function(self._read, [positions], dtypes)
-        rows = (), [5], (), source.value_shape, [source.most_boxes, boxes.COLUMNS], ()
-        shaped = (tf.ensure_shape(x, [None, *row]) for x, row in zip(arrays, rows, strict=True))
-        return _Chunk(*shaped, positions)  # type: ignore[call-arg]
+        others = self._others.values()
+        dtypes = [self._image.dtype, "int64", "int64", *(each.dtype for each in others)]
+        arrays = tf.numpy_function(self._read, [positions], list(map(tf.as_dtype, dtypes)))
+        shapes = (), [5], (), *(each.shape for each in others)
+        pixels, stretches, indices, *values = (
+            tf.ensure_shape(x, [None, *shape]) for x, shape in zip(arrays, shapes, strict=True)
+        )
+        fields = dict(zip(self._others, values, strict=True))
+        return _Chunk(pixels, stretches, indices, positions, fields)
 
     def _read(self, positions: Array) -> tuple[Array, ...]:
+        """Returns the `pixels`, `stretches`, `indices` and each of the `fields` of a chunk."""
         indices = self._order.indices(positions)
         try:
             files = self._files
@@ -155,22 +174,8 @@ class Batches:
         except Exception as error:
             self._failures[positions[0]] = error  # TensorFlow would keep only its text.
             raise
-        return *_packed([part.images for part in parts]), *self._targets(parts), indices
-
-    def _targets(self, parts: Sequence[Examples]) -> tuple[Array, Array, Array]:
-        """Returns the `labels`, `values` and `boxes` of a chunk."""
-        source, starts = self._source, [0, *itertools.accumulate(len(p.images) for p in parts)]
-        labels = np.zeros(starts[-1], np.int64)
-        values = np.zeros((starts[-1], *source.value_shape), np.float32)
-        rows = np.zeros((starts[-1], source.most_boxes, boxes.COLUMNS), np.float32)
-        for part, (start, stop) in zip(parts, itertools.pairwise(starts), strict=True):
-            if part.labels is not None:
-                labels[start:stop] = part.labels
-            if part.values is not None:
-                values[start:stop] = part.values
-            if part.boxes is not None:
-                rows[start:stop] = boxes.padded(part.boxes, source.most_boxes)
-        return labels, values, rows
+        columns = (_column(parts, name, field) for name, field in self._others.items())
+        return *_packed([part[IMAGE] for part in parts]), indices, *columns
 
     def _read_one(self, files: Decoded, index: Array) -> Examples:
         try:
@@ -181,53 +186,66 @@ class Batches:
             if index not in self.skipped:
                 log.warning("skipped %s", error.summary)
             self.skipped.add(int(index))
-            return Examples(np.zeros((1, 0, 0, 0), self._source.dtype))
+            return {IMAGE: np.zeros((1, 0, 0, 0), self._image.dtype)}
 
     def _prepare(self, chunk: _Chunk) -> Batch:
-        """Preprocesses the first run of `chunk`."""
-        start, stop, place, height, width = tf.unstack(chunk.runs[0])
-        labels, values, rows, indices, positions = (each[start:stop] for each in chunk[2:])
-        source, recipe, is_sound = self._source, self._recipe, height > 0
-        count = stop - start
-        as_read = {"labels": labels, "values": values, "boxes": rows, None: tf.zeros([count, 4])}
+        """Preprocesses the first stretch of `chunk`."""
+        start, stop, place, height, width = tf.unstack(chunk.stretches[0])
+        indices, positions, values = tf.nest.map_structure(lambda x: x[start:stop], chunk[2:])
+        count, is_sound = stop - start, height > 0
 
-        def prepared() -> tuple[Tensor, Tensor]:
-            shape = tf.stack([count, height, width, source.image_shape[2]])
+        def prepared() -> dict[str, Tensor]:
+            shape = tf.stack([count, height, width, self._image.shape[2]])
             pixels = tf.reshape(chunk.pixels[place : place + tf.reduce_prod(shape)], shape)
-            pixels.set_shape([None, *source.image_shape])
-            draws, given = Draws(self._seed, positions), rows if source.most_boxes else None
-            images, stage = recipe.apply(pixels, draws, indices, given)
-            moved = {"boxes": stage.boxes, None: stage.window}
-            return images, (as_read | moved)[recipe.learns]
+            pixels.set_shape([None, *self._image.shape])
+            others = {name: (field, values[name]) for name, field in self._others.items()}
+            images, stage = self._recipe.apply(
+                pixels, Draws(self._seed, positions), indices, others
+            )
+            made = {IMAGE: images, WINDOW: stage.window}
+            return {k: made[k] if k in made else stage.field(k) for k in self._wanted}
 
-        def blank() -> tuple[Tensor, Tensor]:
-            return tf.zeros([count, *recipe.shape]), as_read[recipe.learns]
+        def blank() -> dict[str, Tensor]:
+            made = {IMAGE: tf.zeros([count, *self._recipe.shape]), WINDOW: tf.zeros([count, 4])}
+            return {name: (values | made)[name] for name in self._wanted}
 
-        images, targets = tf.cond(is_sound, prepared, blank) if self._skip_bad else prepared()
-        return Batch(images, targets, tf.fill([count], tf.cast(is_sound, tf.float32)), positions)
+        fields = tf.cond(is_sound, prepared, blank) if self._skip_bad else prepared()
+        return Batch(fields, tf.fill([count], tf.cast(is_sound, tf.float32)), positions)
 
     def _padded(self, batch: Batch) -> Batch:
+        """Fills a last, short batch with zeros, whose weight is therefore 0."""
+
         def pad(x: Tensor) -> Tensor:
             x = tf.pad(x, [(0, self._size - tf.shape(x)[0])] + [(0, 0)] * (x.shape.rank - 1))
             return tf.ensure_shape(x, [self._size, *x.shape[1:]])
 
-        return Batch(*map(pad, batch))
+        return tf.nest.map_structure(pad, batch)
+
+
+def _column(parts: Sequence[Examples], name: str, field: Field) -> Array:
+    """Joins one field's values from all the `parts`, with zeros where a part has none."""
+    values = [
+        field.batch(part[name]) if name in part else np.zeros((len(part[IMAGE]), *field.shape))
+        for part in parts
+    ]
+    return np.concatenate(values).astype(field.dtype, copy=False)
 
 
 def _packed(stacks: Sequence[Array]) -> tuple[Array, Array]:
-    """Returns the `pixels` and the `runs` of a chunk."""
-    runs, start, place = [], 0, 0
-    for sides, group in itertools.groupby(stacks, np.shape):
+    """Returns the `pixels` and the `stretches` of a chunk, given stacks of its images."""
+    stretches, start, place = [], 0, 0
+    for shape, group in itertools.groupby(stacks, np.shape):
         images = list(group)
-        count = len(images) * sides[0]
-        runs.append((start, start + count, place, *sides[1:3]))
+        count = len(images) * shape[0]
+        stretches.append((start, start + count, place, *shape[1:3]))
         start, place = start + count, place + len(images) * images[0].size
-    return np.concatenate(stacks, axis=None), np.array(runs, np.int64)
+    return np.concatenate(stacks, axis=None), np.array(stretches, np.int64)
 
 
-def _each_run(chunk: _Chunk) -> Any:
-    runs = tf.data.Dataset.from_tensor_slices(chunk.runs)
-    return runs.map(_plainly(lambda run: chunk._replace(runs=run[None])))
+def _each_stretch(chunk: _Chunk) -> Any:
+    """Returns a dataset that repeats `chunk` with one of its stretches at a time."""
+    stretches = tf.data.Dataset.from_tensor_slices(chunk.stretches)
+    return stretches.map(_plainly(lambda row: chunk._replace(stretches=row[None])))
 
 
 def _plainly(function: Any) -> Any:

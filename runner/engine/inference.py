@@ -3,78 +3,136 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import NamedTuple
 
+from runner.checkpoint import averages
 from runner.checkpoint.stored import Checkpoint
+from runner.config.config import Config
+from runner.data.fields import Examples
 from runner.data.order import Sequential
-from runner.data.preprocess.recipe import Purpose
+from runner.data.pipeline import Batch
 from runner.data.sources import Source
+from runner.data.sources.base import Split
+from runner.engine.engine import Engine
+from runner.experiment.experiment import Experiment
 from runner.lazy import Array, Tensor, np, tf
+from runner.net import passes
 from runner.net.context import Mode
-from runner.net.estimates import Activity
-from runner.net.forward import forward
+from runner.net.forward import forward, outputs_of
+from runner.report.metrics import LOSS
 from runner.report.progress import meter
-from runner.sessions.base import Session
-from runner.training import ema
+from runner.tasks.objective import Objective
 
 log = logging.getLogger(__name__)
 
 
-class Inference(Session):
-    """A session that predicts, and changes nothing."""
+def trained(
+    config: Config | Experiment, start: Checkpoint | None
+) -> tuple[Experiment, Checkpoint | None]:
+    """Returns the experiment under the classes that it was trained with, and its checkpoint.
 
-    _needs_checkpoint: ClassVar[bool] = True
+    That is `start`, or else the configured one, which must exist unless loading is turned off.
+    """
+    experiment = Experiment.of(config)
+    start = start or experiment.checkpoint(required=True)
+    return experiment.as_trained(start), start
 
-    def _load(self, checkpoint: Checkpoint | None) -> None:
-        if checkpoint and self._experiment.evaluation.ema and (view := ema.averaged(checkpoint)):
-            log.info(
-                "Using the moving average (EMA) of the weights; eval.ema=false turns that off.",
-                extra={"once": True},
-            )
-            checkpoint = view
-        super()._load(checkpoint)
 
-    def _build_on(self, source: Source, count: int, purpose: Purpose) -> None:
-        self._count = count
-        self._input = self._open(source, Sequential(count), purpose)
-        self._batch = self._input.next()
-        self._predictions = self._layout.cat(
-            self._infer, self._values(), (self._batch.images, self._batch.positions)
+def load_for_inference(engine: Engine, checkpoint: Checkpoint | None) -> None:
+    """Loads the weights to predict with: their moving average, if training kept one."""
+    if checkpoint and engine.experiment.evaluation.ema and (view := averages.averaged(checkpoint)):
+        log.info(
+            "Using the moving average (EMA) of the weights; eval.ema=false turns that off.",
+            extra={"once": True},
         )
+        checkpoint = view
+    engine.load(checkpoint, needs_weights=True)
 
-    def _infer(self, weights: dict[str, Tensor], batch: tuple[Tensor, Tensor]) -> Any:
-        (images, positions), system = batch, self._system
-        mode = Mode(
-            lambda p: weights[p.name], False, system.seed, positions[0], dtype=system.precision
+
+class Predicted(NamedTuple):
+    """What a network made of some examples. Each array has a row for each of them.
+
+    Attributes:
+        predictions: By the names of the outputs.
+        losses: The objective's, or zeros if there is none.
+        channels: For each layer that switches channels off, how far each channel is on.
+        fields: Those that were asked for.
+        indices: The examples' indices in their source.
+    """
+
+    predictions: Examples
+    losses: Array
+    channels: dict[str, Array]
+    fields: Examples
+    indices: Array
+
+
+class Predictor:
+    """Builds on an `engine` the forward pass over the first `count` examples of a `source`.
+
+    Args:
+        start: The checkpoint to load.
+        split: Chooses the preprocessing.
+        fields: What the caller needs to know of each example. They have any `objective`'s targets.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        start: Checkpoint | None,
+        source: Source,
+        split: Split,
+        *,
+        fields: Collection[str],
+        count: int | None = None,
+        objective: Objective | None = None,
+    ) -> None:
+        self._engine, self._objective, self._count = engine, objective, count or len(source)
+        self._network = passes.for_inference(engine.experiment.network)
+        with engine.building():
+            self._input = engine.open(source, Sequential(self._count), split, fields)
+            batch = self._input.next()
+            results = engine.layout.cat(self._predict, engine.read_weights(), batch)
+        asked = {name: batch.fields[name] for name in fields}
+        self._fetches = (*results, asked, batch.positions), batch.weights
+        with engine.starting():
+            load_for_inference(engine, start)
+
+    def batches(
+        self, status: str, between_batches: Callable[[], None] = lambda: None
+    ) -> Iterator[Predicted]:
+        """Yields this worker's share of the examples, without padding, and shows its progress."""
+        session, team, size = (
+            self._engine.session,
+            self._engine.team,
+            self._engine.layout.batch_size,
         )
-        tensors, effects = forward(self._network, images, mode)
-        outputs = tf.cast(tensors[self._network.output.name], tf.float32)
-        return self._task.batch_predictions(outputs), effects.channels
-
-    def _predict(
-        self, status: str, between_batches: Callable[[], None] = lambda: None
-    ) -> Iterator[tuple[Array, Array, Array]]:
-        """Yields the predictions, targets and indices of each batch, and counts the channels on."""
-        self._activity = Activity()
-        for (predictions, channels), targets, indices in self._outputs(status, between_batches):
-            self._activity.add(self._network, channels)
-            if not np.isfinite(predictions).all():
-                log.warning("the network gives NaN or infinite outputs. Did it diverge?")
-            yield predictions, targets, indices
-
-    def _outputs(
-        self, status: str, between_batches: Callable[[], None] = lambda: None
-    ) -> Iterator[tuple[Any, Array, Array]]:
-        """Yields what `_infer` gives for this worker's real examples, with targets and indices."""
-        self._input.seek(self._session, 0)
-        size, batch = self._layout.batch_size, self._batch
-        fetches = (self._predictions, batch.targets, batch.positions), batch.weights
+        self._input.seek(session, 0)
         with meter(status, self._count) as shown:
-            for position in range(0, self._count, size * self._team.count):
-                if position + size * self._team.index < self._count:
-                    results, weights = self._session.run(fetches, self._input.feeds(1))
-                    yield tf.nest.map_structure(itemgetter(weights > 0), results)
-                shown.advance(min(size * self._team.count, self._count - position))
+            for position in range(0, self._count, size * team.count):
+                if position + size * team.index < self._count:
+                    results, weights = session.run(self._fetches, self._input.feeds(1))
+                    found = Predicted(*tf.nest.map_structure(itemgetter(weights > 0), results))
+                    if not all(np.isfinite(each).all() for each in found.predictions.values()):
+                        log.warning("the network gives NaN or infinite outputs. Did it diverge?")
+                    yield found
+                shown.advance(min(size * team.count, self._count - position))
                 between_batches()
+
+    def _predict(self, weights: Mapping[str, Tensor], batch: Batch) -> tuple[Tensor, ...]:
+        """Returns the `predictions`, `losses` and `channels` of one tower's part of a batch."""
+        experiment, system = self._engine.experiment, self._engine.experiment.system
+        mode = Mode(
+            lambda p: weights[p.name],
+            False,
+            system.seed,
+            batch.positions[0],
+            dtype=system.precision,
+        )
+        tensors, effects = forward(self._network, batch.fields, mode)
+        outputs, losses = outputs_of(self._network, tensors), tf.zeros_like(batch.weights)
+        if self._objective is not None:
+            losses = self._objective.losses(outputs, batch.fields)[LOSS]
+        return experiment.task.predict(outputs), losses, effects.channels

@@ -1,4 +1,4 @@
-"""What a session makes of a checkpoint that does not quite match its graph."""
+"""What to make of a checkpoint that does not quite match its graph."""
 
 from __future__ import annotations
 
@@ -29,8 +29,19 @@ def check_classes(checkpoint: Checkpoint, own: tuple[str, ...]) -> None:
         )
 
 
-def check_weights(checkpoint: Checkpoint, problems: list[str], *, are_needed: bool) -> None:
-    """Refuses a checkpoint that lacks or misshapes weights, or says that they start afresh."""
+def check_weights(
+    checkpoint: Checkpoint,
+    parameters: Mapping[str, Parameter],
+    mismatches: Mapping[str, str],
+    *,
+    are_needed: bool,
+) -> None:
+    """Refuses a checkpoint that lacks or misshapes weights, or says that they start afresh.
+
+    Args:
+        mismatches: For each variable that the checkpoint cannot fill, why not.
+    """
+    problems = [mismatches[k] for k, p in parameters.items() if k in mismatches and not p.state]
     if problems and (are_needed or not checkpoint.is_named):
         remedy = (
             "Give the model that it was trained with."
@@ -56,13 +67,18 @@ def arguments(parameters: Mapping[str, Parameter]) -> dict[str, float]:
 def overruled(
     checkpoint: Checkpoint, parameters: Mapping[str, Parameter], problems: Mapping[str, str]
 ) -> set[str]:
-    """Returns the overriders' state that a new argument takes from the checkpoint.
+    """Returns the names of overriders' state that must start afresh, to take an argument's value.
 
-    The checkpoint beats a file, as it must for values that a search has found.
+    The checkpoint beats a value from a file, or the result of a search would be lost on loading.
+    A `key=value` argument beats the checkpoint, unless that was trained with the same argument.
+    It also warns where the checkpoint's overriders are not the configured ones.
+
+    Args:
+        problems: The variables that the checkpoint cannot fill.
     """
     states, applied = _states(parameters), checkpoint.metadata.given
     fresh = {name for name, value in arguments(parameters).items() if applied.get(name) != value}
-    # Of one that is stored as turned off, as in a packed file, nothing else is needed.
+    # An overrider that is stored as turned off, as in a packed file, needs no other state.
     lacking = [
         n for n in states if n in problems and (_SWITCH.fullmatch(n) or n in checkpoint.entries)
     ]

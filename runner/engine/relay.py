@@ -1,4 +1,4 @@
-"""Batches for a Session in another process, where the input pipeline cannot run."""
+"""Batches for a Session in another process, such as a TPU's, which cannot run the pipeline."""
 
 from __future__ import annotations
 
@@ -25,15 +25,18 @@ class Relay:
             self._next = self._batches.next()
         session = v1.Session(graph=graph, config=v1.ConfigProto(device_count={"GPU": 0}))
         self._runtime = Runtime(session, Team(), system, self._batches)
-        self.stacked = Batch(*(v1.placeholder(x.dtype, [None, *x.shape]) for x in self._next))
+        self.stacked = tf.nest.map_structure(
+            lambda x: v1.placeholder(x.dtype, [None, *x.shape]), self._next
+        )
         self.skipped = self._batches.skipped
 
     def next(self) -> Batch:
-        return Batch(*(each[0] for each in self.stacked))
+        return tf.nest.map_structure(lambda x: x[0], self.stacked)
 
     def feeds(self, count: int) -> dict[Any, Any]:
-        batches = [self._runtime.run(self._next) for _ in range(count)]
-        return dict(zip(self.stacked, map(np.stack, zip(*batches, strict=True)), strict=True))
+        batches = [self._runtime.run(tf.nest.flatten(self._next)) for _ in range(count)]
+        columns = map(np.stack, zip(*batches, strict=True))
+        return dict(zip(tf.nest.flatten(self.stacked), columns, strict=True))
 
     def seek(self, session: Any, position: int) -> None:
         self._batches.seek(self._runtime, position)

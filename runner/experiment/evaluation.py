@@ -35,6 +35,7 @@ class EpochRange(Settings):
                 log.warning("%s It is passed over.", error)
 
     def _pick(self, folders: Sequence[str]) -> dict[float, Path]:
+        """Returns the files in this range by their epochs."""
         paths = next(filter(None, (RunFolder(each).by_epoch() for each in folders)), {})
         if not paths:
             raise UserError(
@@ -54,4 +55,9 @@ class EvalSettings(Settings):
     """How checkpoints are scored."""
 
     range: EpochRange = group("The checkpoints that `eval-all` scores.")
+    metric: str | None = setting(
+        None,
+        "What picks the best checkpoint, stops early and scores a trial: a metric's name, or loss. "
+        "By default, the task's first.",
+    )
     ema: bool = setting(True, "Use the moving average of the weights, where training kept one.")

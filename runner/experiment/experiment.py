@@ -2,48 +2,48 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from runner.checkpoint import folder
 from runner.checkpoint.convert.rules import Conversion
 from runner.checkpoint.stored import Author, Checkpoint
-from runner.compress.range_settings import RangeSettings
-from runner.compress.search_settings import SearchSettings
+from runner.config.audit import audit
 from runner.config.config import Config, reader_of
 from runner.config.language.reader import DanglingReference, Reader, Section
-from runner.config.language.tree import from_python
+from runner.config.language.tree import Table, from_python
 from runner.config.settings import Settings
 from runner.config.system import System
 from runner.data.catalog import Catalog
 from runner.data.classes import Classes
 from runner.data.dataset import Dataset, Paths
+from runner.data.fields import IMAGE, TARGETS, Kinds, kinds_of
 from runner.data.inventory import Inventory
-from runner.data.prepare.sharding import RecordsSettings
-from runner.data.sources import Source
-from runner.data.sources.base import Split
-from runner.data.sources.images import ImageFiles, images_at
+from runner.data.sources import Request, Source, open_source
+from runner.data.sources.base import SPLITS, Split
+from runner.data.sources.images import images_at, is_image
 from runner.data.sources.layouts import name_from
-from runner.errors import UserError, listing
+from runner.errors import DEFAULT, Origin, UserError, listing
 from runner.experiment.evaluation import EvalSettings
-from runner.experiment.sections import SECTIONS, ExplainSettings, ReportSettings
-from runner.export.settings import ExportSettings
+from runner.experiment.sections import SECTIONS, NamesLayers
 from runner.net.compression import Compression
 from runner.net.context import Parameter
 from runner.net.forward import declare
 from runner.net.layers import LAYERS
 from runner.net.modules import Model, flatten
 from runner.net.network import Network
+from runner.net.shapes import Shape, show
 from runner.overriders.chains import read_entries
 from runner.overriders.updating import Attachment
-from runner.sweep.settings import SweepSettings
 from runner.tasks import TASKS, Task
-from runner.training.settings import TrainSettings
+
+log = logging.getLogger(__name__)
 
 _EXAMPLES = {"model": "lenet5.yaml", "dataset": "digits.yaml"}
-
 
 S = TypeVar("S", bound=Settings)
 
@@ -67,16 +67,9 @@ class Experiment:
     """
 
     system = _Section(System)
-    trainer = _Section(TrainSettings)
     evaluation = _Section(EvalSettings)
     compression = _Section(Compression)
-    searching = _Section(SearchSettings)
-    exporting = _Section(ExportSettings)
-    sweeping = _Section(SweepSettings)
-    explaining = _Section(ExplainSettings)
-    reporting = _Section(ReportSettings)
     conversion = _Section(Conversion)
-    sharding = _Section(RecordsSettings)
 
     def __init__(self, config: Config) -> None:
         self.config = config.copy()
@@ -85,30 +78,35 @@ class Experiment:
         self._root = self._read()
         self._sections: dict[type, Any] = {}
 
+    @classmethod
+    def of(cls, config: Config | Experiment) -> Experiment:
+        """Returns an experiment as it is, or a configuration's once it has passed every check."""
+        if isinstance(config, Experiment):
+            return config
+        experiment = cls(config)
+        experiment.check()
+        audit(experiment.readers, SECTIONS)
+        return experiment
+
     def check(self) -> None:
         """Reads every setting that is there, without touching data."""
         for key, cls in SECTIONS.items():
             if key not in _EXAMPLES and self._root.child(key):
                 self.section(cls)
-        has_model = _has("model", self._root)
-        if _has("dataset", self._root):
-            _ = self.dataset, self.task
-            if has_model:
-                # Where only the data can tell the classes, any number will do for a check.
-                network = self._wire(2) if self.catalog.known_count is None else self.network
-                self.trainer.frozen(network)
-                self.trainer.segments(network)
-            return
-        # A model can be exported on its own, and is checked as far as that allows.
-        if "dataset" in self._root:
+        if self.has("dataset"):
+            _ = self.dataset, self.task, self.fields
+            if self.evaluation.metric is not None:
+                self.task.check_metric(self.evaluation.metric, self.evaluation)
+        elif "dataset" in self._root:  # It is only the part that a model's file gives.
             self._root.excuse("dataset")
-        if has_model:
-            try:
-                for placement in flatten(self._model(outputs=2)):
-                    if section := LAYERS.read(placement.definition).overrider:
-                        read_entries(section)
-            except DanglingReference:
-                self._root.excuse("model")
+        if not self.has("model"):
+            return
+        if not self.has("dataset") or self._further_inputs - self.dataset.input_shapes.keys():
+            self._check_layers_alone()
+            return
+        # Where only the data can tell the classes, any number will do for a check.
+        network = self._wire(2) if self.catalog.known_count is None else self.network
+        self._check_sections_against(network)
 
     def as_trained(self, checkpoint: Checkpoint | None) -> Experiment:
         """Returns this experiment under the class map that `checkpoint` was trained with."""
@@ -119,7 +117,7 @@ class Experiment:
         return trained
 
     def has(self, section: str) -> bool:
-        """Tells whether there is a `model`, or a `dataset`."""
+        """Tells whether the configuration sets anything in a top-level `section`."""
         return _has(section, self._root)
 
     def require(self, section: str) -> Section:
@@ -134,14 +132,11 @@ class Experiment:
     def section(self, cls: type[S]) -> S:
         """Returns the settings of the top-level section that `cls` is declared for."""
         if cls not in self._sections:
-            key = next(key for key, each in SECTIONS.items() if each is cls)
-            self._sections[cls] = cls.read(self._root.child(key))
+            key = next((key for key, each in SECTIONS.items() if each is cls), None)
+            # Where a plug-in has taken the section's name, runner's own keeps its defaults.
+            empty = replace(self._root, table=Table(DEFAULT))
+            self._sections[cls] = cls.read(self._root.child(key) if key else empty)
         return self._sections[cls]
-
-    @property
-    def ranging(self) -> RangeSettings | None:
-        """The `profile` section, if there is one."""
-        return self.section(RangeSettings) if self._root.child("profile") else None
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -165,14 +160,30 @@ class Experiment:
     def task(self) -> Task:
         """`dataset.task`. Without a `type`, it classifies."""
         section = self.require("dataset").child("task")
-        return TASKS.read(section, None if "type" in section else "classify")
+        task = TASKS.read(section, None if "type" in section else "classify")
+        return task.for_model(self._model(2).outputs if self.has("model") else None)
+
+    @cached_property
+    def fields(self) -> Kinds:
+        """What the data must give besides the image: the task's targets, and the model's inputs."""
+        for name in self._further_inputs & {*TARGETS, *self.task.learns}:
+            raise UserError(
+                f"{name!r} is the name of what a task learns, so it cannot be an input. Give the "
+                "input another name.",
+                self._model(2).origin("inputs"),
+            )
+        for name in self.dataset.input_shapes.keys() - self._further_inputs:
+            if self.has("model"):
+                message = f"dataset.input_shapes: {name!r} is no further input in model.inputs."
+                raise UserError(message, self.dataset.origin("input_shapes"))
+        wanted = {**self.task.targets, **kinds_of(*sorted(self._further_inputs))}
+        return {name: kind for name, kind in wanted.items() if name != IMAGE}
 
     @cached_property
     def catalog(self) -> Catalog:
         """The dataset's classes and examples."""
         task, folders = self.task, self.system.search_path.dataset
-        has_background = int(task.background_class.has)
-        known = task.num_classes, has_background, task.channels, task.learns
+        known = task.num_classes, int(task.background_class.has), task.channels, self.fields
         return Catalog(Inventory(self.dataset, folders, *known))
 
     @property
@@ -186,7 +197,10 @@ class Experiment:
         self.require("model")
         count = self.catalog.known_count
         classes = self.classes if count is None else Classes(count)
-        self.task.check(network := self._wire(classes.count), classes)
+        network = self._wire(classes.count)
+        for name, shape in self.task.output_shapes(classes).items():
+            self.task.check_output(network, name, shape)
+        self._check_sections_against(network)
         return network
 
     @cached_property
@@ -212,18 +226,19 @@ class Experiment:
             self.require("dataset")
         return list(map(folder.RunFolder, paths))
 
-    def has_split(self, split: Split) -> bool:
-        """Tells whether the configuration says where `split` comes from."""
-        return self.catalog.has_split(split)
-
     def source(self, split: Split) -> Source:
-        """Returns the examples of `split`."""
-        return self.catalog.source(split)
-
-    def test_images(self) -> ImageFiles:
-        """Returns the images that `test` reads, sorted."""
-        paths = self.system.search_path.run
-        return images_at(paths.inputs[0], self.task.channels, paths.origin("inputs"))
+        """Returns the examples of `split`, once their fields are seen to fit the network."""
+        source = self._test_inputs() if split == "test" else self.catalog.source(split)
+        for name in sorted(self._further_inputs):
+            if (found := source.fields[name].shape) != (wanted := self.network.shapes[name]):
+                raise UserError(
+                    f"its {name!r} is {show(found)}, and the network's input is {show(wanted)}. "
+                    "Make the splits and any dataset.input_shapes agree.",
+                    Origin(source.name_of(0)),
+                )
+        if split != "test" and (self.task.objective or self.task.metrics):
+            self.task.check_fields(self.network, source.fields)
+        return source
 
     def checkpoint(self, *, required: bool = False) -> Checkpoint | None:
         """Returns what `system.checkpoint.load` names.
@@ -243,20 +258,71 @@ class Experiment:
         """Yields the sound checkpoints in `eval.range`, each with its epoch."""
         return self.evaluation.range.read_all(self.system.search_path.checkpoint.load)
 
+    @cached_property
+    def _further_inputs(self) -> set[str]:
+        """The names of the model's inputs other than the image."""
+        return set(self._model(2).inputs) - {IMAGE} if self.has("model") else set()
+
+    def _input_shape(self, name: str) -> Shape:
+        """Returns the shape of one example of a further input: as declared, or as in the data."""
+        if name in self.dataset.input_shapes:
+            return self.dataset.input_shapes[name]
+        for split in filter(self.catalog.is_present, SPLITS):
+            return self.catalog.source(split).fields[name].shape
+        raise UserError(
+            f"there is no data to tell the shape of the input {name!r}. Put it where dataset.path "
+            f"says, or set dataset.input_shapes.{name} to the shape of one example, such as [1].",
+            self._model(2).origin("inputs"),
+        )
+
+    def _test_inputs(self) -> Source:
+        """Opens what `test` reads: image files, or a file of data if the model needs more."""
+        paths, channels = self.system.search_path.run, self.task.channels
+        if not self._further_inputs:
+            return images_at(paths.inputs[0], channels, paths.origin("inputs"))
+        path, fields = Path(paths.inputs[0]).expanduser(), kinds_of(*sorted(self._further_inputs))
+        if not path.is_file() or is_image(str(path)):
+            raise UserError(
+                f"the model needs {listing(map(repr, fields))} with each image, and {path} is no "
+                "file of such data. Set system.search_path.run.inputs to an .npz file.",
+                paths.origin("inputs"),
+            )
+        return open_source(Request((path,), "test", channels, fields=fields))
+
+    def _check_layers_alone(self) -> None:
+        """Checks a model as far as that is possible without the shapes of its inputs."""
+        try:
+            for placement in flatten(self._model(2)).placements:
+                if section := LAYERS.read(placement.definition).overrider:
+                    read_entries(section)
+        except DanglingReference:
+            self._root.excuse("model")
+
+    def _check_sections_against(self, network: Network) -> None:
+        for settings in self._sections.values():
+            if isinstance(settings, NamesLayers):
+                settings.check_layers(network)
+
     def _read(self, **given: Any) -> Section:
-        """Returns a new view, in which references get what the configuration leaves to be found."""
+        """Returns a new view of the configuration, in which references find values that it lacks.
+
+        Those are the dataset's name, and the keys of `dataset.task` that are `given`.
+        """
         values = {f"dataset.task.{key}": value for key, value in given.items()}
         if self.name is not None:
             values["dataset.name"] = self.name
         self.readers.append(reader_of(self.config, values))
         return self.readers[-1].root
 
-    def _model(self, outputs: int) -> Model:
-        return Model.read(self._read(num_classes=outputs).child("model"))
+    def _model(self, num_classes: int) -> Model:
+        """Reads `model`, in which `$(dataset.task.num_classes)` is `num_classes`."""
+        return Model.read(self._read(num_classes=num_classes).child("model"))
 
     def _wire(self, classes: int) -> Network:
+        shapes = {name: self._input_shape(name) for name in sorted(self._further_inputs)}
+        shapes[IMAGE] = self.task.recipe("validate").shape
         model = self._model(classes + self.task.background_class.offset)
-        return self.compression.attach(Network.of(model, self.task.recipe("validate").shape))
+        return self.compression.attach(Network.of(model, shapes))
 
 
 def _has(key: str, root: Section) -> bool:

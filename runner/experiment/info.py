@@ -22,6 +22,7 @@ def tables(experiment: Experiment, values: Values | None, activity: Activity) ->
     ]
     others = [(f"{p.name}:0", list(p.shape)) for p in parameters if not p.trainable]
     shares = {"active": activity.active, "density": activity.density} if activity.totals else {}
+    costs = estimate(network, experiment.parameters, experiment.attachments, values, activity)
     layers = [
         (
             name,
@@ -29,7 +30,7 @@ def tables(experiment: Experiment, values: Values | None, activity: Activity) ->
             *(cost or [None] * len(Estimate._fields)),
             *(share(name) for share in shares.values()),
         )
-        for name, cost in estimate(network, experiment.attachments, values, activity).items()
+        for name, cost in costs.items()
     ]
     columns = ("layer", "shape", *Estimate._fields, *shares)
     return {

@@ -1,50 +1,54 @@
-"""The top-level sections of a configuration, each with its settings."""
+"""The top-level sections of a configuration, each with the class that declares its settings.
+
+Packages above this one add theirs with the `section` decorator, and read them back with
+`Experiment.section`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Protocol, TypeVar, runtime_checkable
+
 from runner.checkpoint.convert.rules import Conversion
-from runner.compress.range_settings import RangeSettings
-from runner.compress.search_settings import SearchSettings
-from runner.config.settings import Settings, setting
+from runner.config.registry import claim
+from runner.config.settings import Settings
 from runner.config.system import System
 from runner.data.dataset import Dataset
 from runner.data.prepare.sharding import RecordsSettings
 from runner.experiment.evaluation import EvalSettings
-from runner.export.settings import ExportSettings
 from runner.net.compression import Compression
 from runner.net.modules import Model
-from runner.sweep.settings import SweepSettings
-from runner.training.settings import TrainSettings
+from runner.net.network import Network
 
+K = TypeVar("K", bound=type[Settings])
 
-class ExplainSettings(Settings):
-    """What `explain` shows."""
-
-    key: str = setting("", "Only the values at or below this dotted key.")
-
-
-class ReportSettings(Settings):
-    """What `report` and `runs` cover."""
-
-    folder: str | None = setting(
-        None, "A run, or a folder with runs below it. By default the run folder, or else this one."
-    )
-    path: str = setting("report.html", "The page that `report` writes.")
-
+CORE = ("system", "dataset", "model")
+"""The sections that every action depends on, which no plug-in can take."""
 
 SECTIONS: dict[str, type[Settings]] = {
     "system": System,
     "dataset": Dataset,
     "model": Model,
-    "train": TrainSettings,
     "eval": EvalSettings,
     "compress": Compression,
-    "search": SearchSettings,
-    "profile": RangeSettings,
-    "export": ExportSettings,
     "convert": Conversion,
     "records": RecordsSettings,
-    "sweep": SweepSettings,
-    "explain": ExplainSettings,
-    "report": ReportSettings,
 }
+
+
+def section(key: str) -> Callable[[K], K]:
+    """Returns a decorator that makes a class the settings of the top-level section `key`."""
+
+    def add(cls: K) -> K:
+        claim(SECTIONS, "section", key, cls)
+        return cls
+
+    return add
+
+
+@runtime_checkable
+class NamesLayers(Protocol):
+    """Settings that refer to layers, and so are checked again once the network is wired."""
+
+    def check_layers(self, network: Network) -> None:
+        """Raises a UserError if they name a layer that `network` lacks."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,10 +14,12 @@ from typing import Any, ClassVar
 from runner.checkpoint.formats import packed
 from runner.lazy import Array, Tensor, np, tf
 
-INPUT, OUTPUT = "images", "outputs"
 ABOUT = "assets.extra/runner.json"
 """Within a SavedModel. It also marks the folder as one that an export may replace."""
 _OPSET = 17
+
+Arrays = Mapping[str, Array]
+"""A batch of a network's inputs, or of its outputs, under the names that the export gives them."""
 
 
 @dataclass(frozen=True)
@@ -24,28 +27,33 @@ class Model:
     """A network with its overriders baked into its `arrays`.
 
     Attributes:
-        build: Gives the network's output, from some arrays and a batch of images of `shape`.
+        build: Gives the outputs by name, from some arrays and a batch of the inputs by name.
+        inputs: The shape of one example of each input.
         about: The class names and the preprocessing, as JSON data.
-        calibration: Yields batches of images, if the export is to be int8.
+        calibration: Yields batches of inputs, if the export is to be int8.
     """
 
     arrays: Mapping[str, Array]
-    build: Callable[[Mapping[str, Array], Tensor], Tensor]
-    shape: tuple[int, ...]
+    build: Callable[[Mapping[str, Array], Mapping[str, Tensor]], dict[str, Tensor]]
+    inputs: Mapping[str, tuple[int, ...]]
     about: Mapping[str, Any]
-    calibration: Callable[[], Iterator[Array]] | None
+    calibration: Callable[[], Iterator[Arrays]] | None
 
     @property
     def signature(self) -> list[Any]:
-        """The input, whose batch size is free."""
-        return [tf.TensorSpec([None, *self.shape], tf.float32, INPUT)]
+        """The inputs, whose batch size is free."""
+        return [tf.TensorSpec([None, *x], tf.float32, name) for name, x in self.inputs.items()]
 
     def function(self) -> Any:
-        """Returns a `tf.function` whose weights are constants."""
+        """Returns a `tf.function` whose weights are constants, with an argument for each input."""
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        arguments = inspect.Signature([inspect.Parameter(name, kind) for name in self.inputs])
 
-        def serve(images: Tensor) -> dict[str, Tensor]:
-            return {OUTPUT: tf.identity(self.build(self.arrays, images), OUTPUT)}
+        def serve(*inputs: Tensor, **named: Tensor) -> dict[str, Tensor]:
+            outputs = self.build(self.arrays, arguments.bind(*inputs, **named).arguments)
+            return {name: tf.identity(each, name) for name, each in outputs.items()}
 
+        serve.__signature__ = arguments  # type: ignore[attr-defined]
         return tf.function(serve, self.signature, autograph=False)
 
 
@@ -60,7 +68,7 @@ class Exporter:
         """Makes a file or a folder."""
         raise NotImplementedError
 
-    def run(self, model: Model, path: Path, images: Array) -> Array:
+    def run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
         """Returns the outputs of what `write` made."""
         raise NotImplementedError
 
@@ -75,9 +83,10 @@ class SavedModel(Exporter):
         (path / ABOUT).parent.mkdir()
         (path / ABOUT).write_text(json.dumps(model.about))
 
-    def run(self, model: Model, path: Path, images: Array) -> Array:
+    def run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
         loaded = tf.saved_model.load(str(path))
-        return loaded.signatures["serving_default"](**{INPUT: tf.constant(images)})[OUTPUT].numpy()
+        outputs = loaded.signatures["serving_default"](**_constants(inputs))
+        return {name: each.numpy() for name, each in outputs.items()}
 
 
 class TfLite(Exporter):
@@ -88,15 +97,13 @@ class TfLite(Exporter):
         converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
         if (batches := model.calibration) is not None:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
-            converter.representative_dataset = lambda: (
-                [x[None]] for each in batches() for x in each
-            )
+            converter.representative_dataset = lambda: _one_by_one(batches())
             converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
             converter.inference_input_type = converter.inference_output_type = tf.int8
         path.write_bytes(converter.convert())
 
-    def run(self, model: Model, path: Path, images: Array) -> Array:
-        return run_tflite(path, images)
+    def run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
+        return run_tflite(path, inputs)
 
 
 class Onnx(Exporter):
@@ -109,10 +116,11 @@ class Onnx(Exporter):
         proto.metadata_props.add(key="runner", value=json.dumps(model.about))
         path.write_bytes(proto.SerializeToString())
 
-    def run(self, model: Model, path: Path, images: Array) -> Array:
+    def run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
         runtime = importlib.import_module("onnxruntime")
         session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-        return session.run([OUTPUT], {INPUT: images})[0]
+        names = [each.name for each in session.get_outputs()]
+        return dict(zip(names, session.run(names, dict(inputs)), strict=True))
 
 
 class Packed(Exporter):
@@ -121,8 +129,9 @@ class Packed(Exporter):
     def write(self, model: Model, path: Path) -> None:
         packed.write(path, model.arrays, model.about)
 
-    def run(self, model: Model, path: Path, images: Array) -> Array:
-        return np.asarray(model.build(dict(packed.read(path).arrays()), tf.constant(images)))
+    def run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
+        outputs = model.build(dict(packed.read(path).arrays()), _constants(inputs))
+        return {name: np.asarray(each) for name, each in outputs.items()}
 
 
 EXPORTERS: Mapping[str, Exporter] = {
@@ -133,18 +142,28 @@ EXPORTERS: Mapping[str, Exporter] = {
 }
 
 
-def run_tflite(path: Path, images: Array) -> Array:
-    """Runs a TFLite file on float images, in LiteRT if that is installed."""
+def run_tflite(path: Path, inputs: Arrays) -> Arrays:
+    """Runs a TFLite file on float inputs, in LiteRT if that is installed."""
     has_litert = importlib.util.find_spec("ai_edge_litert")
     module = importlib.import_module("ai_edge_litert.interpreter") if has_litert else tf.lite
-    interpreter = module.Interpreter(model_path=str(path))
-    (given,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
-    interpreter.resize_tensor_input(given["index"], images.shape)
-    interpreter.allocate_tensors()
-    step, zero = given["quantization"]
-    if step:
-        images = np.round(images / step + zero).clip(-128, 127).astype(np.int8)
-    interpreter.set_tensor(given["index"], images)
-    interpreter.invoke()
-    outputs, (step, zero) = interpreter.get_tensor(result["index"]), result["quantization"]
-    return step * (outputs.astype(np.float32) - zero) if step else outputs
+    function = module.Interpreter(model_path=str(path)).get_signature_runner()
+    given = {}
+    for name, details in function.get_input_details().items():
+        x, (step, zero) = inputs[name], details["quantization"]
+        given[name] = np.round(x / step + zero).clip(-128, 127).astype(np.int8) if step else x
+    outputs = function(**given)
+    for name, details in function.get_output_details().items():
+        step, zero = details["quantization"]
+        if step:
+            outputs[name] = step * (outputs[name].astype(np.float32) - zero)
+    return outputs
+
+
+def _constants(arrays: Arrays) -> dict[str, Tensor]:
+    return {name: tf.constant(each) for name, each in arrays.items()}
+
+
+def _one_by_one(batches: Iterator[Arrays]) -> Iterator[Arrays]:
+    for batch in batches:
+        for rows in zip(*batch.values(), strict=True):
+            yield {name: row[None] for name, row in zip(batch, rows, strict=True)}

@@ -10,9 +10,11 @@ from typing import Annotated, Literal
 from runner.config.settings import Settings, setting
 from runner.config.types import AnyCase, Count
 from runner.errors import UserError
+from runner.experiment.sections import section
 from runner.export.formats import ABOUT, EXPORTERS
 
 
+@section("export")
 class ExportSettings(Settings):
     """What `export-model` writes."""
 

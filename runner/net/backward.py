@@ -1,7 +1,8 @@
 """The backward pass, over a network in one segment or several.
 
-Of all segments but the last, only the inputs are kept. Their layers are built a second time, to run
-when their gradient is due. `tf.recompute_grad` cannot do that: in a graph, nothing delays its copy.
+Several segments save memory. Of all but the last, only the inputs are kept, and their layers are
+built a second time, to run when their gradient is due. `tf.recompute_grad` cannot do that: in a
+graph, nothing delays its copy.
 """
 
 from __future__ import annotations
@@ -12,9 +13,8 @@ from typing import NamedTuple
 
 from runner.lazy import Tensor, tf, v1
 from runner.net.context import Effects, Mode, Parameter
-from runner.net.forward import run_segment
-from runner.net.modules import INPUT
-from runner.net.network import Node
+from runner.net.forward import inputs_of, outputs_of, run_segment
+from runner.net.network import Network, Node
 from runner.net.segments import Segments
 
 REPLAY = "replay"
@@ -32,19 +32,28 @@ class _Pass(NamedTuple):
 class Tape:
     """A forward pass that can be differentiated.
 
+    Args:
+        segments: The network's layers, cut as `runner.net.segments` does it.
+        fields: The batch, which has the network's inputs.
+
     Attributes:
-        output: The network's output, as float32.
+        outputs: The network's outputs by name, as float32.
         effects: Those of all layers, each once.
     """
 
-    def __init__(self, segments: Segments, images: Tensor, mode: Mode) -> None:
+    def __init__(
+        self, network: Network, segments: Segments, fields: Mapping[str, Tensor], mode: Mode
+    ) -> None:
         self._segments, self._mode, self.effects = segments, mode, Effects()
-        self._tensors = {INPUT: tf.cast(images, mode.dtype)}
+        self._layers = {node.name for node in network.nodes}
+        self._tensors = inputs_of(network, fields, mode)
         for nodes in segments:
             self._last = self._build(nodes, tf.identity)
             self._tensors |= {node.name: self._last.tensors[node.name] for node in nodes}
             self.effects.absorb(self._last.effects)
-        self.output = tf.cast(self._tensors[segments[-1][-1].name], tf.float32)
+        # The loss reads copies, so that its gradients can be taken apart from any segment's.
+        self._ends = {name: tf.identity(self._tensors[name]) for name in network.outputs.values()}
+        self.outputs = outputs_of(network, self._ends)
 
     def gradients(self, loss: Tensor, weights: Collection[str], scale: Tensor) -> dict[str, Tensor]:
         """Differentiates `scale` times the sum of `loss` and the layers' own losses.
@@ -52,37 +61,31 @@ class Tape:
         Returns the gradient of each of the `weights` that has one.
         """
         found: dict[str, Tensor] = {}
-        built, heads = self._last, [(loss, scale)]
+        _backpropagate([(loss, scale)], self._ends, found)
+        built = self._last
         for index, nodes in reversed(list(enumerate(self._segments))):
+            due = {node.name: found[node.name] for node in nodes if node.name in found}
             if index < len(self._segments) - 1:
-                built, heads = self._replay(nodes, found, built)
+                later = [found[name] for name in built.sources if name in found]
+                built = self._replay(nodes, next(reversed(due.values()), loss), later)
+            heads = [(built.tensors[name], gradient) for name, gradient in due.items()]
             heads += [(each, scale) for each in built.effects.losses]
             sources = {
                 name: tensor
                 for name, tensor in built.sources.items()
-                if name in weights or (name in self._tensors and name != INPUT)
+                if name in weights or name in self._layers
             }
-            if heads and sources:
-                ys, seeds = map(list, zip(*heads, strict=True))
-                xs = list(sources.values())
-                gradients = tf.gradients(ys, xs, seeds, stop_gradients=xs)
-                for name, gradient in zip(sources, gradients, strict=True):
-                    if gradient is not None:
-                        found[name] = found[name] + gradient if name in found else gradient
+            _backpropagate(heads, sources, found)
         return {name: tf.convert_to_tensor(found[name]) for name in weights if name in found}
 
-    def _replay(
-        self, nodes: Sequence[Node], found: Mapping[str, Tensor], later: _Pass
-    ) -> tuple[_Pass, list[tuple[Tensor, Tensor]]]:
-        """Builds `nodes` again, to run once the segment after them has all its gradients."""
-        due = {node.name: found[node.name] for node in nodes if node.name in found}
-        done = [found[name] for name in later.sources if name in found]
-        zero = _zero_after(next(iter(due.values()), self.output), done)
+    def _replay(self, nodes: Sequence[Node], gradient: Tensor, later: Sequence[Tensor]) -> _Pass:
+        """Builds `nodes` again, to run once their `gradient` and the `later` ones are known."""
+        zero = _zero_after(gradient, later)
         with v1.name_scope(REPLAY):
-            built = self._build(nodes, lambda x: x + tf.cast(zero, x.dtype))
-        return built, [(built.tensors[name], gradient) for name, gradient in due.items()]
+            return self._build(nodes, lambda x: x + tf.cast(zero, x.dtype))
 
     def _build(self, nodes: Sequence[Node], enter: Callable[[Tensor], Tensor]) -> _Pass:
+        """Builds one segment. `enter` makes its copy of each tensor from before it."""
         own = {node.name for node in nodes}
         reads = dict.fromkeys(name for node in nodes for name in node.inputs if name not in own)
         sources = {name: enter(self._tensors[name]) for name in reads}
@@ -94,6 +97,19 @@ class Tape:
             return sources[parameter.name]
 
         return _Pass(sources, *run_segment(nodes, dict(sources), replace(self._mode, read=read)))
+
+
+def _backpropagate(
+    heads: Sequence[tuple[Tensor, Tensor]], sources: Mapping[str, Tensor], found: dict[str, Tensor]
+) -> None:
+    """Adds to `found` the gradients of the `sources`, given `heads` of a tensor and its own."""
+    if heads and sources:
+        ys, seeds = map(list, zip(*heads, strict=True))
+        xs = list(sources.values())
+        gradients = tf.gradients(ys, xs, seeds, stop_gradients=xs)
+        for name, gradient in zip(sources, gradients, strict=True):
+            if gradient is not None:
+                found[name] = found[name] + gradient if name in found else gradient
 
 
 def _zero_after(gradient: Tensor, others: Sequence[Tensor]) -> Tensor:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -123,7 +124,10 @@ class Compression(Settings):
 
     def attachments(self, network: Network, variables: Mapping[str, Parameter]) -> list[Attachment]:
         """Returns the chains whose targets exist, in running order."""
-        found = [each for node in network.nodes for each in _attachments(node, variables)]
+        by_layer: dict[str, dict[str, Parameter]] = defaultdict(dict)
+        for name, parameter in variables.items():
+            by_layer[parameter.layer][name] = parameter
+        found = [each for node in network.nodes for each in _attachments(node, by_layer[node.name])]
         pairs = {(each.layer, each.target) for each in found}
         for rule in self.rules:
             if pairs.isdisjoint(itertools.product(rule.select(network), rule.entries)):
@@ -132,19 +136,22 @@ class Compression(Settings):
 
 
 def _attachments(node: Node, variables: Mapping[str, Parameter]) -> Iterator[Attachment]:
+    """Yields a layer's chains, given its `variables` together with its overriders' state."""
+    roles = {name: each.role for name, each in variables.items() if not each.state}
     for target, chain in node.overriders.items():
         scope = scope_of(node.name, target, has_own_scope=node.layer.has_state)
         kind: Kind = "gradient" if target.startswith(f"{GRADIENT}.") else "variable"
         kind = "activation" if target == ACTIVATION else kind
         if f"{chain.members[0].name_in(scope)}.enable" in variables:
-            yield Attachment(chain, node.name, target, scope, kind)
-        elif close := nearest(target, _targets(node, variables) - {target}, cutoff=0.85):
+            axes = variables[scope].channel_axes if scope in variables else 1
+            yield Attachment(chain, node.name, target, scope, kind, roles, axes)
+        elif close := nearest(target, _targets(node, roles) - {target}, cutoff=0.85):
             # As in mayo, a target that the layer lacks is ignored. This one looks mistyped.
             origin = chain.members[0].origin()
             log.warning("%s: the target %r is ignored. %s", origin, target, suggest(target, close))
 
 
-def _targets(node: Node, variables: Mapping[str, Parameter]) -> set[str]:
-    own = (each for each in variables.values() if each.layer == node.name and not each.state)
-    names = {each.name.removeprefix(f"{node.name}/") for each in own}
+def _targets(node: Node, variables: Iterable[str]) -> set[str]:
+    """Returns all that an overrider could be attached to in a layer with these `variables`."""
+    names = {name.removeprefix(f"{node.name}/") for name in variables}
     return {ACTIVATION, ERROR, *names, *(f"{GRADIENT}.{name}" for name in names)}

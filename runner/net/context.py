@@ -13,6 +13,7 @@ from runner.net.components.initializers import Constant, Initializer
 from runner.net.components.regularizers import Regularizer
 from runner.overriders.chains import ACTIVATION, ERROR, GRADIENT, Chain
 from runner.overriders.site import Kind, Site, State
+from runner.roles import Role
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ class Parameter:
     Attributes:
         layer: Empty, if several layers share it.
         state: What it is to an overrider, if it belongs to one.
+        channel_axes: How many of its last axes index the layer's output channels.
     """
 
     name: str
@@ -31,7 +33,9 @@ class Parameter:
     initializer: Initializer
     trainable: bool
     layer: str
+    role: Role
     state: State | None = None
+    channel_axes: int = 1
 
     @property
     def dtype(self) -> str:
@@ -62,6 +66,10 @@ class Mode:
     watch: Callable[[str, Tensor], object] = lambda scope, x: None
 
 
+Summary = Callable[[Any], tuple[dict[str, Tensor], dict[str, Tensor]]]
+"""Turns a list of what several layers reported into metrics, and new values of variables."""
+
+
 @dataclass
 class Effects:
     """What layers produce besides their outputs.
@@ -70,20 +78,30 @@ class Effects:
         losses: Terms to add to the loss.
         updates: The new values of untrained variables.
         channels: For each layer that switches channels off, how far each is on: [N, channels].
-        gates: What each gated layer chose, for `gates.conclude`.
+        reports: What layers have handed to each `Summary`, which runs once all have been built.
     """
 
     losses: list[Tensor] = field(default_factory=list)
     updates: dict[str, Tensor] = field(default_factory=dict)
     channels: dict[str, Tensor] = field(default_factory=dict)
-    gates: list[Any] = field(default_factory=list)
+    reports: dict[Summary, list[Any]] = field(default_factory=dict)
 
     def absorb(self, other: Effects) -> None:
         """Adds the effects of further layers."""
         self.losses += other.losses
         self.updates |= other.updates
         self.channels |= other.channels
-        self.gates += other.gates
+        for summary, reports in other.reports.items():
+            self.reports.setdefault(summary, []).extend(reports)
+
+    def summarize(self) -> dict[str, Tensor]:
+        """Runs each summary on its reports. Returns their metrics, and adds to `updates`."""
+        metrics: dict[str, Tensor] = {}
+        for summary, reports in self.reports.items():
+            own, updates = summary(reports)
+            metrics |= own
+            self.updates |= updates
+        return metrics
 
 
 @dataclass(frozen=True)
@@ -91,8 +109,8 @@ class Context:
     """One layer's access to the pass that it is part of. It is its overriders' `Store`, too.
 
     Attributes:
-        overriders: The chain on each target.
-        pooled: Applies the max pool that follows the layer, where that is left to the layer.
+        scope: What the names of its variables start with: the layer's name, or a level below.
+        overriders: The chain of overriders on each target, such as `weights` or `activation`.
     """
 
     layer: str
@@ -100,8 +118,8 @@ class Context:
     mode: Mode
     effects: Effects
     overriders: Mapping[str, Chain] = field(default_factory=dict)
-    pooled: Callable[[Tensor], Tensor] = lambda x: x
     _raw: dict[str, Tensor] = field(default_factory=dict)
+    _roles: dict[str, Role] = field(default_factory=dict)
 
     @property
     def training(self) -> bool:
@@ -121,10 +139,12 @@ class Context:
         name: str,
         shape: Sequence[int],
         initializer: Initializer,
+        role: Role,
         *,
         trainable: bool = True,
         regularizer: Regularizer | None = None,
         exact: bool = False,
+        channel_axes: int = 1,
     ) -> Tensor:
         """Returns the variable `name` as overridden, and adds its regularizer to the loss.
 
@@ -132,12 +152,17 @@ class Context:
         """
         name = f"{self.scope}/{name}"
         target = name.removeprefix(f"{self.layer}/")
-        value = self._read(Parameter(name, tuple(shape), initializer, trainable, self.layer))
+        self._roles[name] = role
+        value = self._read(
+            Parameter(
+                name, tuple(shape), initializer, trainable, self.layer, role, None, channel_axes
+            )
+        )
         if regularizer is not None and f"{GRADIENT}.{target}" in self.overriders:
             log.warning("%s has a gradient overrider, so it loses its regularizer.", name)
         elif regularizer is not None:
             self.penalize(regularizer.penalty(value))
-        value = self._overridden(value, target, "variable")
+        value = self._overridden(value, target, "variable", channel_axes=channel_axes)
         value = self._with_overridden_gradient(value, f"{GRADIENT}.{target}")
         return value if exact else tf.cast(value, self.mode.dtype)
 
@@ -161,16 +186,22 @@ class Context:
         if self.training:
             self.effects.losses.append(loss)
 
+    def report(self, summary: Summary, item: Any) -> None:
+        """Hands `item` to a function that works on the reports of all layers together."""
+        self.effects.reports.setdefault(summary, []).append(item)
+
     # The rest of the public methods are those of `Store`.
 
     def declare(self, state: State) -> Tensor:
         first = Constant(fill=float(state.value))
         return self._read(
-            Parameter(state.name, state.shape, first, state.trainable, self.layer, state)
+            Parameter(
+                state.name, state.shape, first, state.trainable, self.layer, state.role, state
+            )
         )
 
-    def peek(self, name: str) -> Tensor | None:
-        return self._raw.get(name)
+    def peek(self, name: str) -> Tensor:
+        return self._raw[name]
 
     def uniform(self, scope: str, shape: Tensor) -> Tensor | None:
         if self.mode.position is None:
@@ -186,12 +217,21 @@ class Context:
             self._raw[parameter.name] = self.mode.read(parameter)
         return self._raw[parameter.name]
 
-    def _overridden(self, x: Tensor, target: str, kind: Kind, has_own_scope: bool = True) -> Tensor:
+    def _overridden(
+        self,
+        x: Tensor,
+        target: str,
+        kind: Kind,
+        *,
+        has_own_scope: bool = True,
+        channel_axes: int = 1,
+    ) -> Tensor:
         if target not in self.overriders:
             return x
         scope = scope_of(self.layer, target, has_own_scope=has_own_scope)
         self.mode.watch(scope, x)
-        return self.overriders[target](x, Site(scope, self.layer, kind, self))
+        site = Site(scope, self.layer, kind, self, self._roles, channel_axes)
+        return self.overriders[target](x, site)
 
     def _with_overridden_gradient(self, x: Tensor, target: str) -> Tensor:
         if target not in self.overriders:
@@ -199,7 +239,7 @@ class Context:
         # The state is declared now, by ops that never run. No loss can be added from a gradient.
         quiet = replace(self, effects=Effects())
         scope = scope_of(self.layer, target)
-        self.overriders[target](x, Site(scope, self.layer, "gradient", quiet))
+        self.overriders[target](x, Site(scope, self.layer, "gradient", quiet, self._roles))
 
         def identity(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
             return tf.identity(x), lambda dy: quiet._overridden(dy, target, "gradient")

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from runner.lazy import Array, np
+from runner.net.context import Parameter
 from runner.net.layers.convolutions import DepthwiseConvolution
 from runner.net.layers.gated import GatedConvolution
-from runner.net.layers.joins import Add, Mul
 from runner.net.layers.weighted import Weighted
 from runner.net.network import Network, Node
 from runner.overriders.site import Values
 from runner.overriders.updating import Attachment
+from runner.roles import Role
 
 BITS = 32
 
@@ -32,13 +33,9 @@ class Activity:
         if not (shares := dict(channels)):
             return
         for node in network.nodes:
-            known = [shares[name] for name in node.inputs if name in shares]
-            if node.name in shares or not known:
-                continue
-            if node.layer.passes_channels or isinstance(node.layer, Mul):
-                shares[node.name] = functools.reduce(np.minimum, known)
-            elif isinstance(node.layer, Add) and len(known) == len(node.inputs):
-                shares[node.name] = functools.reduce(np.maximum, known)
+            inputs = [shares.get(name) for name in node.inputs]
+            if node.name not in shares and (on := node.layer.channels_on(inputs)) is not None:
+                shares[node.name] = on
         for name, each in shares.items():
             self.totals[name] = self.totals.get(name, 0) + each.sum(0, np.float64)
         self.examples += len(next(iter(shares.values())))
@@ -62,25 +59,43 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    network: Network, attachments: Sequence[Attachment], values: Values | None, activity: Activity
+    network: Network,
+    parameters: Mapping[str, Parameter],
+    attachments: Sequence[Attachment],
+    values: Values | None,
+    activity: Activity,
 ) -> dict[str, Estimate | None]:
-    """Returns the cost of each layer that is of a kind that is counted."""
-    kept: dict[str, tuple[float, float]] = {}
-    bits: dict[str, float] = {}
-    sites = [(each, each.site(values)) for each in attachments] if values else []
-    for each, site in sites:
-        chain = each.chain
+    """Returns the cost of each layer that is of a kind that is counted.
+
+    Args:
+        values: The overriders' state, which is needed only if there are `attachments`.
+    """
+    activation_bits: dict[str, float] = {}
+    compressed: dict[str, tuple[float, float]] = {}
+    for each, site in [(each, each.site(values)) for each in attachments] if values else []:
         if each.kind == "activation":
-            bits[each.layer] = chain.bits(site) or BITS
-        elif each.target in ("weights", "depthwise_weights", "groupwise_weights"):
-            kept[each.layer] = chain.density(site), chain.bits(site) or BITS
+            activation_bits[each.layer] = each.chain.bits(site) or BITS
+        elif each.kind == "variable":
+            compressed[each.scope] = each.chain.density(site), each.chain.bits(site) or BITS
     for node in network.nodes:
-        if node.layer.passes_channels and node.inputs[0] in bits:
-            bits.setdefault(node.name, bits[node.inputs[0]])
+        if node.layer.passes_channels and node.inputs[0] in activation_bits:
+            activation_bits.setdefault(node.name, activation_bits[node.inputs[0]])
+    weights = defaultdict(list)
+    for name, parameter in parameters.items():
+        if parameter.role in (Role.WEIGHTS, Role.EMBEDDING):
+            size = math.prod(parameter.shape)
+            weights[parameter.layer].append((size, *compressed.get(name, (1, BITS))))
     return {
-        node.name: _of(network, node, activity, *kept.get(node.name, (1, BITS)), bits)
+        node.name: _of(network, node, activity, *_overall(weights[node.name]), activation_bits)
         for node in network.nodes
     }
+
+
+def _overall(weights: Sequence[tuple[int, float, float]]) -> tuple[float, float]:
+    """Returns the density and the mean bits of a layer, given each variable's size and those."""
+    if not (kept := sum(size * density for size, density, _ in weights)):
+        return (0 if weights else 1), BITS
+    return kept / sum(size for size, *_ in weights), sum(map(math.prod, weights)) / kept
 
 
 def _of(
@@ -91,6 +106,7 @@ def _of(
     weight_bits: float,
     bits: Mapping[str, float],
 ) -> Estimate | None:
+    """`share` of the weights are kept, and `bits` has the width of quantized layers' outputs."""
     if (cost := network.cost(node)) is None:
         return None
     layer, names = node.layer, (node.inputs[0], node.name)

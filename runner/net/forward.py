@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 
 from runner.errors import UserError
 from runner.lazy import Tensor, tf, v1
 from runner.net.context import Context, Effects, Mode, Parameter
-from runner.net.modules import INPUT
 from runner.net.network import Network, Node
 from runner.net.shapes import MAX_SIZE, show
 
@@ -18,24 +15,40 @@ from runner.net.shapes import MAX_SIZE, show
 def run_segment(
     nodes: Sequence[Node], tensors: Mapping[str, Tensor], mode: Mode
 ) -> tuple[dict[str, Tensor], Effects]:
-    """Builds consecutive layers on the `tensors` that they read. Returns those, and theirs."""
+    """Builds consecutive layers, given the `tensors` that they read by name.
+
+    Returns those tensors together with each layer's output, and the layers' other effects.
+    """
     tensors, effects = dict(tensors), Effects()
     for node in nodes:
         context = Context(node.name, node.name, mode, effects, node.overriders)
-        if node.pool is not None:
-            context = replace(context, pooled=partial(_build, node.pool, context))
-        tensors[node.name] = _build(node, context, *(tensors[name] for name in node.inputs))
+        with v1.name_scope(node.name):
+            inputs = [node.layer.pad(tensors[name]) for name in node.inputs]
+            tensors[node.name] = node.layer.apply_all(context, inputs)
     return tensors, effects
 
 
-def _build(node: Node, context: Context, *inputs: Tensor) -> Tensor:
-    with v1.name_scope(node.name):
-        return node.layer.apply_all(context, list(map(node.layer.pad, inputs)))
+def forward(
+    network: Network, fields: Mapping[str, Tensor], mode: Mode
+) -> tuple[dict[str, Tensor], Effects]:
+    """Builds the whole network on a batch's `fields`. Returns each layer's output by its name."""
+    return run_segment(network.nodes, inputs_of(network, fields, mode), mode)
 
 
-def forward(network: Network, images: Tensor, mode: Mode) -> tuple[dict[str, Tensor], Effects]:
-    """Builds the whole network. Returns each layer's output by the layer's name."""
-    return run_segment(network.nodes, {INPUT: tf.cast(images, mode.dtype)}, mode)
+def inputs_of(network: Network, fields: Mapping[str, Tensor], mode: Mode) -> dict[str, Tensor]:
+    """Picks the network's inputs from a batch's `fields`, in the dtype that it computes in."""
+    return {name: tf.cast(fields[name], mode.dtype) for name in network.inputs}
+
+
+def outputs_of(network: Network, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Picks the network's outputs by their names from its layers' `tensors`, as float32."""
+    return {name: tf.cast(tensors[layer], tf.float32) for name, layer in network.outputs.items()}
+
+
+def placeholders(network: Network, batch_size: int | None) -> dict[str, Tensor]:
+    """Adds a placeholder for each of the network's inputs to the default graph."""
+    shapes = {name: [batch_size, *network.shapes[name]] for name in network.inputs}
+    return {name: v1.placeholder(tf.float32, shape) for name, shape in shapes.items()}
 
 
 def declare(network: Network, batch_size: int) -> dict[str, Parameter]:
@@ -62,8 +75,7 @@ def declare(network: Network, batch_size: int) -> dict[str, Parameter]:
         return v1.placeholder(parameter.dtype, parameter.shape)
 
     with tf.Graph().as_default():
-        images = v1.placeholder(tf.float32, [batch_size, *network.shapes[INPUT]])
-        tensors, _ = forward(network, images, Mode(note))
+        tensors, _ = forward(network, placeholders(network, batch_size), Mode(note))
     for node in network.nodes:
         if (built := tuple(tensors[node.name].shape[1:])) != network.shapes[node.name]:
             raise UserError(

@@ -41,7 +41,8 @@ class Graph:
     """The checked graph of a model or module.
 
     Attributes:
-        edges: Those with a path to the output, each after the ones that it reads.
+        edges: Those with a path to an output, each after the ones that it reads.
+        dead_ends: The edges that are no output, and that nothing reads.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Graph:
         entries: Sequence[Entry],
         layers: Collection[str],
         inputs: Sequence[str],
-        output: str,
+        outputs: Sequence[str],
         origin: Origin,
     ) -> None:
         self._producers: dict[str, Edge] = {}
@@ -59,13 +60,15 @@ class Graph:
             for edge in _edges_of(entry, layers):
                 self._add(edge, inputs)
         ordered = list(self._in_order())
-        self._live = self._leading_to(output, inputs, origin)
+        self._live = self._leading_to(outputs, inputs, origin)
         self.edges = [edge for edge in ordered if edge.name in self._live]
+        self.dead_ends = [e for e in ordered if e.name not in outputs and not self._readers[e.name]]
 
     def stacking_order(self, join: Edge) -> tuple[str, ...]:
         """Returns the sources of a `concat` as mayo stacks them. Trained weights depend on it."""
 
         def rank(source: str) -> tuple[int, int]:
+            """First come sources that other built layers read, last those that unbuilt ones do."""
             others = self._readers[source] - {join.name}
             if others & self._live:
                 return 0, 0  # The sort is stable, so these stay as written.
@@ -108,11 +111,14 @@ class Graph:
             if name in self._producers:
                 yield self._producers[name]
 
-    def _leading_to(self, output: str, inputs: Sequence[str], origin: Origin) -> set[str]:
+    def _leading_to(
+        self, outputs: Sequence[str], inputs: Sequence[str], origin: Origin
+    ) -> set[str]:
+        """Returns the tensors that the `outputs` depend on."""
         live: set[str] = set()
-        pending = [(output, origin)]
+        pending = [(output, output, origin) for output in outputs]
         while pending:
-            name, reader = pending.pop()
+            name, output, reader = pending.pop()
             if name in live or name in inputs:
                 continue
             if name not in self._producers:
@@ -123,7 +129,7 @@ class Graph:
                 )
             live.add(name)
             edge = self._producers[name]
-            pending += [(source, edge.origin) for source in edge.sources]
+            pending += [(source, output, edge.origin) for source in edge.sources]
         return live
 
 

@@ -1,24 +1,30 @@
-"""Flattens a model's nested modules into one list of placed layers."""
+"""The `model` section, and flattening its nested modules into one list of layers.
+
+A module is a layer that has `layers` and a `graph` of its own. A layer within one gets a full name
+such as `resnet/block1/conv`, which is also the name of its output.
+"""
 
 from __future__ import annotations
 
 import functools
+import keyword
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from runner.config.audit import Extras, check_keys
 from runner.config.language.reader import Section
 from runner.config.settings import Settings, setting
 from runner.config.types import Limits, Many
-from runner.errors import Origin, UserError
+from runner.errors import Origin, UserError, listing
 from runner.net.graph import Edge, Entry, Graph
 
 log = logging.getLogger(__name__)
 
-INPUT = "input"
+INPUT, OUTPUT = "input", "output"
+"""The image, and the output that the task learns unless `model.outputs` names others."""
 MAX_LAYERS = 20_000
 MAX_NESTING = 32
 
@@ -35,8 +41,34 @@ class Model(Settings):
         ..., "Starts each variable's name.", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.\-]*$"
     )
     description: Any = setting(None, "Free text.")
+    inputs: Many[str] = setting(
+        (INPUT,), "What the graph starts from: `input` is the image, any other a field of the data."
+    )
+    outputs: Annotated[Many[str], Limits(min_length=1)] = setting(
+        (OUTPUT,), "What it ends in. The task learns `output`, or else the first."
+    )
     layers: Section = setting(..., "Each layer's name, with its definition.")
     graph: Many[Entry] = setting(..., "Entries of from, with and to, in any order.")
+
+    def check_together(self) -> None:
+        _check_names(self.inputs, self.origin("inputs"))
+        _check_names(self.outputs, self.origin("outputs"))
+        if INPUT not in self.inputs:
+            message = f"model.inputs must have {INPUT!r}, the image. Add it to the list."
+            raise UserError(message, self.origin("inputs"))
+
+
+def _check_names(names: Sequence[str], origin: Origin) -> None:
+    """Refuses a list of inputs or outputs whose names an exported function could not have."""
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise UserError(f"{name!r} is listed twice. Remove one.", origin)
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or keyword.iskeyword(name):
+            raise UserError(
+                f"{name!r} cannot name an input or an output. Use a letter and then letters, "
+                "digits or _, and no word that Python reserves.",
+                origin,
+            )
 
 
 class _Body(Settings):
@@ -46,7 +78,7 @@ class _Body(Settings):
 
     inputs: Annotated[Many[str], Limits(min_length=1)] = setting((INPUT,), "Names for `from`.")
     outputs: Annotated[Many[str], Limits(min_length=1, max_length=1)] = setting(
-        ("output",), "The name of the one result."
+        (OUTPUT,), "The name of the one result."
     )
     layers: Section = setting(..., "Each layer's name, with its definition.")
     graph: Many[Entry] = setting(..., "Entries of from, with and to, in any order.")
@@ -62,17 +94,38 @@ class Placement:
     origin: Origin
 
 
-def flatten(model: Model) -> list[Placement]:
-    """Returns the layers that have a path to the output, in running order; the last gives it."""
+class FlatModel(NamedTuple):
+    """A model without modules.
+
+    Attributes:
+        placements: The layers that have a path to an output, in running order.
+        outputs: For each of `model.outputs`, the full name of the layer that gives it.
+    """
+
+    placements: list[Placement]
+    outputs: dict[str, str]
+
+
+def flatten(model: Model) -> FlatModel:
+    """Returns the model's layers in one list, or raises a UserError for a mistake in its wiring."""
     flattener = _Flattener()
-    needed = {flattener.place(model, model.name, {INPUT: INPUT}, "output")}
-    kept = []
+    outputs = flattener.place(model, model.name, {name: name for name in model.inputs})
+    needed, kept = set(outputs.values()), []
     # A module may ignore one of its inputs, which only shows once all are flattened.
     for placement in reversed(flattener.placements):
         if placement.name in needed:
             needed.update(placement.inputs)
             kept.append(placement)
-    return kept[::-1]
+    for name in (name for name, source in outputs.items() if source in model.inputs):
+        message = f"the model runs no layer on the way to {name!r}. Name some in 'with'."
+        raise UserError(message, model.origin("graph"))
+    for name in (name for name in model.inputs if name not in needed):
+        raise UserError(
+            f"no layer on the way to an output reads the input {name!r}. Name it in a 'from', or "
+            "take it out of model.inputs.",
+            model.origin("inputs"),
+        )
+    return FlatModel(kept[::-1], outputs)
 
 
 class _Flattener:
@@ -80,10 +133,15 @@ class _Flattener:
         self.placements: list[Placement] = []
         self._placed = 0
 
-    def place(self, body: Model | _Body, prefix: str, inputs: dict[str, str], output: str) -> str:
-        """Places the layers of one model or module, and returns the full name of its result."""
+    def place(self, body: Model | _Body, prefix: str, inputs: Mapping[str, str]) -> dict[str, str]:
+        """Places the layers of one model or module.
+
+        `inputs` and the result map the body's own names for its inputs and outputs to full names.
+        """
         keys = {str(key): key for key in body.layers}
-        graph = Graph(body.graph, keys, list(inputs), output, body.origin("graph"))
+        graph = Graph(body.graph, keys, list(inputs), body.outputs, body.origin("graph"))
+        if isinstance(body, Model):
+            _warn_of_dead_ends(graph, body)
         tensors = dict(inputs)
         for edge in graph.edges:
             if not edge.is_layer:
@@ -101,7 +159,7 @@ class _Flattener:
                 self.placements.append(Placement(name, definition, reads, origin))
                 tensors[edge.name] = name
         _spare_unbuilt(body.layers, {edge.name for edge in graph.edges if edge.is_layer})
-        return tensors[output]
+        return {name: tensors[name] for name in body.outputs}
 
     def _instantiate(self, module: Section, name: str, reads: Sequence[str], origin: Origin) -> str:
         body = _open(module, name)
@@ -111,7 +169,8 @@ class _Flattener:
                 "tensors. Make 'from' and the module's 'inputs' agree.",
                 origin,
             )
-        return self.place(body, name, dict(zip(body.inputs, reads, strict=True)), body.outputs[0])
+        (result,) = self.place(body, name, dict(zip(body.inputs, reads, strict=True))).values()
+        return result
 
     def _check(self, name: str, edge: Edge, origin: Origin) -> None:
         self._placed += 1
@@ -136,6 +195,14 @@ def _open(module: Section, name: str) -> _Body:
         for key in defaults
     }
     return _Body.read(module.within(scope))
+
+
+def _warn_of_dead_ends(graph: Graph, model: Model) -> None:
+    for edge in graph.dead_ends:
+        log.warning(
+            "%s: nothing reads %r, so it is not built. To keep it, set model.outputs=[%s].",
+            *(edge.origin, edge.name, listing([*model.outputs, edge.name])),
+        )
 
 
 def _stacked(graph: Graph, join: Edge, name: str) -> tuple[str, ...]:

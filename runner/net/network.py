@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from runner.errors import Origin, UserError, listing, suggest
 from runner.net.layers import LAYERS, Cost, Layer
-from runner.net.modules import INPUT, Model, flatten
+from runner.net.modules import Model, flatten
 from runner.net.shapes import MAX_SIZE, Shape, ShapeError, show
+from runner.overriders import Overrider
 from runner.overriders.chains import ACTIVATION, GRADIENT, Chain
 
 
@@ -19,15 +20,14 @@ class Node:
     """A layer in its place. Its output has its name, such as `resnet/block1/conv`.
 
     Attributes:
-        pool: The max pool that follows, if this layer is to apply it.
-        overriders: The chain on each target.
+        inputs: The names of the layers, or of the network's inputs, that it reads.
+        overriders: The chain of overriders on each target, such as `weights`.
     """
 
     name: str
     layer: Layer
     inputs: tuple[str, ...]
     origin: Origin
-    pool: Node | None = None
     overriders: Mapping[str, Chain] = field(default_factory=dict)
 
     @property
@@ -38,17 +38,27 @@ class Node:
 
 @dataclass(frozen=True)
 class Network:
-    """The layers in running order, and the shape of one example at the input and after each."""
+    """A model whose wiring and shapes have been checked.
+
+    Attributes:
+        nodes: The layers, in running order.
+        shapes: The shape of one example at each input and after each layer, by name.
+        inputs: The names of the fields that it starts from.
+        outputs: For the name of each output, that of the layer which gives it.
+    """
 
     name: str
     nodes: tuple[Node, ...]
     shapes: dict[str, Shape]
+    inputs: tuple[str, ...]
+    outputs: Mapping[str, str]
 
     @classmethod
-    def of(cls, model: Model, input_shape: Shape) -> Network:
+    def of(cls, model: Model, input_shapes: Mapping[str, Shape]) -> Network:
         """Returns the network of `model`, or raises a UserError that names the layer at fault."""
-        nodes, shapes = [], {INPUT: input_shape}
-        for place in flatten(model):
+        nodes, shapes = [], dict(input_shapes)
+        placements, outputs = flatten(model)
+        for place in placements:
             layer = LAYERS.read(place.definition)
             try:
                 inputs = [layer.padded_shape(shapes[name]) for name in place.inputs]
@@ -61,14 +71,36 @@ class Network:
                 note = f" It was changed by {listing(changes)}." if changes else ""
                 raise UserError(f"layer {place.name!r} {error}{note}", place.origin) from None
             nodes.append(Node(place.name, layer, place.inputs, place.origin))
-        if not nodes:
-            raise UserError("the model runs no layer. Name some in 'with'.", model.origin("graph"))
-        return cls(model.name, tuple(nodes), shapes)
+        return cls(model.name, tuple(nodes), shapes, model.inputs, outputs)
 
-    @property
-    def output(self) -> Node:
-        """The layer that gives the network's output."""
-        return self.nodes[-1]
+    def node(self, name: str) -> Node:
+        """Returns the layer that has this full name."""
+        return next(node for node in self.nodes if node.name == name)
+
+    def output_shape(self, name: str) -> Shape:
+        """Returns the shape of one example at the output `name`."""
+        return self.shapes[self.outputs[name]]
+
+    def leading_to(self, outputs: Collection[str]) -> set[str]:
+        """Returns the names of the layers and inputs that some `outputs` depend on."""
+        found = {self.outputs[name] for name in outputs}
+        for node in reversed(self.nodes):
+            if node.name in found:
+                found.update(node.inputs)
+        return found
+
+    def keeping_overriders(self, is_kept: Callable[[str, Overrider], bool]) -> Network:
+        """Returns the network with only the overriders for which `is_kept(target, overrider)`."""
+
+        def filtered(node: Node) -> Node:
+            chains = {
+                target: Chain(members)
+                for target, chain in node.overriders.items()
+                if (members := [each for each in chain.members if is_kept(target, each)])
+            }
+            return replace(node, overriders=chains)
+
+        return replace(self, nodes=tuple(map(filtered, self.nodes)))
 
     def matching(self, glob: str) -> list[str]:
         """Returns the layers that `glob` names, with or without the model's name before it.

@@ -20,14 +20,16 @@ def cut_after(network: Network, layers: Collection[str]) -> Segments:
 
 
 def bottlenecks(network: Network) -> list[int]:
-    """Returns the indices of the layers whose output is all that later layers need."""
+    """Returns the indices of the layers whose output is all that later layers need.
+
+    The network's inputs do not count, since they are held throughout a step.
+    """
     last_read = {name: i for i, node in enumerate(network.nodes) for name in node.inputs}
     found, needed_until = [], 0
     for index, node in enumerate(network.nodes[:-1]):
-        needed_until = max(needed_until, *(last_read[name] for name in node.inputs))
         if needed_until <= index:
             found.append(index)
-        needed_until = max(needed_until, last_read[node.name])
+        needed_until = max(needed_until, last_read.get(node.name, 0))
     return found
 
 

@@ -11,6 +11,7 @@ from runner.config.settings import Component, setting
 from runner.errors import UserError
 from runner.lazy import Array, Tensor, np, tf
 from runner.overriders.site import Site, State
+from runner.roles import Role
 
 
 @dataclass(frozen=True)
@@ -96,9 +97,15 @@ class Overrider(Component):
             if (own := self.as_dict().get(name)) is not None:
                 value, given = own, self.origin(name) if self.gives(name) else None
         dtype = dtype or ("bool" if isinstance(value, bool) else "float32")
+        shape, is_learnt = tuple(shape), name in self.learnt
+        role = Role.SWITCH if name == "enable" else self.role_of(name, shape)
         return site.store.declare(
-            State(self.name_at(site, name), tuple(shape), value, dtype, name in self.learnt, given)
+            State(self.name_at(site, name), shape, value, dtype, is_learnt, given, role)
         )
+
+    def role_of(self, name: str, shape: tuple[int, ...]) -> Role:
+        """Returns the role of the state that has this `name` and `shape`."""
+        return Role.OTHER
 
     def get(self, site: Site, name: str) -> Array:
         """Returns a state's value on the host."""

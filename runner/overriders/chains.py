@@ -12,6 +12,7 @@ from runner.errors import UserError, brief
 from runner.lazy import Array, Tensor, tf
 from runner.overriders.base import OVERRIDERS, Overrider, Round
 from runner.overriders.site import Site, State
+from runner.roles import Role
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class Chain:
         for member in self.members:
             y = member(y, site)
         if len(self.members) > 1:
-            enable = State(self._switch(site), (), True, "bool", False, None)
+            enable = State(self._switch(site), (), True, "bool", False, None, Role.SWITCH)
             y = tf.where(site.store.declare(enable), y, exact)
         return tf.cast(y, x.dtype)
 

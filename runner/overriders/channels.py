@@ -10,6 +10,7 @@ from runner.lazy import Array, Tensor, np, tf
 from runner.overriders.base import OVERRIDERS, Overrider, Round
 from runner.overriders.pruners import Density, Pruner, kept
 from runner.overriders.site import Site
+from runner.roles import Role
 
 
 @OVERRIDERS.register("network_slimmer")
@@ -24,10 +25,9 @@ class NetworkSlimmer(Pruner):
     incremental: bool = setting(False, "Count only channels that are on, and bring none back.")
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
-        gamma = site.store.peek(f"{site.layer}/BatchNorm/gamma")
-        if gamma is None or site.kind != "activation":
+        if (gamma := site.find(Role.NORM_SCALE)) is None or site.kind != "activation":
             raise self.refusal(site, "the activation of a layer with batch_norm and 'scale: true'")
-        self.penalize(site, self.weight * tf.reduce_sum(tf.abs(gamma)))
+        self.penalize(site, self.weight * tf.reduce_sum(tf.abs(site.store.peek(gamma))))
         is_on = self.state(site, "mask", x.shape[-1:], True)
         return _gated(self, x, tf.tile(is_on[None], [tf.shape(x)[0], 1]), site)
 
@@ -47,7 +47,9 @@ class NetworkSlimmer(Pruner):
         return scales[self.get(site, "mask")] if self.incremental else scales
 
     def _scales(self, site: Site) -> Array:
-        return abs(site.values[f"{site.layer}/BatchNorm/gamma"])
+        gamma = site.find(Role.NORM_SCALE)
+        assert gamma is not None  # `apply` has refused a layer without one.
+        return abs(site.values[gamma])
 
 
 class Gater(Overrider):

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from runner.config.audit import Extras
 from runner.config.settings import Settings, group, setting
 from runner.config.types import AnyCase, Before, Fraction, NonNegative, Positive
 from runner.lazy import Tensor, tf
-from runner.net.context import Effects
 from runner.overriders.pruners import Density, kept
+from runner.report.metrics import AMOUNT, FRACTION
+
+SCALES = {"gate": FRACTION, "gate.loss": AMOUNT, "gate.threshold": AMOUNT}
+"""The metrics of `summarize`: the share of channels on, the penalties, and a running threshold."""
 
 
 class Penalties(Settings):
@@ -122,15 +125,15 @@ class Choice(NamedTuple):
     threshold: tuple[str, Tensor] | None
 
 
-def conclude(effects: Effects) -> dict[str, Tensor]:
-    """Adds the running thresholds' new values to `effects`, and returns metrics of all gates."""
-    choices: list[Choice] = effects.gates
-    if not choices:
-        return {}
+def summarize(choices: Sequence[Choice]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Returns the metrics of all the gates of a pass, and the new values of running thresholds.
+
+    A running threshold follows the saliency of the best channel that is left off.
+    """
     on = [c.active if c.gate.is_selective else tf.ones_like(c.active) for c in choices]
     active = tf.concat([tf.reshape(each, [-1]) for each in on], 0)
     metrics = {"gate": tf.reduce_mean(active), "gate.loss": tf.add_n([c.penalty for c in choices])}
-    groups, olds = defaultdict(list), dict[str, Tensor]()
+    groups, olds, updates = defaultdict(list), dict[str, Tensor](), {}
     for choice in choices:
         if choice.threshold is not None and choice.gate.is_selective:
             name, value = choice.threshold
@@ -142,6 +145,6 @@ def conclude(effects: Effects) -> dict[str, Tensor]:
         joined, gate, old = tf.concat(rows, 1), members[0].gate, olds[name]
         if count < joined.shape[1]:
             loser = tf.reduce_mean(tf.math.top_k(joined, count + 1).values[:, -1])
-            effects.updates[name] = gate.decay * old + (1 - gate.decay) * loser
+            updates[name] = gate.decay * old + (1 - gate.decay) * loser
         metrics["gate.threshold"] = old
-    return metrics
+    return metrics, updates

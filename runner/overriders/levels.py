@@ -120,7 +120,7 @@ class Int8Quantizer(Overrider):
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
         if site.kind == "variable":
-            channels = 2 if site.scope.endswith("depthwise_weights") else int(x.shape.rank > 1)
+            channels = site.channel_axes if x.shape.rank > 1 else 0
             largest = tf.reduce_max(tf.abs(x), list(range(x.shape.rank - channels)))
             step = tf.maximum(largest / 127, 1e-30)
             return straight_through(step * _away_from_zero(x / step), x)

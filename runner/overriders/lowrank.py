@@ -11,6 +11,7 @@ from runner.config.types import Index
 from runner.lazy import Array, Tensor, np, tf
 from runner.overriders.base import OVERRIDERS, Overrider, Round
 from runner.overriders.site import Site
+from runner.roles import Role
 
 
 @OVERRIDERS.register("low_rank")
@@ -37,6 +38,9 @@ class LowRankApproximation(Overrider):
         # Until an update each factor holds one value throughout, though weight decay shrinks it.
         is_fresh = tf.reduce_all([tf.reduce_all(tf.equal(m, m[0, 0])) for m in (left, right)])
         return tf.where(is_fresh, x, y)
+
+    def role_of(self, name: str, shape: tuple[int, ...]) -> Role:
+        return Role.OTHER if name == "singular" else Role.AUXILIARY_WEIGHTS
 
     def update(self, x: Array, site: Site, round: Round) -> None:
         left, singular, right = np.linalg.svd(x.reshape(_as_matrix(x.shape)))

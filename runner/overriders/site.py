@@ -1,16 +1,18 @@
 """Where an overrider is attached, and how it reaches its state.
 
-The same `apply` builds ops in a graph, and runs eagerly on the host when state is updated.
+An overrider's `apply` builds ops in a graph, and also runs eagerly on the host when its state is
+updated. A `Store` hides the difference: it is either a forward pass or NumPy `Values`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
 from runner.errors import Origin
 from runner.lazy import Array, Tensor, np, tf
+from runner.roles import Role
 
 Kind = Literal["variable", "activation", "gradient"]
 
@@ -29,6 +31,7 @@ class State(NamedTuple):
     dtype: str
     trainable: bool
     given: Origin | None
+    role: Role
 
 
 class Store(Protocol):
@@ -37,8 +40,8 @@ class Store(Protocol):
     def declare(self, state: State) -> Tensor:
         """Returns the value of `state`."""
 
-    def peek(self, name: str) -> Tensor | None:
-        """Returns the raw value of another variable of the layer, if it has that."""
+    def peek(self, name: str) -> Tensor:
+        """Returns the value of one of the layer's own variables, before any overrider."""
 
     def penalize(self, loss: Tensor) -> None:
         """Adds to the loss of training."""
@@ -52,12 +55,24 @@ class Store(Protocol):
 
 @dataclass(frozen=True)
 class Site:
-    """The `scope` that an overrider's state is under, within a `layer`."""
+    """The place of one overrider.
+
+    Attributes:
+        scope: What the names of its state start with. On a variable, it is that variable's name.
+        roles: The roles of the layer's own variables, by their full names.
+        channel_axes: On a variable, how many of its last axes index the output channels.
+    """
 
     scope: str
     layer: str
     kind: Kind
     store: Store
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    channel_axes: int = 1
+
+    def find(self, role: Role) -> str | None:
+        """Returns the name of the layer's variable that has this `role`, if there is one."""
+        return next((name for name, own in self.roles.items() if own is role), None)
 
     @property
     def values(self) -> Values:
@@ -78,8 +93,8 @@ class Values:
         changed: What has been written.
     """
 
-    def __init__(self, names: Mapping[str, object], read: Callable[[str], Array]) -> None:
-        self._names, self._read = names, read
+    def __init__(self, read: Callable[[str], Array]) -> None:
+        self._read = read
         self.changed: dict[str, Array] = {}
 
     def __getitem__(self, name: str) -> Array:
@@ -92,8 +107,8 @@ class Values:
     def declare(self, state: State) -> Tensor:
         return tf.constant(self[state.name])
 
-    def peek(self, name: str) -> Tensor | None:
-        return tf.constant(self[name]) if name in self._names else None
+    def peek(self, name: str) -> Tensor:
+        return tf.constant(self[name])
 
     def penalize(self, loss: Tensor) -> None:
         pass

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from runner.lazy import Array, np, tf
 from runner.overriders.base import Round
 from runner.overriders.chains import Chain
 from runner.overriders.site import Kind, Site, Values
+from runner.roles import Role
 
 
 @dataclass(frozen=True)
 class Attachment:
-    """A chain on one `target` of a `layer`. If that is a variable, `scope` is its name."""
+    """A chain on one `target` of a `layer`. The other attributes are as in `Site`."""
 
     chain: Chain
     layer: str
     target: str
     scope: str
     kind: Kind
+    roles: Mapping[str, Role]
+    channel_axes: int = 1
 
     def site(self, values: Values) -> Site:
         """Returns where the chain finds its state among `values`."""
-        return Site(self.scope, self.layer, self.kind, values)
+        return Site(self.scope, self.layer, self.kind, values, self.roles, self.channel_axes)
 
     def overridden(self, values: Values) -> Array:
         """Returns what replaces the variable."""

@@ -7,20 +7,21 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 from runner.checkpoint.stored import Checkpoint
 from runner.data.order import Sequential
-from runner.data.pipeline import Batches
+from runner.engine.engine import Engine
+from runner.engine.inference import trained
 from runner.errors import UserError, suggest
 from runner.experiment.experiment import Experiment
+from runner.net import passes
 from runner.net.context import Mode
 from runner.net.forward import forward
 from runner.net.layers.gated import GatedConvolution
 from runner.net.modules import INPUT
 from runner.net.network import Network
 from runner.overriders.channels import Gater
-from runner.plot.gating import Gating
+from runner.plot.gating import channel_usage
 from runner.report import pictures, wiring
 from runner.report.progress import meter
 from runner.sessions.base import Session
@@ -32,17 +33,24 @@ Drawing = tuple[str, Callable[[Path], None]]
 class Plot(Session):
     """Reads the feature maps and weights of a checkpoint."""
 
-    _needs_checkpoint: ClassVar[bool] = True
+    def __init__(self, experiment: Experiment, start: Checkpoint | None) -> None:
+        self._experiment, start = trained(experiment, start)
+        self._engine = Engine(self._experiment)
+        with self._engine.building():
+            if self._experiment.system.plot.features:
+                self._build_maps()
+        with self._engine.starting():
+            self._engine.load(start, needs_weights=True)
 
     def features(self) -> Iterator[Drawing]:
         """Yields the first validation images, each with the output of every layer that has maps."""
-        self._input.seek(self._session, 0)
-        batch, maps = self._session.run([self._batch, self._maps])
+        self._input.seek(self._engine.session, 0)
+        batch, maps = self._engine.session.run([self._batch, self._maps], self._input.feeds(1))
         stems = _stems(maps)
         for index in batch.weights.nonzero()[0]:
-            labels = sorted(set(self._task.labels_in(batch.targets[index])))[:8]
+            labels = sorted(set(self._field.labels_in(batch.fields[self._target][index])))[:8]
             name = f"{index}/{'-'.join(map(str, ('input', *labels)))}.png"
-            yield name, partial(pictures.image, pixels=batch.images[index])
+            yield name, partial(pictures.image, pixels=batch.fields[INPUT][index])
             for layer, values in maps.items():
                 yield f"{index}/{stems[layer]}.png", partial(pictures.channels, maps=values[index])
 
@@ -56,29 +64,21 @@ class Plot(Session):
         ]
 
         def draw(name: str, path: Path) -> None:
-            histogram.draw(path, self._session.run(self._weights[name]), title=name)
+            histogram.draw(path, self._engine.session.run(self._engine.weights[name]), title=name)
 
         for name, stem in _stems(names).items():
             yield f"{stem}.png", partial(draw, name)
 
-    def _build(self) -> None:
-        system = self._system
-        if not system.plot.features:
-            return
-        source = self._experiment.source("validate")
-        count = min(system.plot.images, len(source))
-        self._input = self._batches = Batches(
-            source,
-            Sequential(count),
-            self._task.recipe("validate"),
-            size=count,
-            seed=system.seed,
-            threads=system.preprocess.num_threads,
-            skip_bad=self._experiment.dataset.skip_bad,
+    def _build_maps(self) -> None:
+        experiment, system = self._experiment, self._experiment.system
+        source, self._target = experiment.source("validate"), experiment.catalog.target
+        self._field, count = source.fields[self._target], min(system.plot.images, len(source))
+        self._input = self._engine.open(
+            source, Sequential(count), "validate", [self._target], count
         )
-        self._batch = self._input.next()
-        weights = self._values()
-        tensors, _ = forward(self._network, self._batch.images, Mode(lambda p: weights[p.name]))
+        self._batch, weights = self._input.next(), self._engine.read_weights()
+        network = passes.for_inference(experiment.network)
+        tensors, _ = forward(network, self._batch.fields, Mode(lambda p: weights[p.name]))
         self._maps = {
             name: tensors[name][..., : system.plot.channels]
             for name in _chosen(self._experiment)
@@ -97,8 +97,7 @@ def draw_all(experiment: Experiment, start: Checkpoint | None) -> Path:
             ("wiring.png", partial(wiring.draw, boxes=_boxes(network), title=network.name))
         ]
     if draws_gates(experiment):
-        with Gating(experiment, start) as gating:
-            usage = gating.usage()
+        usage = channel_usage(experiment, start)
         drawings += [
             (f"gates/{stem}.png", partial(pictures.usage, shares=usage[name], title=name))
             for name, stem in _stems(usage).items()
@@ -149,7 +148,7 @@ def _chosen(experiment: Experiment) -> list[str]:
 
 
 def _boxes(network: Network) -> list[wiring.Box]:
-    return [wiring.Box(INPUT, "", network.shapes[INPUT], ())] + [
+    return [wiring.Box(name, "", network.shapes[name], ()) for name in network.inputs] + [
         wiring.Box(node.name, _kind(node.layer.type), network.shapes[node.name], node.inputs)
         for node in network.nodes
     ]

@@ -1,29 +1,34 @@
-"""Which channels each class uses, for `plot`."""
+"""Which channels each class uses, in a network that switches channels off."""
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import Any
 
-from runner.engine.inference import Inference
+from runner.checkpoint.stored import Checkpoint
+from runner.engine.engine import Engine
+from runner.engine.inference import Predictor, trained
+from runner.experiment.experiment import Experiment
 from runner.lazy import Array, np
 
 
-class Gating(Inference):
-    """Runs the validation data through a network that switches channels off."""
+def channel_usage(experiment: Experiment, start: Checkpoint | None) -> dict[str, Array]:
+    """Runs the validation data, and returns an array of [labels, channels] for each gated layer.
 
-    def usage(self) -> dict[str, Array]:
-        """Returns, for each such layer, how often each label has each channel on."""
-        count = self._experiment.classes.count
-        totals: dict[str, Any] = {}
-        examples = np.zeros(count)
-        for (_, channels), targets, _ in self._outputs("gates"):
-            members = np.zeros((len(targets), count))
-            for row, target in enumerate(targets):
-                members[row] = np.isin(range(count), self._task.labels_in(target))
+    It holds the share of the examples with each label that have each channel on.
+    """
+    experiment, start = trained(experiment, start)
+    source, target = experiment.source("validate"), experiment.catalog.target
+    engine, labels = Engine(experiment), range(experiment.classes.count)
+    predictor = Predictor(engine, start, source, "validate", fields=[target])
+    totals: dict[str, Any] = {}
+    examples = np.zeros(len(labels))
+    with closing(engine):
+        for batch in predictor.batches("gates"):
+            shown = map(source.fields[target].labels_in, batch.fields[target])
+            members = np.reshape(
+                [np.isin(labels, x) for x in shown], (len(batch.indices), len(labels))
+            )
             examples += members.sum(0)
-            totals = {name: totals.get(name, 0) + members.T @ on for name, on in channels.items()}
-        return {name: each / np.maximum(examples, 1)[:, None] for name, each in totals.items()}
-
-    def _build(self) -> None:
-        source = self._experiment.source("validate")
-        self._build_on(source, len(source), "validate")
+            totals = {k: totals.get(k, 0) + members.T @ on for k, on in batch.channels.items()}
+    return {name: each / np.maximum(examples, 1)[:, None] for name, each in totals.items()}

@@ -1,4 +1,4 @@
-"""The action that plug-ins subclass, and what it is handed."""
+"""The action that plug-ins subclass, what it is handed, and its adapter."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from runner.checkpoint.stored import Checkpoint
 from runner.cli import action
 from runner.cli.describe.declared import summary
-from runner.config.settings import Settings
 from runner.experiment.experiment import Experiment
+from runner.plugin.base import Adapter, Plugin
 from runner.tflex.cluster import Cluster
 
 
@@ -20,17 +20,17 @@ class Line:
     """
 
     def __init__(self, given: action.Line) -> None:
-        self._run, self.config = given, given.experiment.config.copy()
+        self._line, self.config = given, given.experiment.config.copy()
         if len(Cluster.find(given.experiment.system)) > 1:  # The other workers take no part.
             self.config["system"] = {"cluster": False, "num_workers": 1}
 
     def state(self) -> Checkpoint:
         """Returns the state that earlier actions left, or else the configured checkpoint."""
-        found = self._run.state or self._run.experiment.checkpoint(required=True)
-        return found or self._run.whole_state()
+        found = self._line.state or self._line.experiment.checkpoint(required=True)
+        return found or self._line.whole_state()
 
 
-class Action(Settings):
+class Action(Plugin):
     """Subclasses write `run`. Their settings are the top-level section of the action's name."""
 
     writes_data: ClassVar[bool] = False
@@ -41,19 +41,25 @@ class Action(Settings):
         raise NotImplementedError
 
 
-def entry_for(name: str, cls: type[Action]) -> action.Action:
-    """Returns the built-in form of an action."""
+class ActionAdapter(Adapter):
+    """The section of a plug-in's action."""
 
-    def read(experiment: Experiment) -> Action:
-        return experiment.section(cls) if cls.declared() else cls()
+    public, required = Action, ("run",)
 
-    def check(experiment: Experiment) -> action.Asset:
-        read(experiment)
-        return action.Asset.NOTHING
+    @classmethod
+    def entry(cls, name: str) -> action.Action:
+        """Returns the action as the command line knows it."""
 
-    def perform(given: action.Line) -> Any:
-        return read(given.experiment).run(Line(given))
+        def read(experiment: Experiment) -> ActionAdapter:
+            return experiment.section(cls)
 
-    perform.__doc__ = summary(cls)
-    makes = action.Asset.DATA if cls.writes_data else action.Asset.NOTHING
-    return action.Action(name, perform, makes=makes, also_needs=check)
+        def check(experiment: Experiment) -> action.Asset:
+            read(experiment)
+            return action.Asset.NOTHING
+
+        def perform(line: action.Line) -> Any:
+            return read(line.experiment).plugin.run(Line(line))
+
+        perform.__doc__ = summary(cls)
+        makes = action.Asset.DATA if cls.plugin_class.writes_data else action.Asset.NOTHING
+        return action.Action(name, perform, makes=makes, also_needs=check)

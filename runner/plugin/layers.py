@@ -1,4 +1,4 @@
-"""The layer that plug-ins subclass, and what it is handed."""
+"""The layer that plug-ins subclass, what it is handed, and its adapter."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import inspect
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from runner.errors import UserError, brief, suggest
 from runner.lazy import Array, Tensor, np, tf
 from runner.net import context, layers
 from runner.net.components.initializers import INITIALIZERS, Constant
 from runner.net.shapes import Shape, ShapeError
+from runner.plugin.base import Adapter, Plugin
+from runner.roles import Role
 
 
 class Context:
@@ -42,8 +44,10 @@ class Context:
             first = Constant(fill=np.asarray(initializer, float).tolist())
         if not trainable:
             self._untrained[name] = shape
+        # A plug-in declares no roles. Its matrices decay as weights do, and its vectors do not.
+        role = Role.WEIGHTS if trainable and len(shape) > 1 else Role.OTHER
         try:
-            return self._inner.variable(name, shape, first, trainable=trainable, exact=True)
+            return self._inner.variable(name, shape, first, role, trainable=trainable, exact=True)
         except KeyError:
             raise self._mistake(
                 f"makes {name!r} only in training. Make it in every pass."
@@ -73,25 +77,38 @@ class Context:
         return UserError(f"layer {self._inner.layer!r} {cause}")
 
 
-class Layer(layers.Layer):
+class Layer(Plugin):
     """Subclasses write `apply`, and `shape` if they change it, with an argument for each input.
 
     It computes in float32 at any precision. Overriders attach to its variables by their names, and
     to its output as `activation`.
     """
 
-    takes_overriders: ClassVar[bool] = True
-    has_state: ClassVar[bool] = True
+    couples_examples: bool = False
+    """Whether training uses statistics of the batch."""
 
-    def apply(self, context: Any, *inputs: Any) -> Tensor:
-        """Builds the layer's ops on a batch, given a `Context`, and returns its output."""
+    def apply(self, context: Context, *inputs: Tensor) -> Tensor:
+        """Builds the layer's ops on a batch, and returns its output."""
         raise NotImplementedError
 
     def shape(self, x: Shape, *others: Shape) -> Shape:
+        """Maps the shapes of one example's inputs to that of its output, or raises ShapeError."""
         return x
 
+
+class LayerAdapter(Adapter, layers.Layer):
+    """Runs a plug-in's layer in float32, and lets overriders attach to it."""
+
+    public, required, registry = Layer, ("apply",), layers.LAYERS
+    takes_overriders: ClassVar[bool] = True
+    has_state: ClassVar[bool] = True
+
+    @property
+    def couples_examples(self) -> bool:
+        return self.plugin.couples_examples
+
     def apply_all(self, context: context.Context, inputs: Sequence[Tensor]) -> Tensor:
-        y = self.apply(Context(context), *(tf.cast(x, tf.float32) for x in inputs))
+        y = self.plugin.apply(Context(context), *(tf.cast(x, tf.float32) for x in inputs))
         if not tf.is_tensor(y):
             message = f"{type(self).__name__}.apply returns {brief(y)}, and must return one tensor."
             raise UserError(message, self.origin("type"))
@@ -99,9 +116,9 @@ class Layer(layers.Layer):
 
     def shape_all(self, inputs: Sequence[Shape]) -> Shape:
         try:
-            inspect.signature(self.apply).bind(None, *inputs)
+            inspect.signature(self.plugin.apply).bind(None, *inputs)
         except TypeError:
             raise ShapeError(f"cannot take {len(inputs)} input{'s' * (len(inputs) > 1)}.") from None
-        if not isinstance(shape := self.shape(*inputs), Sequence):
+        if not isinstance(shape := self.plugin.shape(*inputs), Sequence):
             raise ShapeError(f"has the shape {shape!r}. {type(self).__name__} must give a tuple.")
         return tuple(shape)

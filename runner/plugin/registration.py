@@ -10,43 +10,45 @@ from runner.cli.actions import ACTIONS
 from runner.config import plugins
 from runner.config.registry import NameTaken
 from runner.errors import UserError
-from runner.experiment.sections import SECTIONS
+from runner.experiment.sections import CORE, SECTIONS
 from runner.net.layers import LAYERS
-from runner.plugin.actions import entry_for
-from runner.plugin.contracts import contract_of
+from runner.plugin.actions import ActionAdapter
+from runner.plugin.base import adapter_for
 
 K = TypeVar("K", bound=type[Any])
 
 
 def register(name: str) -> Callable[[K], K]:
-    """Returns a decorator that makes a Layer, Task, Format, Step, Overrider or Action known.
+    """Returns a decorator that makes a subclass of one of `runner.plugin`'s bases known by `name`.
+
+    It takes the place of a built-in one of that name, which a later release may have added.
 
     Raises:
-        UserError: The name is taken or cannot be typed, or the class has a mistake.
+        UserError: Another plug-in has the name, it cannot be typed, or the class has a mistake.
     """
     if not isinstance(name, str):
         raise UserError('register needs a name, as in @register("my_layer").')
 
     def add(cls: K) -> K:
-        if (registry := contract_of(cls).registry) is None:
-            _add_action(_checked(name, "-"), cls)
-        elif registry is LAYERS and name == "module":
+        adapter = adapter_for(cls)
+        if issubclass(adapter, ActionAdapter):
+            _add_action(_checked(name, "-"), adapter)
+        elif adapter.registry is LAYERS and name == "module":
             raise NameTaken("the layer type 'module' is runner's own. Give this one another name.")
-        else:
-            plugins.add(registry, registry.kind, _checked(name, "_"), cls)
+        elif adapter.registry is not None:
+            plugins.add(adapter.registry, adapter.registry.kind, _checked(name, "_"), adapter)
         return cls
 
     return add
 
 
-def _add_action(name: str, cls: type[Any]) -> None:
-    plugins.add(ACTIONS, "action", name, cls, entry_for(name, cls))
-    if cls.declared():
-        try:
-            plugins.add(SECTIONS, "section", name, cls)
-        except NameTaken:
-            plugins.forget(lambda each: each.table is ACTIONS and each.name == name)
-            raise
+def _add_action(name: str, adapter: type[ActionAdapter]) -> None:
+    """Adds an action, and if it has settings, the section of its name."""
+    if adapter.declared() and name in CORE:
+        raise NameTaken(f"the section {name!r} is runner's own. Give this action another name.")
+    plugins.add(ACTIONS, "action", name, adapter, adapter.entry(name))
+    if adapter.declared():
+        plugins.add(SECTIONS, "section", name, adapter)
 
 
 def _checked(name: str, joint: str) -> str:

@@ -19,6 +19,8 @@ METRICS, MANIFEST, CONFIG, RESULTS = "metrics.jsonl", "run.json", "config.yaml",
 EVENTS = "events.out.tfevents.*"
 VALIDATION = "val_"
 """Starts the names of validation metrics."""
+TAKEN_NAMES = ("step", "epoch", "rate", "speed", "loss")
+"""What every line of the metrics has, and no other metric can be called."""
 _BLOCK = 1 << 16
 
 Row = dict[str, Any]

@@ -1,29 +1,67 @@
-"""Fractions, which should rise, and amounts, which should fall.
-
-A metric's name tells which it is, so logs can be read without the task.
-"""
+"""How metrics are shown and ranked. Whatever computes a metric declares its `Scale`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-_AMOUNTS = ("loss", "error", "threshold", "mse", "mae")
-
-
-def is_fraction(name: str) -> bool:
-    """Tells a metric that is shown as a percentage from one that is a plain number."""
-    return not name.lower().endswith(_AMOUNTS)
+LOSS = "loss"
 
 
-def spelt(name: str, value: float, *, decimals: int = 2) -> str:
-    """Returns a metric's value as people read it, with so many `decimals` to a percentage."""
-    return f"{value:.{decimals}%}" if is_fraction(name) else f"{value:#.4g}".rstrip(".")
+class Scale(NamedTuple):
+    """Which way a metric improves, and whether it is a fraction to be shown as a percentage."""
+
+    higher_is_better: bool
+    percentage: bool
+
+    def format(self, value: float, *, decimals: int = 2) -> str:
+        """Returns `value` as people read it, with so many `decimals` if it is a percentage."""
+        return f"{value:.{decimals}%}" if self.percentage else f"{value:#.4g}".rstrip(".")
+
+    def merit(self, value: float | None) -> float:
+        """Returns `value` with the sign that makes higher better. NaN and None are the worst."""
+        if value is None or not math.isfinite(value):
+            return -math.inf
+        return value if self.higher_is_better else -value
 
 
-def merit(metrics: Mapping[str, float]) -> float:
-    """Returns the first metric, with the sign that makes higher better. NaN is the worst."""
-    name, value = next(iter(metrics.items()), ("", -math.inf))
-    if not math.isfinite(value):
-        return -math.inf
-    return value if is_fraction(name) else -value
+FRACTION = Scale(higher_is_better=True, percentage=True)
+"""That of an accuracy."""
+AMOUNT = Scale(higher_is_better=False, percentage=False)
+"""That of a loss or an error."""
+
+
+def guess_scale(name: str) -> Scale:
+    """Applies the rule of the first release, whose plug-ins and stored runs declare no scales."""
+    is_amount = name.lower().endswith(("loss", "error", "threshold", "mse", "mae"))
+    return AMOUNT if is_amount else FRACTION
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """How evaluations are compared: by one `metric`. `scales` has those of all their metrics."""
+
+    metric: str
+    scales: Mapping[str, Scale]
+
+    @classmethod
+    def stored(cls, data: Mapping[str, Any], names: Iterable[str]) -> Ranking:
+        """Reads what `as_data` wrote into a run's file, for the metrics that have these `names`."""
+        declared = {name: Scale(**each) for name, each in data.get("scales", {}).items()}
+        scales = {name: declared.get(name) or guess_scale(name) for name in names}
+        return cls(data.get("metric") or next(iter(scales), ""), scales)
+
+    def as_data(self) -> dict[str, Any]:
+        """Returns JSON data, so that a run's files can be read without its task."""
+        scales = {name: scale._asdict() for name, scale in self.scales.items()}
+        return {"metric": self.metric, "scales": scales}
+
+    def merit(self, metrics: Mapping[str, float]) -> float:
+        """Returns the chosen one of the `metrics`, with the sign that makes higher better."""
+        return self.scales.get(self.metric, FRACTION).merit(metrics.get(self.metric))
+
+    def format(self, metrics: Mapping[str, float]) -> str:
+        """Returns the chosen one of the `metrics` with its name, as in `top1 98.00%`."""
+        return f"{self.metric} {self.scales[self.metric].format(metrics[self.metric])}"

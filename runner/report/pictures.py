@@ -11,7 +11,7 @@ from runner import atomic
 from runner.lazy import Array, np
 from runner.report import figures, marks
 from runner.report.marks import Mark, enlarged
-from runner.report.metrics import is_fraction
+from runner.report.metrics import Scale
 
 _COLUMNS = 8
 _CELL_INCHES = 1.6
@@ -37,14 +37,24 @@ def thumbnail(pixels: Array, outline: Sequence[Mark]) -> bytes:
     return file.getvalue()
 
 
-def curves(path: Path, epochs: Sequence[float], metrics: Mapping[str, Sequence[float]]) -> None:
-    """Draws the first of the `metrics`, and those in its unit, against epochs."""
-    figure, in_percent = figures.figure(6.4, 4), is_fraction(next(iter(metrics)))
-    axes = figure.add_subplot(xlabel="epoch", ylabel="%" if in_percent else "")
-    for name in (name for name in metrics if is_fraction(name) == in_percent):
-        axes.plot(epochs, np.multiply(metrics[name], 100 if in_percent else 1), ".-", label=name)
-    axes.grid(alpha=0.3)
-    axes.legend()
+def curves(
+    path: Path,
+    epochs: Sequence[float],
+    metrics: Mapping[str, Sequence[float]],
+    scales: Mapping[str, Scale],
+) -> None:
+    """Draws the `metrics` against epochs: percentages together, and each other one apart."""
+    fractions = [name for name in metrics if scales[name].percentage]
+    panels = [fractions] * bool(fractions) + [[name] for name in metrics if name not in fractions]
+    figure = figures.figure(5.6 * len(panels), 4)
+    figure.set_layout_engine("tight")
+    for index, names in enumerate(panels, 1):
+        unit, factor = ("%", 100) if names is fractions else ("", 1)
+        axes = figure.add_subplot(1, len(panels), index, xlabel="epoch", ylabel=unit)
+        for name in names:
+            axes.plot(epochs, np.multiply(metrics[name], factor), ".-", label=name)
+        axes.grid(alpha=0.3)
+        axes.legend()
     figures.save(figure, path)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from runner.errors import UserError
 from runner.report import journal
 from runner.report.journal import Row
-from runner.report.metrics import merit
+from runner.report.metrics import LOSS, Ranking
 from runner.report.tables import Table
 
 log = logging.getLogger(__name__)
@@ -26,11 +26,12 @@ _LOOKBACK = 2000
 
 @dataclass(frozen=True)
 class PastRun:
-    """A run folder's record.
+    """What a run folder's logs and results say.
 
     Attributes:
         last: The last line of its metrics.
         scores: Those of its evaluation, or else of a validation near its end.
+        merit: The one of those that it goes by, with the sign that makes higher better.
     """
 
     name: str
@@ -38,6 +39,7 @@ class PastRun:
     manifest: dict[str, Any]
     last: Row
     scores: dict[str, float]
+    merit: float
 
     def rows(self) -> list[Row]:
         """Reads all its metrics."""
@@ -82,9 +84,10 @@ def compare(runs: Sequence[PastRun]) -> Table:
             *map(run.last.get, ("loss", "epoch", "step")),
             *map(run.manifest["settings"].get, differing),
         )
-        for run in sorted(runs, key=lambda run: -merit(run.scores))
+        for run in sorted(runs, key=lambda run: -run.merit)
     ]
-    return Table(("run", *metrics, "loss", "epoch", "step", *differing), rows)
+    headings = (journal.VALIDATION + name if name == LOSS else name for name in metrics)
+    return Table(("run", *headings, "loss", "epoch", "step", *differing), rows)
 
 
 def abridged(table: Table) -> Table:
@@ -120,7 +123,10 @@ def _read(path: Path, root: Path) -> PastRun | None:
     if manifest["format_version"] != journal.FORMAT_VERSION:
         log.warning("%s is of a newer format, so it is passed over. Upgrade runner.", path)
         return None
-    scores = journal.read_json(path / journal.RESULTS).get("metrics", {})
+    results = journal.read_json(path / journal.RESULTS)
+    scores = results.get("metrics", {})
+    if LOSS in results:
+        scores.setdefault(LOSS, results[LOSS])
     if os.access(metrics := path / journal.METRICS, os.R_OK):
         with metrics.open("rb") as file:
             for end, row in journal.rows_backwards(file):
@@ -138,6 +144,7 @@ def _read(path: Path, root: Path) -> PastRun | None:
         manifest,
         tail[0],
         scores,
+        Ranking.stored(results or manifest, scores).merit(scores),
     )
 
 

@@ -1,1 +1,1 @@
-"""Train, Evaluate, Test and Profile. Each owns one tf.Graph and one Session."""
+"""Train, Evaluate, Test and Profile. Each owns a graph, and is put together from parts below."""

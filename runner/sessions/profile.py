@@ -8,38 +8,46 @@ from collections.abc import Iterator
 from typing import Any
 
 from runner.checkpoint.saver import bytes_of
+from runner.checkpoint.stored import Checkpoint
+from runner.config.config import Config
 from runner.engine.traces import INPUT_WAIT, OTHER, Trace
+from runner.experiment.experiment import Experiment
 from runner.lazy import v1
+from runner.sessions.base import Session
 from runner.tflex import precision
-from runner.training.trainer import Learning
+from runner.training.trainer import Trainer
 
 _WARMUP_STEPS = 3
 _MOST_STEPS, _SECONDS = 16, 2.0
 """How many steps are traced, unless they would take longer than this."""
 
 
-class Profile(Learning):
+class Profile(Session):
     """Measures training steps on its own copy of the state, and saves nothing."""
+
+    def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
+        self._trainer = Trainer(Experiment.of(config), start, is_shared=False)
+        self._engine, self._network = self._trainer.engine, self._trainer.experiment.network
 
     def timeline(self) -> str:
         """Returns one warmed-up training step as a Chrome trace, in JSON."""
-        self._advance(_WARMUP_STEPS)
+        self._trainer.advance(_WARMUP_STEPS)
         return self._trace(1).as_chrome_trace()
 
     def profile(self) -> dict[str, Any]:
         """Returns what one training step costs, in all and for each layer, as plain data."""
-        self._advance(_WARMUP_STEPS)
+        self._trainer.advance(_WARMUP_STEPS)
         steps = max(2, min(_MOST_STEPS, int(_SECONDS / self._time(1))))
-        seconds = self._time(steps) / steps  # This also drains what was read ahead.
+        seconds = self._time(steps) / steps  # This also uses up the batches read ahead.
         start, trace = time.perf_counter(), self._trace(steps)
         waiting = trace.seconds()[INPUT_WAIT, False] / (time.perf_counter() - start)
         found = {
-            "layout": str(self._layout),
+            "layout": str(self._engine.layout),
             "step_ms": 1000 * seconds,
-            "images_per_second": self._step_size / seconds,
+            "images_per_second": self._trainer.step_size / seconds,
             "input_wait": waiting,
             "peak_bytes": trace.peak(),
-            "variable_bytes": sum(map(bytes_of, self._variables.values())),
+            "variable_bytes": sum(map(bytes_of, self._engine.variables.values())),
             "process_peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
             "layers": list(self._layers(trace, steps)),
         }
@@ -47,12 +55,12 @@ class Profile(Learning):
 
     def _time(self, steps: int) -> float:
         start = time.perf_counter()
-        self._advance(steps)
+        self._trainer.advance(steps)
         return time.perf_counter() - start
 
     def _trace(self, steps: int) -> Trace:
         metadata, options = v1.RunMetadata(), v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE)
-        self._advance(steps, options=options, run_metadata=metadata)
+        self._trainer.advance(steps, options=options, run_metadata=metadata)
         return Trace(metadata.step_stats, self._network)
 
     def _layers(self, trace: Trace, steps: int) -> Iterator[dict[str, Any]]:
@@ -69,15 +77,15 @@ class Profile(Learning):
             }
 
     def _advice(self, found: dict[str, Any]) -> Iterator[str]:
-        if self._layout.xla:
+        if self._engine.layout.xla:
             yield "XLA runs all the layers as one op. To tell them apart, set system.xla=false."
         if found["input_wait"] > 0.1:
             yield (
                 "The step waits for input. Raise system.preprocess.cache or num_threads, or store "
                 "smaller images."
             )
-        if found["peak_bytes"] > 2**30 and not self._experiment.trainer.recompute:
+        if found["peak_bytes"] > 2**30 and not self._trainer.settings.recompute:
             yield "If memory is short, train.recompute=auto saves most of that peak."
-        is_full = self._system.precision == "float32"
-        if is_full and precision.is_native("bfloat16", self._layout.towers.kind):
+        is_full = self._engine.experiment.system.precision == "float32"
+        if is_full and precision.is_native("bfloat16", self._engine.layout.towers.kind):
             yield "This device has bfloat16 arithmetic: try system.precision=bfloat16."

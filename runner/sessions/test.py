@@ -9,48 +9,63 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from runner.checkpoint.stored import Checkpoint
+from runner.config.config import Config
+from runner.data.pipeline import WINDOW
 from runner.data.sources.images import decode
-from runner.engine.inference import Inference
+from runner.engine.engine import Engine
+from runner.engine.inference import Predictor, trained
+from runner.experiment.experiment import Experiment
 from runner.lazy import Array
 from runner.report.pictures import save
-from runner.tasks.base import Finding
+from runner.sessions.base import Session
+from runner.tasks.base import Answer
 
 log = logging.getLogger(__name__)
 
 
-class Test(Inference):
-    """Predicts for the images in `system.search_path.run.inputs`, which need no labels."""
+class Test(Session):
+    """Predicts for the examples in `system.search_path.run.inputs`, which need no labels."""
 
     __test__ = False  # Keeps pytest from collecting it in the modules that import it.
 
+    def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
+        experiment, start = trained(config, start)
+        if not experiment.classes.names:  # Then a missing labels file is a mistake.
+            experiment.dataset.class_names(experiment.system.search_path.dataset, required=True)
+        self._source, self._engine = experiment.source("test"), Engine(experiment)
+        self._predictor = Predictor(self._engine, start, self._source, "test", fields=[WINDOW])
+
     def predict(self, *, pictures: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         """Returns each image's path with its prediction: a class's name, or a list of boxes.
+
+        If the network has further outputs, a prediction maps the name of each output to its value.
 
         Args:
             pictures: The folder below which a detector draws its boxes.
         """
         predictions, taken = {}, set[str]()
-        for path, finding in self._findings():
-            predictions[path] = finding.data
-            if pictures is not None and finding.picture is not None:
-                folder = Path(pictures, self._task.picture_folder)
-                save(folder / _picture_name(Path(path), taken), finding.picture)
+        for path, answer in self._answers():
+            predictions[path] = answer.data
+            if pictures is not None and answer.picture is not None:
+                folder = Path(pictures, self._engine.experiment.task.picture_folder)
+                save(folder / _picture_name(Path(path), taken), answer.picture)
                 log.info("Drawing into %s.", folder, extra={"once": True})
         return predictions
 
-    def _findings(self) -> Iterator[tuple[str, Finding]]:
-        for predictions, windows, indices in self._predict("test"):
-            paths = list(map(self._images.name_of, indices))
-            found = self._task.present(predictions, windows, self._classes, partial(_read, paths))
-            yield from zip(paths, found, strict=True)
-
-    def _build(self) -> None:
-        experiment = self._experiment
-        self._classes = experiment.classes
-        if not self._classes.names:  # Then a labels file that is named and missing is a mistake.
-            experiment.dataset.class_names(self._system.search_path.dataset, required=True)
-        self._images = experiment.test_images()
-        self._build_on(self._images, len(self._images), "test")
+    def _answers(self) -> Iterator[tuple[str, Answer]]:
+        experiment = self._engine.experiment
+        task, classes = experiment.task, experiment.classes
+        further = [k for k in experiment.network.outputs if k not in task.output_shapes(classes)]
+        for batch in self._predictor.batches("test"):
+            paths = list(map(self._source.name_of, batch.indices))
+            read = partial(_read, paths)
+            answers = task.describe(batch.predictions, batch.fields[WINDOW], classes, read)
+            for row, (path, answer) in enumerate(zip(paths, answers, strict=True)):
+                if further:
+                    values = {name: batch.predictions[name][row].tolist() for name in further}
+                    answer = answer._replace(data={task.output: answer.data, **values})
+                yield path, answer
 
 
 def _read(paths: Sequence[str], row: int) -> Array:

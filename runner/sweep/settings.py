@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from runner.config.language.reader import Section
 from runner.config.settings import Settings, setting
 from runner.config.types import AnyCase, Before, Count
+from runner.experiment import sections
 
 MAX_GRID = 100_000
 
@@ -59,6 +60,7 @@ def _space(value: Any) -> Any:
     return space
 
 
+@sections.section("sweep")
 class SweepSettings(Settings):
     """Which values `sweep` tries, and how."""
 

@@ -26,11 +26,12 @@ from runner.errors import RunError, Stopped, UserError, listing
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import SECTIONS
 from runner.report import journal
-from runner.report.metrics import merit, spelt
+from runner.report.metrics import Ranking
 from runner.report.runs import validation_in
 from runner.report.tables import Table
-from runner.sweep.settings import Span
+from runner.sweep.settings import Span, SweepSettings
 from runner.sweep.study import Study
+from runner.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ _POLL_SECONDS = 0.25
 
 def check_space(experiment: Experiment) -> None:
     """Raises a UserError unless each key is read, and takes one of its values at least."""
-    settings = experiment.sweeping
+    settings = experiment.section(SweepSettings)
     if not settings.space:
         raise UserError(
             "sweep needs sweep.space, such as sweep.space.train.learning_rate=[0.1,0.01]."
@@ -62,7 +63,11 @@ def check_space(experiment: Experiment) -> None:
 
 def folder_of(experiment: Experiment) -> Path:
     """Returns the folder that holds the trials."""
-    return Path(os.path.expanduser(experiment.sweeping.folder or f"sweeps/{_name_of(experiment)}"))
+    return Path(
+        os.path.expanduser(
+            experiment.section(SweepSettings).folder or f"sweeps/{_name_of(experiment)}"
+        )
+    )
 
 
 def _name_of(experiment: Experiment) -> str:
@@ -73,7 +78,8 @@ class Sweep:
     """Trials of an `experiment`, which other processes may be sharing."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self._experiment, settings = experiment, experiment.sweeping
+        self._experiment, settings = experiment, experiment.section(SweepSettings)
+        self._settings = settings
         self.folder, name = folder_of(experiment), _name_of(experiment)
         with lock.held(self.folder, waits=True):
             self._study = Study(
@@ -91,7 +97,7 @@ class Sweep:
 
     def table(self) -> Table:
         """Returns all trials, the best first."""
-        keys = list(self._experiment.sweeping.space)
+        keys = list(self._settings.space)
         rows = [
             (
                 each.number,
@@ -118,7 +124,7 @@ class Sweep:
         """Names the settings outside the space that differ from those of the first trial."""
         if (first := self.folder / "trial-0" / _BASE).exists():
             changed = changes(first.read_text("utf-8"), self._base(first.parent).to_yaml())
-            free = (*self._experiment.sweeping.space, "system.search_path.", "system.log.")
+            free = (*self._settings.space, "system.search_path.", "system.log.")
             if keys := [key for key in changed if not key.startswith(free)]:
                 log.warning(
                     "this sweep began with other values of %s, so its scores may not compare. To "
@@ -127,7 +133,10 @@ class Sweep:
                 )
 
     def _claim(self, stack: ExitStack) -> Any:
-        """Returns a trial whose claim this process then holds: one cut off, or a new one."""
+        """Returns the trial to run next: one that was cut off, or else a new one, or else None.
+
+        Its lock is entered on the `stack`, which keeps other processes from taking it too.
+        """
         with lock.held(self.folder, waits=True):
             for each in self._study.trials():
                 # Another machine's claim shows only if its folder is on a disk that both share.
@@ -156,11 +165,11 @@ class Sweep:
         if not results and not self._train(trial, folder, values):
             self._study.end(trial, "PRUNED")
             log.info("Trial %d is pruned.", trial.number)
-        elif metrics := journal.read_json(folder / journal.RESULTS).get("metrics"):
-            value = merit(metrics) if math.isfinite(merit(metrics)) else None
+        elif results := journal.read_json(folder / journal.RESULTS):
+            ranking = Ranking.stored(results, metrics := results["metrics"])
+            value = merit if math.isfinite(merit := ranking.merit(metrics)) else None
             self._study.end(trial, "FAIL" if value is None else "COMPLETE", value)
-            name, score = next(iter(metrics.items()))
-            log.info("Trial %d scores %s %s.", trial.number, name, spelt(name, score))
+            log.info("Trial %d scores %s.", trial.number, ranking.format(metrics))
         else:
             self._study.end(trial, "FAIL")
             *_, last = ["it was killed", *(folder / _LOG).read_text(errors="replace").splitlines()]
@@ -185,7 +194,7 @@ class Sweep:
             try:
                 for step, score in _validations(folder / journal.METRICS, process):
                     if (
-                        experiment.sweeping.prune
+                        self._settings.prune
                         and step not in self._study.trials()[trial.number].intermediate_values
                     ):
                         trial.report(score, step)
@@ -215,7 +224,7 @@ class Sweep:
         }
         if system.checkpoint.save is None:
             values["system.checkpoint.save"] = {"interval": 0}
-        if experiment.sweeping.prune and not experiment.trainer.validation_interval:
+        if self._settings.prune and not experiment.section(TrainSettings).validation_interval:
             values["train.eval_interval"] = 1
         return _with(experiment.config, values)
 
@@ -256,4 +265,5 @@ def _validations(path: Path, process: subprocess.Popen[bytes]) -> Iterator[tuple
             for line in file.readlines()[:-1]:  # The last may yet get a validation.
                 offset += len(line)
                 if scores := validation_in(journal.parse_row(line) or {}):
-                    yield (count := count + 1), merit(scores)
+                    manifest = journal.read_json(path.with_name(journal.MANIFEST))
+                    yield (count := count + 1), Ranking.stored(manifest, scores).merit(scores)

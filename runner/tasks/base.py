@@ -1,32 +1,41 @@
-"""What the sessions need to know of a task."""
+"""A task: what a network learns from the data, and how its predictions are scored and shown.
+
+Its methods get the network's outputs and the batch's fields, both by name. Evaluation has two
+parts, so that workers can share it: `judge` gives a verdict on each example, which is whatever
+plain data the task will need, and `score` turns all the verdicts into metrics.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from runner.config.registry import Registry
 from runner.config.settings import Component, Settings, group, setting
-from runner.config.types import Count
+from runner.config.types import Count, Many
 from runner.data.classes import Classes
-from runner.data.pipeline import Batch
+from runner.data.fields import IMAGE, LABELS, Examples, Field, Kinds, kinds_of
 from runner.data.preprocess import Moment, Preprocess, Recipe
-from runner.data.preprocess.recipe import PartialShape, Purpose
-from runner.data.sources.base import Target
-from runner.errors import UserError, brief
+from runner.data.preprocess.recipe import PartialShape
+from runner.data.sources.base import Split
+from runner.errors import UserError, suggest
 from runner.lazy import Array, Tensor, tf
+from runner.net.modules import OUTPUT
 from runner.net.network import Network
 from runner.net.shapes import Shape, show
-from runner.report.marks import Mark
+from runner.report.journal import TAKEN_NAMES
+from runner.report.metrics import AMOUNT, LOSS, Scale
+from runner.tasks.metrics import METRICS, Metric
+from runner.tasks.terms import TERMS, Term
 
-_LOGGED = ("step", "epoch", "rate", "speed", "loss")
-"""The names that the log of metrics has taken."""
 MOST_MISTAKES = 24
 """The examples that `analyse` picks for the report."""
 
+Tensors = Mapping[str, Tensor]
 
-class Finding(NamedTuple):
-    """What `test` makes of one image: plain data, and perhaps a picture as uint8."""
+
+class Answer(NamedTuple):
+    """What `test` makes of one example: plain data, and perhaps a picture as uint8."""
 
     data: Any
     picture: Array | None = None
@@ -40,23 +49,33 @@ class Background(Settings):
 
     @property
     def offset(self) -> int:
-        """What turns a label of the data into an output of the model."""
+        """What to add to a label of the data, to get the index of the model's output for it."""
         return self.use - self.has
 
 
 class Task(Component):
-    """`dataset.task`. A subclass writes `output_shape`, `losses`, `judge` and `score`."""
+    """`dataset.task`.
 
-    learns: ClassVar[Target] = "labels"
-    """Which part of the examples the `targets` are."""
+    A subclass writes `output_shapes`, `losses`, `judge`, `score` and `describe`.
 
+    Attributes:
+        output: The name of the network's output that it learns.
+    """
+
+    learns: ClassVar[tuple[str, ...]] = (LABELS,)
+    """The names of the fields that it learns. The first decides how data is looked for."""
     reduction: ClassVar[Literal["mean", "sum"]] = "mean"
-    """How the loss combines a batch's examples. Splitting a batch preserves that."""
-
+    """How the loss combines the examples of a step."""
+    score_scales: ClassVar[Mapping[str, Scale]] = {}
+    """The metrics that `score` gives."""
+    running_scales: ClassVar[Mapping[str, Scale]] = {}
+    """The metrics that `running_metrics` gives."""
     running_metric: ClassVar[str] = "accuracy"
-    """The one of `metrics` that judges a stretch of training. Higher is better."""
+    """The one of those that `search` judges a stretch of training by."""
     picture_folder: ClassVar[str] = "pictures"
-    """Where `test` puts what `present` draws."""
+    """Where `test` puts what `describe` draws."""
+
+    output = OUTPUT
 
     num_classes: Count | None = setting(None, "With any background. Counted when absent.")
     background_class: Background = group("Whether the data and the model have a background class.")
@@ -64,69 +83,45 @@ class Task(Component):
     moment: Moment = group("The data's mean and deviation.")
     preprocess: Preprocess = group("The steps from pixels to the network's input.")
     default_preprocess: Preprocess = group("Stands in for what `preprocess` leaves out.")
-
-    def recipe(self, purpose: Purpose) -> Recipe:
-        """Returns the preprocessing for training, evaluation or `test`."""
-        return self.preprocess.recipe(purpose, self.default_preprocess, self.moment, self.learns)
-
-    @property
-    def channels(self) -> int:
-        """The channels that image files are decoded to."""
-        return self.shape.channels or self.recipe("test").target.channels
+    objective: Many[Annotated[Term, TERMS.field]] = setting((), "Terms to add to its own loss.")
+    metrics: Many[Annotated[Metric, METRICS.field]] = setting((), "Metrics to add to its own.")
 
     # What a task defines.
 
-    def output_shape(self, classes: Classes) -> Shape:
-        """Returns the shape that the network must give for one example."""
+    def output_shapes(self, classes: Classes) -> Mapping[str, Shape]:
+        """Returns the outputs that it reads, each with the shape that one example must have."""
         raise NotImplementedError
 
-    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Returns each example's loss, as [N]."""
+    def losses(self, outputs: Tensors, fields: Tensors, label_smoothing: float) -> Tensor:
+        """Returns each example's loss, as float32 [N]."""
         raise NotImplementedError
 
-    def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """Returns what to watch during training, each as [N]."""
+    def running_metrics(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
+        """Returns what to show during training, each as [N]."""
         return {}
 
-    def predict(self, outputs: Tensor) -> Tensor:
-        """Returns what is judged, described and exported, with a row for each example."""
+    def predict(self, outputs: Tensors) -> Tensors:
+        """Turns the outputs into what is judged, described and exported, under the same names."""
         return outputs
 
-    def judge(self, predictions: Array, targets: Array) -> Iterable[Any]:
-        """Returns all that `score` needs to know of each example: numbers, or lists of them."""
+    def judge(self, predictions: Examples, fields: Examples) -> list[Any]:
+        """Returns a verdict on each example of a batch, as JSON data."""
         raise NotImplementedError
 
-    def score(self, verdicts: Sequence[Any]) -> Mapping[str, float]:
-        """Turns what `judge` gave into metrics. The first is the one to go by."""
+    def score(self, verdicts: Sequence[Any]) -> dict[str, float]:
+        """Returns its metrics, given the verdicts on all examples. The first is the main one."""
         raise NotImplementedError
 
-    def describe(self, predictions: Array, classes: Classes) -> Iterable[Any]:
-        """Returns what `test` writes for each example."""
-        return predictions
+    def describe(
+        self, predictions: Examples, windows: Array, classes: Classes, read: Callable[[int], Array]
+    ) -> Iterable[Answer]:
+        """Returns what `test` writes for each example of a batch.
 
-    # What a built-in task may define besides.
-
-    def check(self, network: Network, classes: Classes) -> None:
-        """Raises a UserError unless the network's output suits this task."""
-        last, wanted = network.output, self.output_shape(classes)
-        if not isinstance(wanted, Sequence):
-            raise self._breach("output_shape", wanted, "a tuple")
-        if (shape := network.shapes[last.name]) != tuple(wanted):
-            raise UserError(
-                f"layer {last.name!r} gives {show(shape)}, and the task needs {show(wanted)}. "
-                + self.shape_advice(),
-                last.origin,
-            )
-
-    def shape_advice(self) -> str:
-        """Says how to get the `output_shape`."""
-        return "Change the last layer, or dataset.task."
-
-    def encode(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Any:
-        """Returns the targets as `losses` takes them, under `train.label_smoothing`."""
-        if smoothing:
-            raise UserError("this task smooths no labels. Set train.label_smoothing=0.")
-        return targets
+        Args:
+            windows: [N, 4], the part of each original image that the network saw.
+            read: Returns the RGB pixels of the original image in a row of the batch.
+        """
+        raise NotImplementedError
 
     def analyse(self, verdicts: Mapping[int, Any], classes: Classes) -> dict[str, Any]:
         """Returns more for `report` to show, as JSON data, from the verdicts by example.
@@ -136,78 +131,98 @@ class Task(Component):
         """
         return {}
 
-    def present(
-        self, predictions: Array, windows: Array, classes: Classes, read: Callable[[int], Array]
-    ) -> Iterable[Finding]:
-        """Is `describe`, for a task that refers to the original images.
+    def parts_of(self, predictions: Examples) -> list[Array]:
+        """Splits predictions into parts of different scales, each of which an export must match."""
+        return [predictions[name] for name in sorted(predictions)]
+
+    def shape_advice(self) -> str:
+        """Says how to get the `output_shapes`."""
+        return "Change the last layer, or dataset.task."
+
+    def check_output(self, network: Network, name: str, wanted: Shape) -> None:
+        """Raises a UserError unless the output `name` has the shape that is `wanted`."""
+        if name not in network.outputs:
+            message = f"the task reads the output {name!r}. Add it to model.outputs."
+            raise UserError(message, self.origin("type"))
+        if (shape := network.output_shape(name)) != wanted:
+            last = network.node(network.outputs[name])
+            raise UserError(
+                f"layer {last.name!r} gives {show(shape)}, and the task needs {show(wanted)}. "
+                + self.shape_advice(),
+                last.origin,
+            )
+
+    def scale_of(self, name: str) -> Scale:
+        """Returns the scale of any metric that the task, its terms or its metrics give."""
+        return self.scales[name]
+
+    def check_metric(self, name: str, settings: Settings, known: Sequence[str] = ()) -> None:
+        """Raises a UserError unless evaluation gives the metric `name`, which `eval.metric` sets.
 
         Args:
-            windows: The part of each that the network saw, as `Stage.window` gives it.
-            read: Returns the RGB pixels of the image in a row.
+            known: The metrics that an evaluation has given, if there has been one.
         """
-        return (Finding(as_data(each)) for each in self.describe(predictions, classes))
+        known = known or [*self.score_scales, *(each.name for each in self.metrics), LOSS]
+        if name not in known:
+            message = f"eval.metric: evaluation gives no {name!r}. {suggest(name, known)}"
+            raise UserError(message, settings.origin("metric"))
 
-    def parts_of(self, predictions: Array) -> list[Array]:
-        """Splits predictions into parts of different scales, each of which an export must match."""
-        return [predictions]
+    # What follows from that.
 
-    def labels_in(self, target: Array) -> list[int]:
-        """Returns the label of each thing that one example shows, as the data numbers them."""
-        return [int(target)] if self.learns == "labels" else []
+    def for_model(self, outputs: Collection[str] | None) -> Task:
+        """Returns a copy that knows which of `model.outputs` it and its terms and metrics read."""
+        own = OUTPUT if outputs is None or OUTPUT in outputs else next(iter(outputs))
+        terms, metrics = (
+            tuple(each.completed(outputs, own, self.learns[0]) for each in entries)
+            for entries in (self.objective, self.metrics)
+        )
+        taken = [*TAKEN_NAMES, *self.score_scales, *self.running_scales]
+        for each in (*terms, *metrics):
+            if each.name in taken:
+                message = f"the logs have a {each.name!r} already. Give this one another 'name'."
+                raise UserError(message, each.origin())
+            taken.append(each.name)
+        return self.changed(output=own, objective=terms, metrics=metrics)
 
-    def outline(self, target: Array, classes: Classes) -> list[Mark]:
-        """Returns the boxes to draw on one example."""
-        return []
+    @property
+    def targets(self) -> Kinds:
+        """The fields that it, its terms and its metrics compare outputs with. Its own are first."""
+        others = (each.target for each in (*self.objective, *self.metrics))
+        return kinds_of(*self.learns, *filter(None, others))
 
-    # What the sessions call.
+    @property
+    def scales(self) -> dict[str, Scale]:
+        """The scales that are declared for its metrics, in training and in evaluation."""
+        terms = {each.name: AMOUNT for each in self.objective}
+        metrics = {each.name: each.scale for each in self.metrics}
+        return {LOSS: AMOUNT, **self.running_scales, **self.score_scales, **terms, **metrics}
 
-    def loss(self, outputs: Tensor, batch: Batch, *, label_smoothing: float) -> Tensor:
-        """Returns the scalar to minimise. Examples of weight 0 add nothing to it."""
-        losses = self.losses(outputs, self.encode(outputs, batch.targets, label_smoothing))
-        reduce = tf.reduce_sum if self.reduction == "sum" else tf.reduce_mean
-        return reduce(self._weighted(losses, batch, "losses"))
+    @property
+    def channels(self) -> int:
+        """The channels that image files are decoded to."""
+        return self.shape.channels or self.recipe("test").target.channels
 
-    def batch_metrics(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Returns the mean of each of the `metrics`."""
-        metrics = self.metrics(outputs, batch.targets)
-        if not isinstance(metrics, Mapping) or metrics.keys() & _LOGGED:
-            raise self._breach("metrics", metrics, f"a mapping without the names {_LOGGED}")
-        return {k: tf.reduce_mean(self._weighted(v, batch, "metrics")) for k, v in metrics.items()}
+    def recipe(self, split: Split) -> Recipe:
+        """Returns the preprocessing for training, evaluation or `test`."""
+        may_crop = all(kind.survives_cropping for kind in self.targets.values())
+        fallback = self.default_preprocess
+        return self.preprocess.recipe(split, fallback, self.moment, may_crop=may_crop)
 
-    def batch_predictions(self, outputs: Tensor) -> Tensor:
-        """Returns what `predict` does."""
-        if not tf.is_tensor(predictions := self.predict(outputs)):
-            raise self._breach("predict", predictions, "one tensor")
-        return predictions
+    def check_fields(self, network: Network, fields: Mapping[str, Field]) -> None:
+        """Raises a UserError unless its terms and metrics can compare outputs with the `fields`."""
+        shapes = {name: each.shape for name, each in fields.items()}
+        shapes[IMAGE] = network.shapes[IMAGE]
+        for each in (*self.objective, *self.metrics):
+            each.check_shapes(network.output_shape(each.output), shapes.get(each.target or ""))
 
-    def batch_verdicts(self, predictions: Array, targets: Array) -> list[Any]:
-        """Returns what `judge` does, as plain data."""
-        found = self.judge(predictions, targets)
-        verdicts = as_data(list(found) if isinstance(found, Iterable) else found)
-        if not isinstance(verdicts, list) or len(verdicts) != len(targets):
-            raise self._breach("judge", verdicts, "a verdict for each example")
-        return verdicts
+    def outputs_learnt(self, classes: Classes) -> set[str]:
+        """Returns the names of the outputs that the objective reads."""
+        return {*self.output_shapes(classes), *(term.output for term in self.objective)}
 
-    def final_metrics(self, verdicts: Sequence[Any]) -> dict[str, float]:
-        """Returns what `score` does, as plain data."""
-        if not (isinstance(metrics := self.score(verdicts), Mapping) and metrics):
-            raise self._breach("score", metrics, "a mapping of names to numbers")
-        return {name: float(value) for name, value in metrics.items()}
-
-    def names_of(self, outputs: Iterable[int], classes: Classes) -> list[str | int]:
+    def names_of(self, indices: Iterable[int], classes: Classes) -> list[str | int]:
         """Returns the names of classes that are numbered as the network's outputs are."""
         names = ("background",) * self.background_class.use + classes.names if classes.names else ()
-        return [names[i] if i < len(names) else i for i in outputs]
-
-    def _weighted(self, values: Tensor, batch: Batch, method: str) -> Tensor:
-        # Broadcasting would hide the mistake.
-        if (shape := getattr(values, "shape", values)) != batch.weights.shape:
-            raise self._breach(method, shape, f"a number for each example: {batch.weights.shape}")
-        return tf.cast(values, tf.float32) * batch.weights
-
-    def _breach(self, method: str, found: object, wanted: str) -> UserError:
-        message = f"{type(self).__name__}.{method} gives {brief(found)}, and must give {wanted}."
-        return UserError(message, self.origin("type"))
+        return [names[i] if i < len(names) else i for i in indices]
 
 
 TASKS = Registry("task", Task)
@@ -217,12 +232,3 @@ def one_hot(labels: Tensor, count: int, smoothing: float) -> Tensor:
     """Returns a row of `count` shares for each label. One outside that range gets zeros."""
     shares = tf.one_hot(labels, count)
     return shares + smoothing * (tf.reduce_mean(shares, -1, keepdims=True) - shares)
-
-
-def as_data(value: Any) -> Any:
-    """Returns what a task gave as plain Python data, which workers can exchange and files hold."""
-    if isinstance(value, Mapping):
-        return {key: as_data(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(as_data, value))
-    return value.tolist() if hasattr(value, "tolist") else value

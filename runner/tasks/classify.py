@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, ClassVar
 
 from runner.data.classes import Classes
+from runner.data.fields import LABELS, Examples
 from runner.errors import UserError
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.network import Network
 from runner.net.shapes import Shape
-from runner.tasks.base import MOST_MISTAKES, TASKS, Task, one_hot
+from runner.report.metrics import FRACTION, Scale
+from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, Tensors, one_hot
 
 log = logging.getLogger(__name__)
 
@@ -22,37 +24,41 @@ log = logging.getLogger(__name__)
 class Classify(Task):
     """One class for each image, learnt by softmax cross-entropy on the network's logits."""
 
-    def output_shape(self, classes: Classes) -> Shape:
-        return (classes.count + self.background_class.offset,)
+    score_scales: ClassVar[Mapping[str, Scale]] = {"top1": FRACTION, "top5": FRACTION}
+    running_scales: ClassVar[Mapping[str, Scale]] = {"accuracy": FRACTION}
 
-    def check(self, network: Network, classes: Classes) -> None:
+    def output_shapes(self, classes: Classes) -> Mapping[str, Shape]:
+        return {self.output: (classes.count + self.background_class.offset,)}
+
+    def check_output(self, network: Network, name: str, wanted: Shape) -> None:
         try:
-            super().check(network, classes)
+            super().check_output(network, name, wanted)
         except UserError as error:
-            shape = network.shapes[network.output.name]
-            if len(shape) != 1 or shape < self.output_shape(classes):
+            shape = network.output_shape(name)
+            if len(shape) != 1 or shape < wanted:
                 raise
             log.warning("%s", error)  # Outputs to spare do no harm.
 
     def shape_advice(self) -> str:
         return "End in num_outputs: $(dataset.task.num_classes), flattened or squeezed."
 
-    def encode(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-        return one_hot(targets + self.background_class.offset, outputs.shape[1], smoothing)
-
-    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def losses(self, outputs: Tensors, fields: Tensors, label_smoothing: float) -> Tensor:
+        logits = outputs[self.output]
+        shares = one_hot(self._labels(fields), logits.shape[1], label_smoothing)
         # TensorFlow's fused op would have a wrong gradient for an example of no class.
-        return -tf.reduce_sum(targets * tf.nn.log_softmax(outputs), axis=1)
+        return -tf.reduce_sum(shares * tf.nn.log_softmax(logits), axis=1)
 
-    def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        return {"accuracy": tf.equal(tf.argmax(outputs, 1), targets + self.background_class.offset)}
+    def running_metrics(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
+        return {"accuracy": tf.equal(tf.argmax(outputs[self.output], 1), self._labels(fields))}
 
-    def judge(self, predictions: Array, targets: Array) -> Sequence[Any]:
-        labels = targets + self.background_class.offset
-        credits = (_credits(predictions, labels, k).tolist() for k in (1, 5))
-        own = np.take_along_axis(predictions, labels.clip(0)[:, None], axis=1)[:, 0]
-        shortfalls = np.nan_to_num(predictions.max(1) - own)
-        details = (each.tolist() for each in (labels, predictions.argmax(1), shortfalls))
+    def judge(self, predictions: Examples, fields: Examples) -> list[Any]:
+        """A verdict is the credit for top-1 and top-5, the true and the predicted label, and how
+        far the true label's logit falls short of the largest."""
+        logits, labels = predictions[self.output], self._labels(fields)
+        credits = (_credits(logits, labels, k).tolist() for k in (1, 5))
+        own = np.take_along_axis(logits, labels.clip(0)[:, None], axis=1)[:, 0]
+        shortfalls = np.nan_to_num(logits.max(1) - own)
+        details = (each.tolist() for each in (labels, logits.argmax(1), shortfalls))
         return list(zip(*credits, *details, strict=True))
 
     def score(self, verdicts: Sequence[Any]) -> dict[str, float]:
@@ -79,12 +85,21 @@ class Classify(Task):
             ],
         }
 
-    def describe(self, predictions: Array, classes: Classes) -> Sequence[str | int]:
-        return self.names_of(predictions.argmax(axis=1).tolist(), classes)
+    def describe(
+        self, predictions: Examples, windows: Array, classes: Classes, read: Callable[[int], Array]
+    ) -> Iterator[Answer]:
+        return map(Answer, self.names_of(predictions[self.output].argmax(1).tolist(), classes))
+
+    def _labels(self, fields: Tensors) -> Tensor:
+        """Returns the true labels, numbered as the network's outputs are."""
+        return fields[LABELS] + self.background_class.offset
 
 
 def _credits(predictions: Array, labels: Array, k: int) -> Array:
-    """Credits 1 above the k-th best score, and 1/t for being one of t classes level with it."""
+    """Returns how far each example's label counts as being in the top `k`, from 0 to 1.
+
+    It gets 1 if its score is above the k-th best, and 1/t if it is one of t classes level with it.
+    """
     own = np.take_along_axis(predictions, labels.clip(0)[:, None], axis=1)
     bar = np.sort(predictions)[:, [-k]] if k < predictions.shape[1] else np.full_like(own, -np.inf)
     level = np.maximum((predictions == bar).sum(axis=1, keepdims=True), 1)

@@ -7,20 +7,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, ClassVar, Literal
 
-from runner.config.settings import group, setting
+from runner.config.settings import setting
 from runner.config.types import Count, Fraction, Positive
 from runner.data import boxes
 from runner.data.classes import Classes
-from runner.data.sources.base import Target
+from runner.data.fields import BOXES, Examples
 from runner.errors import listing
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.shapes import Shape
 from runner.report import marks
 from runner.report.marks import Mark
+from runner.report.metrics import FRACTION, Scale
 from runner.tasks import overlap, precision
-from runner.tasks.base import MOST_MISTAKES, TASKS, Finding, Task, one_hot
+from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, Tensors, one_hot
 from runner.tasks.precision import Detections, Verdict
-from runner.tasks.yolo import Grid, Scales, Truth
+from runner.tasks.yolo import Grid, LossWeights, Truth
 
 _VOC_ANCHORS = [[1.08, 1.19], [3.42, 4.41], [6.63, 11.38], [9.42, 5.11], [16.62, 10.52]]
 
@@ -29,8 +30,10 @@ _VOC_ANCHORS = [[1.08, 1.19], [3.42, 4.41], [6.63, 11.38], [9.42, 5.11], [16.62,
 class Detect(Task):
     """Boxes around objects, each with a class, learnt as in YOLOv2. Redmon and Farhadi 2017."""
 
-    learns: ClassVar[Target] = "boxes"
+    learns: ClassVar[tuple[str, ...]] = (BOXES,)
     reduction: ClassVar[Literal["mean", "sum"]] = "sum"
+    score_scales: ClassVar[Mapping[str, Scale]] = {"mAP": FRACTION}
+    running_scales: ClassVar[Mapping[str, Scale]] = {"recall": FRACTION}
     running_metric: ClassVar[str] = "recall"
     picture_folder: ClassVar[str] = "detect"
 
@@ -38,7 +41,7 @@ class Detect(Task):
     anchors: tuple[tuple[Positive, Positive], ...] = setting(
         _VOC_ANCHORS, "The usual sizes of boxes, each as [width, height] in cells.", min_length=1
     )
-    scales: Scales = group("The weights of the loss's terms.")
+    loss_weights: LossWeights = setting({}, "The weights of the loss's terms.", key="scales")
     train_iou_threshold: Fraction = setting(
         0.6, "A guess that overlaps a true box by more is not taught that it is empty."
     )
@@ -50,9 +53,9 @@ class Detect(Task):
     eval_score_threshold: Fraction = setting(0.001, "The least score of a box that `eval` ranks.")
     eval_max_boxes: Count = setting(100, "The most boxes that `eval` ranks for an image.")
 
-    def output_shape(self, classes: Classes) -> Shape:
+    def output_shapes(self, classes: Classes) -> Mapping[str, Shape]:
         outputs = 5 + classes.count + self.background_class.offset
-        return self.num_cells, self.num_cells, len(self.anchors) * outputs
+        return {self.output: (self.num_cells, self.num_cells, len(self.anchors) * outputs)}
 
     def shape_advice(self) -> str:
         return (
@@ -60,31 +63,30 @@ class Detect(Task):
             "channels for each of dataset.task.anchors."
         )
 
-    def encode(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Truth:
-        labels = tf.cast(targets[..., boxes.LABEL], tf.int32)
-        labels = tf.where(self._is_object(targets), labels + self.background_class.offset, -1)
-        count = outputs.shape[3] // len(self.anchors) - 5
-        return self._grid.encode(targets, one_hot(labels, count, smoothing))
+    def losses(self, outputs: Tensors, fields: Tensors, label_smoothing: float) -> Tensor:
+        grid = outputs[self.output]
+        truth = self._encode(grid, fields[BOXES], label_smoothing)
+        return self._grid.losses(grid, truth, self.loss_weights, self.train_iou_threshold)
 
-    def losses(self, outputs: Tensor, targets: Truth) -> Tensor:
-        return self._grid.losses(outputs, targets, self.scales, self.train_iou_threshold)
+    def running_metrics(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
+        grid = outputs[self.output]
+        truth = self._encode(grid, fields[BOXES], smoothing=0)
+        return {"recall": self._grid.recall(grid, truth, precision.THRESHOLD, self.score_threshold)}
 
-    def metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        truth = self.encode(outputs, targets, smoothing=0)
-        found = self._grid.recall(outputs, truth, precision.THRESHOLD, self.score_threshold)
-        return {"recall": found}
+    def predict(self, outputs: Tensors) -> Tensors:
+        """Its own becomes [N, slots, 4 + classes]: the clipped corners, then each class's score."""
+        corners, objectness, classes = self._grid.decode(outputs[self.output])
+        slots = tf.concat([tf.clip_by_value(corners, 0, 1), objectness[..., None] * classes], 2)
+        return {**outputs, self.output: slots}
 
-    def predict(self, outputs: Tensor) -> Tensor:
-        """Returns [N, slots, 4 + classes]: the clipped corners, then each class's score."""
-        corners, objectness, classes = self._grid.decode(outputs)
-        return tf.concat([tf.clip_by_value(corners, 0, 1), objectness[..., None] * classes], 2)
-
-    def judge(self, predictions: Array, targets: Array) -> Iterator[Verdict]:
-        for slots, rows in zip(predictions, targets, strict=True):
+    def judge(self, predictions: Examples, fields: Examples) -> list[Verdict]:
+        verdicts = []
+        for slots, rows in zip(predictions[self.output], fields[BOXES], strict=True):
             truth = rows[self._is_object(rows)]
             truth[:, boxes.LABEL] += self.background_class.offset
             found = self._detect(slots, self.eval_score_threshold, self.eval_max_boxes)
-            yield precision.judge(found, truth)
+            verdicts.append(precision.judge(found, truth))
+        return verdicts
 
     def score(self, verdicts: Sequence[Verdict]) -> dict[str, float]:
         return {"mAP": fmean(precision.average_precisions(verdicts).values() or [0])}
@@ -104,29 +106,32 @@ class Detect(Task):
             ],
         }
 
-    def present(
-        self, predictions: Array, windows: Array, classes: Classes, read: Callable[[int], Array]
-    ) -> Iterator[Finding]:
-        for row, (slots, window) in enumerate(zip(predictions, windows, strict=True)):
+    def describe(
+        self, predictions: Examples, windows: Array, classes: Classes, read: Callable[[int], Array]
+    ) -> Iterator[Answer]:
+        for row, (slots, window) in enumerate(zip(predictions[self.output], windows, strict=True)):
             found, pixels = self._detect(slots, self.score_threshold, self.nms_max_boxes), read(row)
             labels, data, drawn = found.labels.tolist(), [], []
             details = labels, self.names_of(labels, classes), found.scores.tolist()
             for box, label, name, score in zip(_unframed(found, window), *details, strict=True):
                 if boxes.is_real(box):  # One that lies in the padding is not.
-                    data.append({"class": name, "score": round(score, 6), **_sides(box, pixels)})
+                    data.append(
+                        {"class": name, "score": round(score, 6), **_in_pixels(box, pixels)}
+                    )
                     drawn.append(Mark(box, label, f"{name} {score:.2f}"))
-            yield Finding(data, marks.drawn(pixels, drawn))
+            yield Answer(data, marks.drawn(pixels, drawn))
 
-    def parts_of(self, predictions: Array) -> list[Array]:
-        return [predictions[..., :4], predictions[..., 4:]]
+    def parts_of(self, predictions: Examples) -> list[Array]:
+        others = dict(predictions)
+        slots = others.pop(self.output)
+        return [slots[..., :4], slots[..., 4:], *super().parts_of(others)]
 
-    def labels_in(self, target: Array) -> list[int]:
-        return target[self._is_object(target), boxes.LABEL].astype(int).tolist()
-
-    def outline(self, target: Array, classes: Classes) -> list[Mark]:
-        outputs = [label + self.background_class.offset for label in self.labels_in(target)]
-        names = map(str, self.names_of(outputs, classes))
-        return list(map(Mark, target[self._is_object(target), :4], outputs, names))
+    def _encode(self, grid: Tensor, rows: Tensor, smoothing: float) -> Truth:
+        """Assigns the true boxes, `rows`, to the slots of the network's output, `grid`."""
+        labels = tf.cast(rows[..., boxes.LABEL], tf.int32)
+        labels = tf.where(self._is_object(rows), labels + self.background_class.offset, -1)
+        count = grid.shape[3] // len(self.anchors) - 5
+        return self._grid.encode(rows, one_hot(labels, count, smoothing))
 
     @property
     def _grid(self) -> Grid:
@@ -160,6 +165,6 @@ def _unframed(found: Detections, window: Array) -> Array:
     return np.sort(points, axis=1).reshape(-1, 4).clip(0, 1)
 
 
-def _sides(corners: Array, pixels: Array) -> dict[str, float]:
+def _in_pixels(corners: Array, pixels: Array) -> dict[str, float]:
     top, left, bottom, right = (corners * (pixels.shape[:2] * 2)).round(2).tolist()
     return {"xmin": left, "ymin": top, "xmax": right, "ymax": bottom}

@@ -16,8 +16,8 @@ def shared_area(a: Any, b: Any, library: Any = np) -> Any:
         library.maximum(a[..., :2], b[..., :2]),
         library.minimum(a[..., 2:4], b[..., 2:4]),
     )
-    sides = library.maximum(ends - starts, 0)
-    return sides[..., 0] * sides[..., 1]
+    lengths = library.maximum(ends - starts, 0)
+    return lengths[..., 0] * lengths[..., 1]
 
 
 def iou(a: Any, b: Any, library: Any = np) -> Any:

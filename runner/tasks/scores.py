@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.net.estimates import Activity
-from runner.report.metrics import spelt
+from runner.report.metrics import LOSS, Ranking
 
 
 @dataclass(frozen=True)
@@ -15,17 +15,32 @@ class Scores:
     """The result of an evaluation.
 
     Attributes:
-        metrics: By name, such as `top1`. The first is the one to judge by.
+        metrics: By name, such as `top1`. They have `loss` only if `eval.metric` asks for it.
         count: The examples scored.
-        verdicts: What the task made of each, by its index. Their form may change.
+        loss: The mean of the objective over those, without label smoothing or regularizers.
+        ranking: The metric that evaluations are compared by, and the scales of all.
+        verdicts: What the task made of each example, by its index. Their form may change.
         activity: How often gated channels were on. Its form may change too.
     """
 
     metrics: Mapping[str, float]
     count: int
+    loss: float = field(compare=False)  # Its last bits depend on the batch size.
+    ranking: Ranking = field(repr=False, compare=False)
     verdicts: Mapping[int, Any] = field(default_factory=dict, repr=False, compare=False)
     activity: Activity = field(default_factory=Activity, repr=False, compare=False)
 
+    @property
+    def with_loss(self) -> dict[str, float]:
+        """The metrics, and then the loss, unless the task has a metric of that name."""
+        return {**self.metrics, LOSS: self.metrics.get(LOSS, self.loss)}
+
+    @property
+    def merit(self) -> float:
+        """The metric that `eval.metric` chooses, with the sign that makes higher better."""
+        return self.ranking.merit(self.metrics)
+
     def __str__(self) -> str:
-        metrics = ", ".join(f"{name}: {spelt(name, value)}" for name, value in self.metrics.items())
-        return f"{metrics} [{self.count} images]"
+        scales = self.ranking.scales
+        metrics = (f"{name}: {scales[name].format(x)}" for name, x in self.metrics.items())
+        return f"{', '.join(metrics)} [{self.count} images]"

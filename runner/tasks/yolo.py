@@ -17,7 +17,7 @@ from runner.lazy import Array, Tensor, np, tf
 from runner.tasks.overlap import iou
 
 
-class Scales(Settings):
+class LossWeights(Settings):
     """`dataset.task.scales`: the weights of the loss's terms."""
 
     present: NonNegative = setting(5, "Objectness, in the slot of a true box.", key="object")
@@ -83,20 +83,22 @@ class Grid:
         codes = tf.concat([centres - cells, tf.math.log(sizes / tf.gather(anchors, best))], 2)
         return Truth(rows[..., :4], slots, codes, classes)
 
-    def losses(self, outputs: Tensor, truth: Truth, scales: Scales, threshold: float) -> Tensor:
+    def losses(
+        self, outputs: Tensor, truth: Truth, weights: LossWeights, threshold: float
+    ) -> Tensor:
         """Returns each image's loss. A slot that overlaps a box past `threshold` is not blamed."""
         own = truth.slots @ self._slots(outputs)
         codes = tf.concat([tf.sigmoid(own[..., :2]), own[..., 2:4]], 2)
         by_box = (
-            scales.coordinate * tf.reduce_sum((codes - truth.codes) ** 2, 2)
-            + scales.present * (1 - tf.sigmoid(own[..., 4])) ** 2
-            + scales.label * tf.reduce_sum((tf.nn.softmax(own[..., 5:]) - truth.classes) ** 2, 2)
+            weights.coordinate * tf.reduce_sum((codes - truth.codes) ** 2, 2)
+            + weights.present * (1 - tf.sigmoid(own[..., 4])) ** 2
+            + weights.label * tf.reduce_sum((tf.nn.softmax(own[..., 5:]) - truth.classes) ** 2, 2)
         )
         corners, objectness, _ = self.decode(outputs)
         overlap = tf.reduce_max(iou(corners[:, None], truth.corners[:, :, None], tf), 1)
         is_empty = tf.cast(overlap <= threshold, tf.float32) * (1 - tf.reduce_sum(truth.slots, 1))
         present = tf.reduce_sum(by_box * tf.reduce_sum(truth.slots, 2), 1)
-        return present + scales.absent * tf.reduce_sum(is_empty * objectness**2, 1)
+        return present + weights.absent * tf.reduce_sum(is_empty * objectness**2, 1)
 
     def recall(self, outputs: Tensor, truth: Truth, threshold: float, least: float) -> Tensor:
         """Returns the share of each image's boxes that their slots get right, or 1 of none.

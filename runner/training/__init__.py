@@ -1,1 +1,1 @@
-"""The `train` section: optimizers, schedules and the aids around them."""
+"""Training: the step in the graph, the loop around it, and the hooks that the loop calls."""

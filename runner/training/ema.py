@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Annotated, Any
 
-from runner.checkpoint.stored import Checkpoint
+from runner.checkpoint import averages
 from runner.config.settings import Settings, setting
 from runner.config.types import Before
-from runner.lazy import Array, tf
+from runner.lazy import tf
 from runner.training.variables import filled
 
-_SUFFIX = "/ExponentialMovingAverage"
-_COUNT = "ema_steps"
 _WARMUP_STEPS = 9
 
 
@@ -27,12 +24,12 @@ class Ema(Settings):
 
         Step n, from 0, keeps at most n / (n + 9), so a short run is not held back by its start.
         """
-        count = filled(_COUNT, 0, tf.int64)
+        count = filled(averages.COUNT, 0, tf.int64)
         steps = tf.cast(count.assign_add(1) - 1, tf.float32)
         share = 1 - tf.minimum(self.decay, steps / (steps + _WARMUP_STEPS))
         updates = []
         for variable in variables:
-            average = filled(variable.op.name + _SUFFIX, 0, variable.dtype, variable.shape)
+            average = filled(variable.op.name + averages.SUFFIX, 0, variable.dtype, variable.shape)
             updates.append(average.assign_add(share * (variable - average), read_value=False))
         return tf.group(updates)
 
@@ -46,24 +43,3 @@ def _switch(value: Any) -> Any:
 
 
 OptionalEma = Annotated[Ema | None, Before(_switch)]
-
-
-def is_state(name: str) -> bool:
-    """Tells whether a variable is an average, or the count of their steps."""
-    return name == _COUNT or name.endswith(_SUFFIX)
-
-
-def following(changes: Mapping[str, Array], names: Container[str]) -> dict[str, Array]:
-    """Returns new values for the averages, among `names`, of variables that have been set."""
-    return {name + _SUFFIX: value for name, value in changes.items() if name + _SUFFIX in names}
-
-
-def averaged(checkpoint: Checkpoint) -> Checkpoint | None:
-    """Returns a view in which the averages stand for the weights, if there are any."""
-    if _COUNT not in checkpoint.entries or not checkpoint.read(_COUNT):
-        return None
-
-    def read(name: str) -> Any:
-        return checkpoint.read(name + _SUFFIX if name + _SUFFIX in checkpoint.entries else name)
-
-    return replace(checkpoint, read=read)

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from runner.config.registry import Imported, Registry
 from runner.config.settings import Component, setting
 from runner.config.types import Fraction, NonNegative, Positive
 from runner.lazy import Tensor, tf, v1
+from runner.roles import Role
 from runner.training.variables import filled
 
-Gradients = Sequence[tuple[Tensor, Any]]
-"""Pairs of a gradient and its variable."""
+
+class Gradient(NamedTuple):
+    """A gradient, with the variable that it belongs to and that variable's role."""
+
+    value: Tensor
+    variable: Any
+    role: Role
+
+
+Gradients = Sequence[Gradient]
 
 
 class Optimizer(Component):
@@ -27,7 +36,7 @@ class Optimizer(Component):
 
     def apply(self, gradients: Gradients, rate: Tensor) -> Any:
         """Returns the op that makes one step, and adds the variables that it keeps to the graph."""
-        return self.build(rate).apply_gradients(gradients)
+        return self.build(rate).apply_gradients([each[:2] for each in gradients])
 
     def build(self, rate: Tensor) -> Any:
         """Returns TensorFlow's optimizer."""
@@ -90,16 +99,16 @@ class AdamW(Adam):
     usual_rate: ClassVar[float] = 0.003
 
     weight_decay: NonNegative = setting(
-        0.01, "A step shrinks weights by this times the rate. Biases and other vectors are spared."
+        0.01, "A step shrinks weights by this times the rate. Biases and scales are spared."
     )
 
     def apply(self, gradients: Gradients, rate: Tensor) -> Any:
         # Waiting for the gradients lets the update happen in place, and not on a copy.
-        with tf.control_dependencies([gradient for gradient, _ in gradients]):
+        with tf.control_dependencies([each.value for each in gradients]):
             decays = [
                 variable.assign_sub(rate * self.weight_decay * variable, read_value=False)
-                for _, variable in gradients
-                if variable.shape.rank > 1
+                for _, variable, role in gradients
+                if role.is_decayed
             ]
         with tf.control_dependencies(decays):
             return super().apply(gradients, rate)
@@ -175,7 +184,7 @@ class AdagradDa(Proximal):
     def apply(self, gradients: Gradients, rate: Tensor) -> Any:
         steps = filled("adagrad_da_steps", 0, tf.int64)
         optimizer = v1.train.AdagradDAOptimizer(rate, steps, **self.arguments())
-        return optimizer.apply_gradients(gradients, steps)
+        return optimizer.apply_gradients([each[:2] for each in gradients], steps)
 
 
 @OPTIMIZERS.adapter

@@ -13,7 +13,7 @@ _RUN_SECONDS = 0.25
 
 
 class Pace:
-    """Learns the number of `steps` that fill a run, well within any `timeout`."""
+    """Finds how many `steps` fit into one short `Session.run`, well within any `timeout`."""
 
     def __init__(self, timeout: float | None) -> None:
         self._seconds = min(_RUN_SECONDS, (timeout or 1) / 4)

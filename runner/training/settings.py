@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from runner.config.audit import Extras
 from runner.config.changes import as_override
@@ -14,12 +15,16 @@ from runner.config.language.tree import from_python
 from runner.config.settings import Settings, setting
 from runner.config.types import Before, Count, Many, NonNegative, Positive
 from runner.errors import DEFAULT
+from runner.experiment.sections import section
 from runner.net import segments
 from runner.net.network import Network
 from runner.training.ema import OptionalEma
-from runner.training.hooks.stopping import OptionalStopping
+from runner.training.hooks.base import HOOKS, Hook, HookSettings
 from runner.training.optimizers import OPTIMIZERS, AdamW, Optimizer
 from runner.training.schedules import SCHEDULES, Constant, Cosine, Schedule
+
+if TYPE_CHECKING:
+    from runner.training.trainer import Trainer
 
 _OPTIMIZER = {"type": "adamw", "weight_decay": 0.05}
 _AUTO = "auto"
@@ -54,6 +59,22 @@ def _owner(layer: str, glob: str) -> str:
     return next((name for name in names if fnmatchcase(name, glob.rstrip("/"))), layer)
 
 
+class EarlyStopping(Settings):
+    """`train.early_stopping`."""
+
+    patience: Count = setting(5, "Stop after this many validations in a row that are no better.")
+    min_delta: NonNegative = setting(0, "An improvement of at most this counts as no better.")
+
+
+def _stopping(value: Any) -> Any:
+    if isinstance(value, bool):
+        return {} if value else None
+    if isinstance(value, int) and value < 1:
+        raise ValueError("it should be at least 1, or false")
+    return {"patience": value} if isinstance(value, int) else value
+
+
+@section("train")
 class TrainSettings(Settings):
     """How the weights learn."""
 
@@ -76,9 +97,25 @@ class TrainSettings(Settings):
     )
     ema: OptionalEma = setting(None, "Keep a moving average of the weights: true, or its decay.")
     eval_interval: Positive | None = setting(None, "Epochs between validations, which save `best`.")
-    early_stopping: OptionalStopping = setting(
+    early_stopping: Annotated[EarlyStopping | None, Before(_stopping)] = setting(
         None, "Stop when validation no longer improves: true, a patience, or a mapping."
     )
+    hooks: Many[Annotated[HookSettings, HOOKS.field]] = setting(
+        (), "What else happens between steps: hooks, by name or as mappings with a `type`."
+    )
+
+    def check_layers(self, network: Network) -> None:
+        """Raises a UserError if `freeze` or `recompute` names a layer that `network` lacks."""
+        self.frozen(network)
+        self.segments(network)
+
+    def build_hooks(self, trainer: Trainer) -> list[Hook]:
+        """Returns the `hooks`. Each saves its state under its class's name and a count."""
+        counts, built = Counter[str](), []
+        for each in self.hooks:
+            counts[kind := type(each).__name__] += 1
+            built.append(each.build(trainer, f"{kind} {counts[kind]}"))
+        return built
 
     @property
     def validation_interval(self) -> float | None:

@@ -1,30 +1,41 @@
-"""A session that can make training steps. Train adds the loop, and Profile the tracing."""
+"""The Trainer: the graph that makes training steps, and the run's place in the stream of examples.
+
+Users write epochs and the core counts steps, so this is also where the one becomes the other.
+"""
 
 from __future__ import annotations
 
+import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from runner.checkpoint import averages
 from runner.checkpoint.stored import Checkpoint, Progress
-from runner.data.order import Shuffled
 from runner.data.pipeline import Batch
+from runner.engine.engine import Engine
+from runner.engine.scoring import Scorer
 from runner.errors import RunError, UserError
+from runner.experiment.experiment import Experiment
 from runner.lazy import Tensor, np, tf, v1
-from runner.sessions.base import Session
-from runner.training import ema
+from runner.report.metrics import LOSS
+from runner.tasks import Scores
+from runner.training import scaling
 from runner.training.schedules import Clock
+from runner.training.settings import TrainSettings
 from runner.training.step import TrainingStep
 from runner.training.updater import Updater
+
+log = logging.getLogger(__name__)
 
 MOST_STEPS = 64
 """How many steps one `Session.run` can make."""
 
 
-class Stepped(NamedTuple):
+class StepResult(NamedTuple):
     """One step: where it ended, its learning rate, the images a second, and its metrics."""
 
     step: int
@@ -45,116 +56,165 @@ class Diverged(RunError):
         )
 
 
-class Learning(Session):
-    """The training graph, and the run's place in the stream of examples."""
+class Trainer:
+    """Makes steps from the state `start`, or else from the configured checkpoint. It saves nothing.
 
-    def close(self) -> None:
-        self._updater.close()
-        super().close()
+    Args:
+        is_shared: Whether all the workers of a cluster make each step together.
 
-    def _is_separable(self) -> bool:
-        frozen = self._experiment.trainer.frozen(self._network)
-        learners = (node for node in self._network.nodes if node.name not in frozen)
-        return super()._is_separable() and not any(node.layer.couples_examples for node in learners)
+    Attributes:
+        epoch_size, step_size: The examples in an epoch, and in a step.
+        horizon: The epochs that the learning rate's schedule spans, or None for no end.
+    """
 
-    def _build(self) -> None:
-        experiment = self._experiment
-        source = experiment.source("train")
-        self._epoch_size = experiment.dataset.declared_count("train") or len(source)
-        self._step_size = self._layout.batch_size * self._team.count * experiment.trainer.accumulate
-        self._schedule, self._horizon = experiment.trainer.chosen_schedule, self._system.max_epochs
-        self._updater = Updater(experiment)
-        self._input = self._open(source, Shuffled(len(source), self._system.seed), "train")
-        self._rates = v1.placeholder(tf.float32, [MOST_STEPS], "learning_rates")
-        self._count = v1.placeholder(tf.int32, [], "steps")
-        self._made = v1.Variable(0, False, name="made", collections=[v1.GraphKeys.LOCAL_VARIABLES])
-        step = TrainingStep(experiment, self._weights, self._layout, self._step_size)
-
-        def one_step(next_batch: Callable[[], Batch], rate: Tensor) -> tuple[Tensor, Any]:
-            metrics, learn = step.build(next_batch, rate)
-            self._names = sorted(metrics, key=lambda name: name != "loss")
-            with tf.control_dependencies([learn]):
-                counted = self._made.assign_add(1, read_value=False)
-            return tf.stack([metrics[name] for name in self._names]), counted
-
-        with tf.control_dependencies([self._made.initializer]):
-            count = tf.identity(self._count)
-        self._metrics = self._layout.loop(one_step, self._input, self._rates, count)
+    def __init__(
+        self, experiment: Experiment, start: Checkpoint | None, *, is_shared: bool = True
+    ) -> None:
+        self.experiment, self.settings = experiment, experiment.section(TrainSettings)
+        start, network = start or experiment.checkpoint(), experiment.network
+        learners = {node.name for node in network.nodes} - self.settings.frozen(network)
+        self.engine = Engine(experiment, is_shared=is_shared, learners=learners)
+        self.epoch_size = experiment.dataset.declared_count("train") or len(
+            experiment.source("train")
+        )
+        self.horizon = experiment.system.max_epochs
+        self.updater = Updater(experiment)
+        self._schedule = self.settings.chosen_schedule
+        self._scorer: Scorer | None = None
+        with self.engine.building():
+            self._build()
+        with self.engine.starting():
+            self.load(start)
 
     @property
-    def _progress(self) -> Progress:
-        return self._metadata.progress
+    def progress(self) -> Progress:
+        """The steps, examples and epochs so far."""
+        return self.engine.metadata.progress
 
-    def _load(self, checkpoint: Checkpoint | None) -> None:
-        super()._load(checkpoint)
-        self._metadata = replace(self._metadata, progress=self._after(0))
-        self._input.seek(self._session, self._progress.examples)
+    @property
+    def writes(self) -> bool:
+        """Whether this process is the one to write to the run folder."""
+        return self.engine.team.is_chief and self.experiment.system.checkpoint.save is not None
 
-    def _initialize(self, names: set[str]) -> None:
-        # Each of these shares a count of steps, so all of it starts afresh or none does.
-        averages = set(filter(ema.is_state, self._variables))
-        optimizer = set(filter(self._is_optimizers, self._variables))
-        super()._initialize(names.union(*(each for each in (averages, optimizer) if each & names)))
+    def load(self, checkpoint: Checkpoint | None) -> None:
+        """Takes a state, and moves the input to the example that comes next in it."""
+        engine = self.engine
+        missing = engine.load(checkpoint)
+        extra = engine.variables.keys() - engine.weights.keys()
+        of_averages = set(filter(averages.is_average, extra))
+        of_optimizer = {name for name in extra - of_averages if not scaling.is_state(name)}
+        # Each of these groups shares a count of steps, so all of it starts afresh or none does.
+        for group in (of_averages, of_optimizer):
+            if group & missing:
+                engine.initialize(group - missing)
+        weights = {name for name, each in self.experiment.parameters.items() if not each.state}
+        if self.progress.examples and of_optimizer & missing and not weights & missing:
+            log.warning("%s lacks state for this optimizer, so that starts afresh.", checkpoint)
+        engine.metadata = replace(engine.metadata, progress=self.after(0))
+        self._input.seek(engine.session, self.progress.examples)
 
-    def _advance(self, steps: int = 1, *, learns: bool = True, **options: Any) -> list[Stepped]:
-        """Makes up to MOST_STEPS steps, and returns the metrics of each. Unless it `learns`,
-        the learning rate is 0."""
-        ends = [self._after(1 + index) for index in range(steps)]
-        horizon = self._horizon or math.inf
-        spans = pairwise(each.epoch for each in (self._after(0), *ends))
+    def advance(self, steps: int = 1, *, learns: bool = True, **options: Any) -> list[StepResult]:
+        """Makes up to MOST_STEPS steps in one `Session.run`, which gets the `options`.
+
+        Unless it `learns`, the learning rate is 0.
+        """
+        ends = [self.after(1 + index) for index in range(steps)]
+        spans = pairwise(each.epoch for each in (self.after(0), *ends))
+        horizon = self.horizon or math.inf
         rates = [self._schedule.rate(Clock(*span, horizon)) * learns for span in spans]
         start = time.perf_counter()
-        feeds = self._input.feeds(steps * self._experiment.trainer.accumulate)
+        feeds = self._input.feeds(steps * self.settings.accumulate)
         feeds |= {self._rates: rates + [0] * (MOST_STEPS - steps), self._count: steps}
         try:
-            rows = self._session.run(self._metrics, feeds, **options).tolist()
+            rows = self.engine.session.run(self._metrics, feeds, **options).tolist()
         except UserError:  # A bad example spoils its own step, and none before it.
-            self._note(int(self._session.run(self._made)), start)
+            self._count_steps(int(self.engine.session.run(self._made)), start)
             raise
-        self._note(steps, start)
-        speed = steps * self._step_size / (time.perf_counter() - start)
+        self._count_steps(steps, start)
+        speed = steps * self.step_size / (time.perf_counter() - start)
         return [
-            Stepped(end.step, end.epoch, rate, speed, dict(zip(self._names, row, strict=True)))
+            StepResult(end.step, end.epoch, rate, speed, dict(zip(self.names, row, strict=True)))
             for end, rate, row in zip(ends, rates, rows, strict=False)
         ]
 
-    def _update_overriders(self, progress: float = 1) -> None:
-        self._saver.assign(self._session, self._updater.changes(self._snapshot(), progress))
-
-    def _snapshot(self) -> Checkpoint:
-        """Copies the variables. A step can ruin them while its own loss is still finite."""
-        arrays = dict(self._saver.fetch(self._session))
+    def snapshot(self) -> Checkpoint:
+        """Copies the variables, or raises Diverged: a step can ruin them at a finite loss."""
+        arrays = self.engine.fetch()
         for name, array in arrays.items():
             if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
-                raise Diverged(self._progress.step, f"{name} holds NaN or infinity")
-        return Checkpoint.in_memory(arrays, self._current_metadata())
+                raise Diverged(self.progress.step, f"{name} holds NaN or infinity")
+        return Checkpoint.in_memory(arrays, self.engine.full_metadata())
 
-    def _note(self, steps: int, start: float) -> None:
-        seconds = self._metadata.seconds + time.perf_counter() - start
-        self._metadata = replace(self._metadata, progress=self._after(steps), seconds=seconds)
+    def update_overriders(self, ramp: float = 1) -> None:
+        """Fits masks and ranges to the current weights. A `ramp` of densities goes from 0 to 1."""
+        self.engine.assign(self.updater.changes(self.snapshot(), ramp))
 
-    def _after(self, steps: int) -> Progress:
+    def validate(self, between_batches: Callable[[], None] = lambda: None) -> Scores:
+        """Scores the current state on the validation data, in a graph that is built once."""
+        state = self.snapshot()
+        self._scorer = self._scorer or Scorer(self.experiment.as_trained(state), state)
+        self._scorer.load(state)
+        del state  # It is a copy of every variable.
+        return self._scorer.score(between_batches)
+
+    def keep_hook_state(self, name: str, state: Mapping[str, Any]) -> None:
+        """Has checkpoints hold a hook's JSON data. It is found again in `engine.metadata.hooks`."""
+        metadata = self.engine.metadata
+        self.engine.metadata = replace(metadata, hooks={**metadata.hooks, name: state})
+
+    def after(self, steps: int) -> Progress:
         """Returns the progress once `steps` more are made."""
-        examples = self._progress.examples + steps * self._step_size
-        return Progress(self._progress.step + steps, examples, examples / self._epoch_size)
+        examples = self.progress.examples + steps * self.step_size
+        return Progress(self.progress.step + steps, examples, examples / self.epoch_size)
 
-    def _steps_left(self) -> float:
-        """Returns a whole number, or infinity."""
-        system, limits = self._system, [math.inf]
-        if system.max_steps is not None:
-            limits.append(system.max_steps - self._progress.step)
-        return max(0, min(*limits, self._steps_to(system.max_epochs or None)))
+    def steps_left(self) -> float:
+        """Returns the steps until `system.max_epochs` or `max_steps`, which may be infinity."""
+        system = self.experiment.system
+        by_count = math.inf if system.max_steps is None else system.max_steps - self.progress.step
+        return max(0, min(by_count, self.steps_to(system.max_epochs or None)))
 
-    def _steps_to(self, epoch: float | None) -> float:
-        """Returns the steps until `epoch` is reached. With None, it never is."""
+    def steps_to(self, epoch: float | None) -> float:
+        """Returns the steps until `epoch` is reached: 0 if it has been, and infinity for None."""
         if epoch is None:
             return math.inf
-        examples = round(epoch * self._epoch_size, 6) - self._progress.examples
-        return max(0, math.ceil(examples / self._step_size))
+        examples = round(epoch * self.epoch_size, 6) - self.progress.examples
+        return max(0, math.ceil(examples / self.step_size))
 
-    def _steps_to_cross(self, epochs: float | None, since: int) -> float:
-        """Returns the steps until a multiple of `epochs` past the position `since` is reached."""
+    def steps_to_multiple(self, epochs: float | None, since: int) -> float:
+        """Returns the steps until the first multiple of `epochs` after the example `since`."""
         if epochs is None or epochs <= 0:
             return math.inf
-        period = round(epochs * self._epoch_size, 6) or 1
-        return self._steps_to((since // period + 1) * period / self._epoch_size)
+        period = round(epochs * self.epoch_size, 6) or 1
+        return self.steps_to((since // period + 1) * period / self.epoch_size)
+
+    def close(self) -> None:
+        """Closes its engine, and those that it has opened to validate and to update."""
+        if self._scorer is not None:
+            self._scorer.engine.close()
+        self.updater.close()
+        self.engine.close()
+
+    def _build(self) -> None:
+        """Adds a loop that makes `_count` steps at the `_rates`, and gives their `_metrics`."""
+        step = TrainingStep(self.engine, self.engine.team.count)
+        self._input, self.step_size = step.input, step.size
+        self._rates = v1.placeholder(tf.float32, [MOST_STEPS], "learning_rates")
+        self._count = v1.placeholder(tf.int32, [], "steps")
+        # It counts the steps of one run, for when that fails part of the way.
+        self._made = v1.Variable(0, False, name="made", collections=[v1.GraphKeys.LOCAL_VARIABLES])
+
+        def one_step(next_batch: Callable[[], Batch], rate: Tensor) -> tuple[Tensor, Any]:
+            metrics, learn = step.build(next_batch, rate)
+            self.names = sorted(metrics, key=lambda name: name != LOSS)
+            with tf.control_dependencies([learn]):
+                counted = self._made.assign_add(1, read_value=False)
+            return tf.stack([metrics[name] for name in self.names]), counted
+
+        with tf.control_dependencies([self._made.initializer]):
+            count = tf.identity(self._count)
+        self._metrics = self.engine.layout.loop(one_step, self._input, self._rates, count)
+
+    def _count_steps(self, steps: int, start: float) -> None:
+        metadata = self.engine.metadata
+        seconds = metadata.seconds + time.perf_counter() - start
+        self.engine.metadata = replace(metadata, progress=self.after(steps), seconds=seconds)

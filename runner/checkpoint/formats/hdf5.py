@@ -18,20 +18,21 @@ from typing import Any
 from runner import atomic
 from runner.checkpoint.stored import (
     CONVERT,
+    VALIDATION,
     Author,
     BadCheckpoint,
     Checkpoint,
     Entry,
     Metadata,
     Progress,
-    Validation,
     first_bytes,
     reading,
 )
 from runner.errors import Origin, UserError
 from runner.lazy import Array, h5py, np
+from runner.report.metrics import guess_scale
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".hdf5"
 _TEXTS = ("classes", "config", "record")
 _BFLOAT16 = "bfloat16"
@@ -110,7 +111,6 @@ def datasets_of(file: Any, path: Path) -> dict[str, Any]:
 
 def _write_metadata(attrs: Any, metadata: Metadata) -> None:
     rest = dataclasses.asdict(metadata)
-    rest["author"]["stage"] = rest["author"].pop("position")
     attrs.update(rest.pop("progress"))
     texts = [json.dumps(rest.pop("classes")), rest.pop("config"), json.dumps(rest)]
     encoded = [text.encode(errors="backslashreplace") for text in texts]
@@ -137,15 +137,26 @@ def _read_metadata(attrs: Any, path: Path) -> Metadata:
     _check(attrs, zlib.crc32(b"".join(encoded)), "its record")
     classes, config, metadata = (each.decode() for each in encoded)
     rest = json.loads(metadata)
+    if version == 1:
+        _migrate_from_1(rest)
     author = rest.pop("author")
     return Metadata(
         Progress(int(attrs["step"]), int(attrs["examples"]), float(attrs["epoch"])),
         tuple(json.loads(classes)),
         config,
-        Author(tuple(author["line"]), author["stage"], author["action"]),
-        Validation(**rest.pop("validation")),
+        Author(tuple(author.pop("line")), **author),
         **rest,
     )
+
+
+def _migrate_from_1(metadata: dict[str, Any]) -> None:
+    """Version 1 had no hooks. It kept one score of the last validation, and called it that."""
+    metadata["author"]["position"] = metadata["author"].pop("stage")
+    validation, metadata["hooks"] = metadata.pop("validation"), {}
+    if (score := validation.pop("score")) is not None:
+        name = validation["metric"]
+        extra = {"scores": {name: score}, "percentage": guess_scale(name).percentage}
+        metadata["hooks"][VALIDATION] = validation | extra
 
 
 def _write_array(file: Any, place: str, array: Array) -> None:

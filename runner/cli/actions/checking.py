@@ -11,6 +11,7 @@ from runner.cli.action import ACTIONS, Line
 from runner.cli.describe import explanation
 from runner.cli.describe.schema import schema
 from runner.sweep import trials
+from runner.sweep.settings import SweepSettings
 from runner.tflex.tpu import address
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ def check(line: Line) -> None:
     experiment.system.run_timeout()
     address.find(experiment.system)
     experiment.conversion.all_rules()
-    if experiment.sweeping.space:
+    if experiment.section(SweepSettings).space:
         trials.check_space(experiment)
     lacking = [name for name in ("model", "dataset") if not experiment.has(name)]
     print(f"ok, as far as can be told with no {' or '.join(lacking)}" if lacking else "ok")

@@ -9,13 +9,26 @@ from typing import Any
 
 from runner import atomic
 from runner.cli.action import ACTIONS, Asset, Line
+from runner.config.settings import Settings, setting
 from runner.experiment.experiment import Experiment
+from runner.experiment.sections import section
 from runner.report import runs
 from runner.report.page import page
+from runner.sweep.settings import SweepSettings
 from runner.sweep.study import require_optuna
 from runner.sweep.trials import Sweep, check_space, folder_of
 
 log = logging.getLogger(__name__)
+
+
+@section("report")
+class ReportSettings(Settings):
+    """What `report` and `runs` cover."""
+
+    folder: str | None = setting(
+        None, "A run, or a folder with runs below it. By default the run folder, or else this one."
+    )
+    path: str = setting("report.html", "The page that `report` writes.")
 
 
 def _to_sweep(experiment: Experiment) -> Asset:
@@ -47,7 +60,8 @@ def list_runs(line: Line) -> list[dict[str, Any]]:
 @ACTIONS.register("report")
 def report(line: Line) -> None:
     """Write report.html, with the curves and results of those runs, and their table as CSV."""
-    root, path = _root(line.experiment), Path(os.path.expanduser(line.experiment.reporting.path))
+    root = _root(line.experiment)
+    path = Path(os.path.expanduser(line.experiment.section(ReportSettings).path))
     found = runs.find(root)
     atomic.write_text(path, page(str(root) if root.name else root.absolute().name, found))
     atomic.write_text(
@@ -57,8 +71,10 @@ def report(line: Line) -> None:
 
 
 def _root(experiment: Experiment) -> Path:
-    if experiment.reporting.folder is not None:
-        return Path(os.path.expanduser(experiment.reporting.folder))
+    """Returns the folder whose runs are compared."""
+    if (folder := experiment.section(ReportSettings).folder) is not None:
+        return Path(os.path.expanduser(folder))
     if experiment.has("model") and experiment.has("dataset"):
-        return folder_of(experiment) if experiment.sweeping.space else experiment.run_folder.path
+        is_swept = experiment.section(SweepSettings).space
+        return folder_of(experiment) if is_swept else experiment.run_folder.path
     return Path()

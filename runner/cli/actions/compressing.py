@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from runner import atomic
+from runner.checkpoint import averages
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.compress.search import Search
+from runner.compress.search_settings import SearchSettings
 from runner.errors import UserError
 from runner.experiment.experiment import Experiment
 from runner.export.session import Export
+from runner.export.settings import ExportSettings
 from runner.lazy import np
 from runner.overriders.chains import GRADIENT
 from runner.overriders.site import Values
 from runner.overriders.updating import Attachment
 from runner.report.tables import Table
-from runner.training import ema
 from runner.training.updater import Updater, needs_samples
 
 log = logging.getLogger(__name__)
@@ -48,8 +50,8 @@ def update(line: Line) -> None:
 @ACTIONS.register("overriders-assign", Asset.NETWORK, Asset.WEIGHTS, also_needs=_overriders)
 def assign(line: Line) -> None:
     """Write the overridden values into their variables, and save that as assigned.hdf5."""
-    state = line.whole_state().keeping(lambda name: not ema.is_state(name))
-    values = Values(state.entries, state.read)
+    state = line.whole_state().keeping(lambda name: not averages.is_average(name))
+    values = Values(state.read)
     for each in line.experiment.attachments:
         if each.kind == "variable":
             values[each.scope] = each.overridden(values)
@@ -64,7 +66,7 @@ def reset(line: Line) -> None:
     """Give the overriders the state that a fresh run would have. It saves nothing."""
     state, parameters = line.whole_state(), line.experiment.parameters.values()
     first = {p.name: np.full(p.shape, p.state.value, p.dtype) for p in parameters if p.state}
-    line.change(state.changed(first | ema.following(first, state.entries)))
+    line.change(state.changed(first | averages.following(first, state.entries)))
 
 
 @ACTIONS.register("overriders-dump", Asset.NETWORK, also_needs=_overriders)
@@ -96,8 +98,8 @@ def _dumped(attachment: Attachment, experiment: Experiment, values: Values) -> A
 
 
 def _to_search(experiment: Experiment) -> Asset:
-    experiment.searching.cursors(experiment.parameters)
-    is_validated = experiment.searching.accuracy.data == "validate"
+    experiment.section(SearchSettings).cursors(experiment.parameters)
+    is_validated = experiment.section(SearchSettings).accuracy.data == "validate"
     return Asset.VALIDATION_DATA if is_validated else Asset.NOTHING
 
 
@@ -114,14 +116,14 @@ def search(line: Line) -> dict[str, float]:
     with Search(line.experiment, line.state) as session:
         found = session.search()
         line.change(session.state())
-    starts = line.experiment.searching.cursors(line.experiment.parameters)
+    starts = line.experiment.section(SearchSettings).cursors(line.experiment.parameters)
     rows = [(each.layer, name, each.value, found[name]) for name, each in starts.items()]
     Table(("layer", "variable", "from", "result"), rows).show()
     return found
 
 
 def _to_export(experiment: Experiment) -> Asset:
-    experiment.exporting.check()
+    experiment.section(ExportSettings).check()
     return Asset.NOTHING
 
 
@@ -130,6 +132,9 @@ def export_model(line: Line) -> Path:
     """Write the trained network in export.format: saved_model, tflite, onnx or packed."""
     with Export(line.experiment, line.state) as session:
         print(summary := session.export(), flush=True)
-    if line.experiment.exporting.format != "packed" and summary.size > 2 * summary.ideal:
+    if (
+        line.experiment.section(ExportSettings).format != "packed"
+        and summary.size > 2 * summary.ideal
+    ):
         log.info("This format stores every weight in full. export.format=packed is the smallest.")
     return summary.path

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import logging
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from runner import atomic
 from runner.checkpoint import listing
 from runner.cli.action import ACTIONS, Asset, Line
-from runner.compress.ranges import Ranges
+from runner.compress import ranges
+from runner.compress.range_settings import RangeSettings
 from runner.config.language import syntax
 from runner.experiment import hardware
 from runner.experiment.info import overrider_tables, tables
@@ -18,6 +20,7 @@ from runner.net.estimates import Activity
 from runner.report import profiles
 from runner.report.tables import Table
 from runner.sessions.profile import Profile
+from runner.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -74,16 +77,19 @@ def profile(line: Line) -> dict[str, Any]:
         found = session.profile()
     profiles.show(found)
     _write("profile.json", json.dumps(found, indent=2) + "\n")
-    if settings := line.experiment.ranging:
-        with Ranges(line.experiment, line.state) as ranges:
-            rows = [
-                (*name.rsplit(".", 1), value) for name, value in ranges.suggest(settings).items()
-            ]
-            Table(("variable", "name", "suggested value"), rows).show()
-            if settings.export_ckpt:
-                line.change(state := ranges.state())
-                line.store(f"{line.experiment.network.name}_profiled", state)
+    if line.experiment.has("profile"):
+        _suggest_ranges(line, line.experiment.section(RangeSettings))
     return found
+
+
+def _suggest_ranges(line: Line, settings: RangeSettings) -> None:
+    with closing(Trainer(line.experiment, line.state, is_shared=False)) as trainer:
+        found = ranges.suggest(trainer, settings)
+        rows = [(*name.rsplit(".", 1), value) for name, value in found.items()]
+        Table(("variable", "name", "suggested value"), rows).show()
+        if settings.export_ckpt:
+            line.change(state := trainer.engine.state())
+            line.store(f"{line.experiment.network.name}_profiled", state)
 
 
 @ACTIONS.register("profile-timeline", needs=Asset.NETWORK | Asset.TRAINING_DATA)

@@ -10,9 +10,8 @@ from typing import Any
 from runner import atomic
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.config.language import syntax
-from runner.experiment import recording
+from runner.experiment import results
 from runner.report import pictures
-from runner.report.metrics import merit
 from runner.report.tables import Table
 from runner.sessions.evaluate import Evaluate
 from runner.sessions.test import Test
@@ -31,7 +30,7 @@ def evaluate(line: Line) -> Scores:
         line.scores = session.evaluate()
     print(line.scores, flush=True)
     if line.is_chief:
-        recording.store_results(line.experiment.as_trained(state), state, line.scores)
+        results.store_results(line.experiment.as_trained(state), state, line.scores)
     return line.scores
 
 
@@ -52,11 +51,9 @@ def evaluate_all(line: Line) -> dict[float, Scores]:
             if line.is_chief:
                 atomic.write_text(path, Table(("epoch", *scores.metrics), rows).as_csv())
     if line.is_chief:
-        epochs, *columns = zip(*rows, strict=True)
-        pictures.curves(
-            path.with_suffix(".png"), epochs, dict(zip(scores.metrics, columns, strict=True))
-        )
-    print(f"best epoch: {max(found, key=lambda epoch: merit(found[epoch].metrics))}", flush=True)
+        curves = {k: [each.with_loss[k] for each in found.values()] for k in scores.with_loss}
+        pictures.curves(path.with_suffix(".png"), list(found), curves, scores.ranking.scales)
+    print(f"best epoch: {max(found, key=lambda epoch: found[epoch].merit)}", flush=True)
     log.info("Wrote %s and %s.", path, path.with_suffix(".png"))
     return found
 

@@ -8,10 +8,12 @@ from runner.cli.action import ACTIONS, Asset, Line
 from runner.errors import Stopped
 from runner.experiment.experiment import Experiment
 from runner.sessions.train import Train
+from runner.training.settings import TrainSettings
 
 
 def _to_validate(experiment: Experiment) -> Asset:
-    return Asset.VALIDATION_DATA if experiment.trainer.validation_interval else Asset.NOTHING
+    interval = experiment.section(TrainSettings).validation_interval
+    return Asset.VALIDATION_DATA if interval else Asset.NOTHING
 
 
 @ACTIONS.register(

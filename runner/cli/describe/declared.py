@@ -17,12 +17,15 @@ from runner.net.components.regularizers import REGULARIZERS
 from runner.net.layers import LAYERS
 from runner.overriders import OVERRIDERS
 from runner.tasks import TASKS, Task
+from runner.tasks.metrics import METRICS
+from runner.tasks.terms import TERMS
+from runner.training.hooks.base import HOOKS
 from runner.training.optimizers import OPTIMIZERS
 from runner.training.schedules import SCHEDULES
 
 REGISTRIES: tuple[Registry[Any], ...] = (
     *(LAYERS, OVERRIDERS, ACTIVATIONS, NORMALIZERS, INITIALIZERS, REGULARIZERS),
-    *(OPTIMIZERS, SCHEDULES, FORMATS, STEPS, TASKS),
+    *(OPTIMIZERS, SCHEDULES, HOOKS, FORMATS, STEPS, TASKS, TERMS, METRICS),
 )
 
 

@@ -9,13 +9,23 @@ from runner.cli.describe.declared import all_keys
 from runner.config.changes import as_override
 from runner.config.language.reader import Reader, Section
 from runner.config.language.tree import Items, Node, Table, Tagged, entries, from_python
+from runner.config.settings import Settings, setting
 from runner.errors import DEFAULT, UserError, redacted, suggest
 from runner.experiment.experiment import Experiment
+from runner.experiment.sections import section
+
+
+@section("explain")
+class ExplainSettings(Settings):
+    """What `explain` shows."""
+
+    key: str = setting("", "Only the values at or below this dotted key.")
 
 
 def explain(experiment: Experiment) -> Iterator[str]:
     """Yields lines on each value that is not its default, or that `explain.key` names exactly."""
-    wanted, reader, declared = experiment.explaining.key, experiment.readers[-1], all_keys()
+    settings = experiment.section(ExplainSettings)
+    wanted, reader, declared = settings.key, experiment.readers[-1], all_keys()
     found = {
         ".".join(map(str, path)): (node, path[-1]) for path, node in _leaves(reader.root.table)
     }
@@ -24,9 +34,7 @@ def explain(experiment: Experiment) -> Iterator[str]:
         yield f"{wanted} is not set. Its default is {_default_text(declared[wanted].default)}."
     elif not names and not any(each.startswith(f"{wanted}.") for each in declared):
         hint = suggest(wanted, {*found, *declared, *reader.root})
-        raise UserError(
-            f"nothing is set at {wanted!r}. {hint}", experiment.explaining.origin("key")
-        )
+        raise UserError(f"nothing is set at {wanted!r}. {hint}", settings.origin("key"))
     for name in names:
         node, key = found[name]
         text, origin = as_override(node[key]), node.origin_of(key)

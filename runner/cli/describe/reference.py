@@ -11,7 +11,7 @@ from runner.config.language.tree import from_python
 from runner.config.registry import Registry
 from runner.config.settings import Setting
 from runner.errors import DEFAULT
-from runner.experiment.sections import SECTIONS
+from runner.experiment.sections import CORE, SECTIONS
 
 
 def page() -> str:
@@ -21,9 +21,9 @@ def page() -> str:
         "",
         "Generated from the declarations by `python -m runner.cli.describe.reference`.",
     ]
-    for name, cls in SECTIONS.items():
+    for name, cls in sorted(SECTIONS.items(), key=lambda pair: (pair[0] not in CORE, pair[0])):
         lines += ["", f"## `{name}`", "", summary(cls), "", *_table(keys(cls, f"{name}."))]
-    for registry in REGISTRIES:
+    for registry in filter(None, REGISTRIES):
         lines += _components(registry)
     return "\n".join(lines) + "\n"
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import logging
 from functools import partial
 
+from runner.config.system import SearchPath
+from runner.data.dataset import Dataset
 from runner.errors import UserError
-from runner.experiment.experiment import Experiment
 from runner.report.progress import meter
 
 log = logging.getLogger(__name__)
 
 
-def fetch_missing(experiment: Experiment) -> None:
-    """Fetches each entry of `dataset.download` that is nowhere that data is looked for."""
-    dataset, paths = experiment.dataset, experiment.system.search_path
+def fetch_missing(dataset: Dataset, paths: SearchPath) -> None:
+    """Fetches each entry of `dataset.download` that none of the data folders has yet."""
     if not dataset.download:
         raise UserError(
             f"the dataset {dataset.name!r} has nothing to download. "

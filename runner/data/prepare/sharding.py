@@ -9,8 +9,13 @@ from pathlib import Path
 from runner.config.settings import Settings, setting
 from runner.config.types import Count
 from runner.data import boxes
-from runner.data.sources import Examples
-from runner.data.sources.records import BOX_LABEL, CORNERS, IMAGE, KINDS, LABEL
+from runner.data.fields import (
+    BOXES,
+    LABELS,
+    NO_CLASS,
+    Examples,
+)
+from runner.data.sources.records import BOX_LABEL, CORNERS, ENCODED, KINDS, LABEL
 from runner.errors import RunError
 from runner.lazy import tf
 
@@ -52,12 +57,12 @@ def serialized(image: bytes, example: Examples, names: Mapping[int, str]) -> byt
     """Returns one example, with its `image` file, as a `tf.train.Example`."""
     record = tf.train.Example()
     features = record.features.feature
-    label = -1 if example.labels is None else int(example.labels[0])
-    features[IMAGE].bytes_list.value.append(image)
+    label = int(example[LABELS][0]) if LABELS in example else NO_CLASS
+    features[ENCODED].bytes_list.value.append(image)
     features[LABEL].int64_list.value.append(label)
     text = names.get(label, "").encode(errors="backslashreplace")
     features["image/class/text"].bytes_list.value.append(text)
-    if example.boxes is not None and len(rows := example.boxes[boxes.is_real(example.boxes)]):
+    if BOXES in example and len(rows := example[BOXES][boxes.is_real(example[BOXES])]):
         for key, values in zip(CORNERS, rows.T.tolist(), strict=False):
             features[key].float_list.value.extend(values)
         features[BOX_LABEL].int64_list.value.extend(map(int, rows[:, boxes.LABEL]))

@@ -1,20 +1,25 @@
-"""The work of the `data-info` action."""
+"""What `data-info` shows: counts by class and by size, unreadable files, and one batch."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.config.system import System
+from runner.data.catalog import Catalog
+from runner.data.fields import (
+    IMAGE,
+    Examples,
+)
 from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
-from runner.data.prepare.splits import label_names
 from runner.data.prepare.survey import survey
-from runner.data.sources import Examples
+from runner.data.preprocess import Recipe
+from runner.data.sources import Source
 from runner.data.sources.base import BadExample, Split
-from runner.experiment.experiment import Experiment
-from runner.lazy import Array, tf, v1
+from runner.lazy import tf, v1
 from runner.report import pictures
 from runner.report.progress import meter
 from runner.report.tables import Table
@@ -28,8 +33,9 @@ class SplitSummary:
     """What one split holds.
 
     Attributes:
-        labels: How many things of each label the examples show. An unreadable one counts as one.
+        labels: The number of objects of each label. An unreadable example counts as one.
         sizes: The number of images of each height and width.
+        unreadable: The place and the cause of each bad example.
     """
 
     count: int
@@ -38,39 +44,39 @@ class SplitSummary:
     unreadable: list[str]
 
     @classmethod
-    def of(cls, experiment: Experiment, split: Split) -> SplitSummary:
+    def of(cls, catalog: Catalog, split: Split, threads: int) -> SplitSummary:
         """Reads every example of `split`."""
-        source, threads = experiment.source(split), experiment.system.preprocess.num_threads
-        task, census = experiment.task, cls(len(source), Counter(), Counter(), [])
+        source, target = catalog.source(split), catalog.target
+        summary = cls(len(source), Counter(), Counter(), [])
 
         def visit(index: int, example: Examples) -> tuple[tuple[int, ...], list[int]]:
-            return example.images.shape[1:3], task.labels_in(getattr(example, task.learns)[0])
+            return example[IMAGE].shape[1:3], source.fields[target].labels_in(example[target][0])
 
         with meter(f"reading {split}", len(source)) as shown:
             for index, found in enumerate(
                 survey(source, range(len(source)), visit, threads=threads)
             ):
                 if isinstance(found, BadExample):
-                    census.unreadable.append(found.summary)
-                    census.labels[int(source.labels[index])] += 1
+                    summary.unreadable.append(found.summary)
+                    summary.labels[int(source.labels[index])] += 1
                 else:
-                    census.sizes[found[0]] += 1
-                    census.labels.update(found[1])
+                    summary.sizes[found[0]] += 1
+                    summary.labels.update(found[1])
                 shown.advance(1)
-        return census
+        return summary
 
-    def summary(self) -> str:
+    def describe(self) -> str:
         """Returns the counts and the range of sizes, then a line for each unreadable example."""
         text = f"{self.count:,} examples, {len(self.unreadable):,} unreadable"
-        for name, sides in zip(("height", "width"), zip(*self.sizes, strict=True), strict=False):
-            low, high = min(sides), max(sides)
+        for name, lengths in zip(("height", "width"), zip(*self.sizes, strict=True), strict=False):
+            low, high = min(lengths), max(lengths)
             text += f", {name} {low}" if low == high else f", {name} {low} to {high}"
         return "\n  ".join([text, *self.unreadable]).encode(errors="backslashreplace").decode()
 
 
-def tables(experiment: Experiment, splits: Mapping[Split, SplitSummary]) -> list[Table]:
+def tables(names: Mapping[int, str], splits: Mapping[Split, SplitSummary]) -> list[Table]:
     """Returns the counts by class, and by size for the commonest sizes."""
-    names, found = label_names(experiment), splits.values()
+    found = splits.values()
     labels = sorted(set(names).union(*(each.labels for each in found)))
     classes = [
         (str(label), names.get(label, "(no class)"), *(each.labels[label] for each in found))
@@ -89,28 +95,26 @@ def tables(experiment: Experiment, splits: Mapping[Split, SplitSummary]) -> list
     ]
 
 
-def draw_batch(experiment: Experiment, split: Split) -> Path:
+def draw_batch(catalog: Catalog, split: Split, recipe: Recipe, system: System) -> Path:
     """Draws the start of a shuffled batch, as the network would get it. Returns the picture."""
-    images, targets = _batch(experiment, split)
-    names, dataset, task = label_names(experiment), experiment.dataset.name, experiment.task
-    path = experiment.system.search_path.plot_folder(dataset) / "batch.png"
-    outlines = [task.outline(target, experiment.classes) for target in targets]
-    captions = [
-        "" if marks else " ".join(f"{each}: {names.get(each, '(no class)')}" for each in labels)
-        for marks, labels in zip(outlines, map(task.labels_in, targets), strict=True)
-    ]
-    pictures.batch(path, images, captions, outlines, title=f"{dataset}, {split}")
+    source, dataset, target = catalog.source(split), catalog.dataset.name, catalog.target
+    examples, names = _batch(source, (IMAGE, target), recipe, system), catalog.label_names
+    overlays = (source.fields[target].draw(value, names) for value in examples[target])
+    captions, outlines = zip(*overlays, strict=True)
+    path = system.search_path.plot_folder(dataset) / "batch.png"
+    pictures.batch(path, examples[IMAGE], captions, outlines, title=f"{dataset}, {split}")
     return path
 
 
-def _batch(experiment: Experiment, split: Split) -> tuple[Array, Array]:
-    source, system = experiment.source(split), experiment.system
+def _batch(source: Source, fields: Collection[str], recipe: Recipe, system: System) -> Examples:
+    """Returns the readable examples of the first batch that has any."""
     config = v1.ConfigProto(device_count={"GPU": 0})
     with tf.Graph().as_default(), v1.Session(config=config) as session:
         batches = Batches(
             source,
             Shuffled(len(source), system.seed),
-            experiment.task.recipe(split),
+            recipe,
+            fields=fields,
             size=min(system.batch_size, _MOST_PICTURED),
             seed=system.seed,
             threads=system.preprocess.num_threads,
@@ -125,4 +129,4 @@ def _batch(experiment: Experiment, split: Split) -> tuple[Array, Array]:
             raise batches.explain(error) or error from None
         finally:
             batches.stop(session)
-    return batch.images[batch.weights > 0], batch.targets[batch.weights > 0]
+    return {name: values[batch.weights > 0] for name, values in batch.fields.items()}

@@ -6,7 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from runner.data.sources import Examples, Source
+from runner.data.fields import (
+    Examples,
+)
+from runner.data.sources import Source
 from runner.data.sources.base import BadExample
 from runner.lazy import np
 
@@ -25,7 +28,7 @@ def survey(
         except BadExample as error:
             return error
 
-    if None not in source.image_shape:  # With nothing to decode, threads would cost time.
+    if not source.image.varies_in_size:  # With nothing to decode, threads would cost time.
         yield from map(attempt, indices)
         return
     pending: deque[Future[T | BadExample]] = deque()

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 from runner.config.audit import Extras
 from runner.config.registry import Registry
 from runner.config.settings import Component, Settings, setting
 from runner.config.types import Count, Many, Positive
+from runner.data.fields import (
+    Field,
+)
 from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.framing import Framing
 from runner.errors import Origin, UserError
@@ -33,11 +37,12 @@ class Moment(Settings):
 
 
 class Stage:
-    """What the steps on one batch share.
+    """What the steps on one batch share: the goal, random numbers, and what has moved so far.
 
     Args:
+        target: The shape that the images must end in.
         indices: Each example's index in its source.
-        boxes: float32 [N, B, 6] in the images as they were read, if the data has any.
+        fields: The examples' other fields by name, each with its values as they were read.
     """
 
     def __init__(
@@ -46,16 +51,18 @@ class Stage:
         moment: Moment,
         draws: Draws,
         indices: Tensor,
-        boxes: Tensor | None = None,
+        fields: Mapping[str, tuple[Field, Tensor]] | None = None,
     ) -> None:
         self.target, self.moment, self.draws = target, moment, draws
-        self._indices, self._boxes = indices, boxes
+        self._indices, self._fields = indices, fields or {}
         self._framing = Framing.whole(tf.size(indices))
 
-    @property
-    def boxes(self) -> Tensor | None:
-        """The boxes as they lie in the current images."""
-        return None if self._boxes is None else self._framing.place(self._boxes)
+    def field(self, name: str) -> Tensor | None:
+        """Returns a field's values as they lie in the current images, if the data has it."""
+        if name not in self._fields:
+            return None
+        field, values = self._fields[name]
+        return field.follow(values, self._framing)
 
     @property
     def window(self) -> Tensor:
@@ -65,7 +72,7 @@ class Stage:
     def move(
         self, images: Tensor, top: Tensor, left: Tensor, height: Tensor, width: Tensor
     ) -> None:
-        """Has the boxes follow a step that keeps this window of `images`.
+        """Has the other fields follow a step that keeps this window of `images`.
 
         Each number is in pixels, for all images or for each. The window may overhang, and a
         negative height or width mirrors it.

@@ -7,6 +7,9 @@ from typing import Annotated
 from runner.config.settings import setting
 from runner.config.types import Count, Index, Limits, Positive
 from runner.data import boxes
+from runner.data.fields import (
+    BOXES,
+)
 from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
 from runner.data.preprocess.geometry import Sized, rounded
 from runner.lazy import Tensor, tf, v1
@@ -121,7 +124,7 @@ class DistortBbox(Step):
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         size = stage.target.height, stage.target.width
-        if (rows := stage.boxes) is None:
+        if (rows := stage.field(BOXES)) is None:
             rows = tf.zeros([tf.shape(images)[0], 1, 4])
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]

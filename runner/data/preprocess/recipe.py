@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 from runner.config.settings import Settings, group, setting
 from runner.config.types import Count, Many
+from runner.data.fields import (
+    Field,
+)
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
 from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.geometry import Resize
-from runner.data.sources.base import Source, Target
+from runner.data.sources.base import Source, Split
 from runner.errors import UserError
 from runner.lazy import Tensor, tf, v1
 
-Purpose = Literal["train", "validate", "test"]
 Steps = Many[Annotated[Step, STEPS.field]]
 
 _GREY = [[0.2989], [0.587], [0.114]]
@@ -41,34 +44,34 @@ class Preprocess(Settings):
 
     def input_shape(self, fallback: Preprocess) -> ImageShape:
         """Returns `shape`, with what it leaves out taken from `fallback`."""
-        sides = {
+        sizes = {
             key: getattr(self.shape, key) or getattr(fallback.shape, key)
             for key in ImageShape.declared()
         }
-        if missing := [key for key, side in sides.items() if side is None]:
+        if missing := [key for key, size in sizes.items() if size is None]:
             raise UserError(
                 f"dataset.task.preprocess.shape needs {', '.join(missing)}: the shape of the "
                 "network's input.",
                 self.shape.origin(),
             )
-        return ImageShape(**sides)
+        return ImageShape(**sizes)
 
     def recipe(
-        self, purpose: Purpose, fallback: Preprocess, moment: Moment, learns: Target
+        self, split: Split, fallback: Preprocess, moment: Moment, *, may_crop: bool = True
     ) -> Recipe:
-        """Returns the steps for one purpose, with those of `fallback` where this gives none."""
-        first = self if self.gives(purpose) else fallback
+        """Returns the steps for one split, with those of `fallback` where this gives none.
+
+        Unless the last resize `may_crop` an image to the input's proportions, it stretches it.
+        """
+        first = self if self.gives(split) else fallback
         # The final steps come as a pair, or images could be normalised twice.
         final = self if any(map(self.gives, _FINAL)) else fallback
-        steps = first.validation if purpose == "validate" else getattr(first, purpose)
-        fit = FitToInput(
-            fill=purpose != "test" and learns != "boxes"
-        )  # Filling would cut boxes off.
+        steps = first.validation if split == "validate" else getattr(first, split)
+        fit = FitToInput(fill=may_crop and split != "test")
         return Recipe(
             (*steps, *final.final_cpu, fit, *final.final_gpu),
             self.input_shape(fallback),
             moment,
-            None if purpose == "test" else learns,
         )
 
 
@@ -91,12 +94,11 @@ class FitToInput(Resize):
 
 @dataclass(frozen=True)
 class Recipe:
-    """All the steps for one purpose, in order, and what a task `learns` from their images."""
+    """All the steps for one split, in order, which end in images of the shape `target`."""
 
     steps: tuple[Step, ...]
     target: ImageShape
     moment: Moment
-    learns: Target | None
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -104,14 +106,17 @@ class Recipe:
         return self.target.height, self.target.width, self.target.channels
 
     def apply(
-        self, images: Tensor, draws: Draws, indices: Tensor, boxes: Tensor | None = None
+        self,
+        images: Tensor,
+        draws: Draws,
+        indices: Tensor,
+        fields: Mapping[str, tuple[Field, Tensor]] | None = None,
     ) -> tuple[Tensor, Stage]:
         """Maps decoded images to the network's input. The other arguments are as in `Stage`."""
-        stage = Stage(self.target, self.moment, draws, indices, boxes)
+        stage = Stage(self.target, self.moment, draws, indices, fields)
         images = tf.image.convert_image_dtype(images, tf.float32)
         for step in self.steps:
-            if not tf.is_tensor(images := step.apply(images, stage)):
-                raise UserError(f"{type(step).__name__}.apply must return a tensor.", step.origin())
+            images = step.apply(images, stage)
         if not images.shape[1:].is_compatible_with(self.shape):
             raise UserError(
                 f"final_gpu makes images of {images.shape[1:]}, and the network takes "
@@ -123,6 +128,6 @@ class Recipe:
     def rehearse(self, source: Source) -> None:
         """Builds the steps for `source` in a spare graph, to find their mistakes early."""
         with tf.Graph().as_default():
-            images = v1.placeholder(source.dtype, [None, *source.image_shape])
+            images = v1.placeholder(source.image.dtype, [None, *source.image.shape])
             positions = v1.placeholder(tf.int64, [None])
             self.apply(images, Draws(0, positions), positions)

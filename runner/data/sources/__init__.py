@@ -5,12 +5,11 @@ from runner.data.sources import cifar  # isort: skip
 from runner.data.sources.annotations import voc  # isort: skip
 from runner.data.sources import folders, idx, npz, records  # isort: skip
 from runner.data.sources.annotations import coco  # isort: skip
-from runner.data.sources.base import FORMATS, Examples, Request, Source
+from runner.data.sources.base import FORMATS, Request, Source
 from runner.data.sources.opening import open_source
 
 __all__ = [
     "FORMATS",
-    "Examples",
     "Request",
     "Source",
     "cifar",

@@ -8,7 +8,16 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-from runner.data.sources.base import Examples, Request, Source
+from runner.data.fields import (
+    IMAGE,
+    LABELS,
+    NO_CLASS,
+    VALUES,
+    Examples,
+    Image,
+    Kinds,
+)
+from runner.data.sources.base import Request, Source
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np
 
@@ -16,48 +25,64 @@ log = logging.getLogger(__name__)
 
 
 class Arrays(Source):
-    """The inputs and the targets of one or more files, checked and joined."""
+    """The arrays of one or more `files`, checked and joined. Each has the requested fields."""
 
-    def __init__(self, files: Mapping[Path, tuple[Array, Array]], request: Request) -> None:
-        parts = [_checked(*pair, request, Origin(str(path))) for path, pair in files.items()]
-        forms = [f"{x.dtype} images of {x.shape[1:]}, for {y.shape[1:]}" for x, y in parts]
+    def __init__(self, files: Mapping[Path, Examples], request: Request) -> None:
+        parts = [_checked(each, request, Origin(str(path))) for path, each in files.items()]
+        forms = list(map(_form, parts))
         for path, form in zip(files, forms, strict=True):
             if form != forms[0]:
                 raise UserError(
-                    f"holds {form.removesuffix(', for ()')}, unlike {next(iter(files))}. The files "
-                    "of a split must agree.",
+                    f"holds {form}, unlike {next(iter(files))}. The files of a split must agree.",
                     Origin(str(path)),
                 )
-        self._paths, self._target = list(files), request.target
-        self._starts = [0, *itertools.accumulate(len(images) for images, _ in parts)]
-        self._images, self._targets = (
-            each[0] if len(each) == 1 else np.concatenate(each) for each in zip(*parts, strict=True)
-        )
-        _, height, width, channels = self._images.shape
-        self.image_shape, self.dtype = (height, width, channels), self._images.dtype.name
-        self.value_shape = self._targets.shape[1:]
-        self.labels = self._targets if request.target == "labels" else np.full(len(self), -1)
+        self._paths = list(files)
+        self._starts = [0, *itertools.accumulate(len(part[IMAGE]) for part in parts)]
+        self._arrays = {
+            name: np.concatenate([part[name] for part in parts]) if parts[1:] else array
+            for name, array in parts[0].items()
+        }
+        kinds: Kinds = {IMAGE: Image, **request.fields}
+        self.fields = {
+            name: kind(self._arrays[name].shape[1:], self._arrays[name].dtype.name)
+            for name, kind in kinds.items()
+        }
+        self.labels = self._arrays.get(LABELS, np.full(len(self), NO_CLASS))
 
     def __len__(self) -> int:
-        return len(self._images)
+        return self._starts[-1]
 
     def read(self, indices: Array) -> Examples:
-        return Examples(self._images[indices], **{self._target: self._targets[indices]})
+        return {name: array[indices] for name, array in self._arrays.items()}
 
     def name_of(self, index: int) -> str:
         file = bisect.bisect(self._starts, index) - 1
         return f"{self._paths[file]}, example {index - self._starts[file]}"
 
 
-def _checked(x: Array, y: Array, request: Request, origin: Origin) -> tuple[Array, Array]:
-    x = _images(x, origin)
-    y = _values(y, origin) if request.target == "values" else _labels(y, request, origin)
-    if len(x) != len(y):
-        raise UserError(f"has {len(x)} images and {len(y)} {request.target}.", origin)
-    return x, y
+def _checked(arrays: Examples, request: Request, origin: Origin) -> Examples:
+    """Returns one file's `arrays` in the shapes and dtypes that their fields have."""
+    checked = {IMAGE: _images(arrays[IMAGE], origin)}
+    for name in request.fields:
+        what = name if name in (LABELS, VALUES) else f"values of {name!r}"
+        if name == LABELS:
+            checked[name] = _labels(arrays[name], request, origin)
+        else:
+            checked[name] = _values(arrays[name], what, origin)
+        if len(checked[name]) != len(checked[IMAGE]):
+            message = f"has {len(checked[IMAGE])} images and {len(checked[name])} {what}."
+            raise UserError(message, origin)
+    return checked
+
+
+def _form(arrays: Examples) -> str:
+    """Describes all that files must have in common."""
+    others = (f"{k} of {v.shape[1:]}" for k, v in arrays.items() if k != IMAGE and v.ndim > 1)
+    return ", ".join([f"{arrays[IMAGE].dtype} images of {arrays[IMAGE].shape[1:]}", *others])
 
 
 def _images(images: Array, origin: Origin) -> Array:
+    """Returns [N, height, width, channels], as uint8 or as float32."""
     if images.ndim not in (2, 3, 4) or images.dtype.kind not in "buif" or 0 in images.shape[1:]:
         raise UserError(
             f"its images are {images.dtype} of shape {images.shape}. They must be numbers of "
@@ -102,15 +127,15 @@ def _labels(labels: Array, request: Request, origin: Origin) -> Array:
     return labels.astype(np.int64)
 
 
-def _values(values: Array, origin: Origin) -> Array:
+def _values(values: Array, what: str, origin: Origin) -> Array:
     """Returns [N, ...] with at least one more axis, as a network's outputs have."""
     if not values.ndim or values.dtype.kind not in "buif":
         raise UserError(
-            f"its values are {values.dtype} of shape {values.shape}. They must be numbers, with a "
+            f"its {what} are {values.dtype} of shape {values.shape}. They must be numbers, with a "
             "row for each example.",
             origin,
         )
-    return _finite(values[:, None] if values.ndim == 1 else values, "values", origin)
+    return _finite(values[:, None] if values.ndim == 1 else values, what, origin)
 
 
 def _finite(numbers: Array, what: str, origin: Origin) -> Array:

@@ -5,22 +5,33 @@ from __future__ import annotations
 import gzip
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, ClassVar, Literal, NamedTuple
+from typing import IO, ClassVar, Literal, cast
 
 from runner.config.registry import Registry
 from runner.config.settings import Component
 from runner.data.boxes import MAX_BOXES
+from runner.data.fields import (
+    IMAGE,
+    LABELS,
+    NO_CLASS,
+    Examples,
+    Field,
+    Image,
+    Kinds,
+    Label,
+    Values,
+)
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np
 
-Split = Literal["train", "validate"]
-Target = Literal["labels", "boxes", "values"]
-"""What a task learns: the field of `Examples` with this name."""
+Split = Literal["train", "validate", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validate")
+"""The splits of a dataset. What `test` reads is named apart from those."""
 
 
 class BadExample(UserError):
@@ -38,46 +49,31 @@ def check_box_count(count: int, name: str) -> None:
         raise BadExample(f"has {count:,} boxes, past the limit of {MAX_BOXES:,}.", Origin(name))
 
 
-class Examples(NamedTuple):
-    """Some examples, stacked. They need only the target that was asked for.
-
-    Attributes:
-        images: [N, height, width, channels], as uint8 or as float32 on the scale 0..1.
-        labels: [N] integers, as the data numbers them. -1 is no class.
-        boxes: [N, any number, 6], as `runner.data.boxes` lays them out.
-        values: [N, *value_shape] numbers.
-    """
-
-    images: Array
-    labels: Array | None = None
-    boxes: Array | None = None
-    values: Array | None = None
-
-
 class Source(ABC):
     """Examples that can be read by index, from any thread.
 
     Attributes:
-        image_shape: Height, width and channels. Where the first two are None, sizes vary and
-            `read` is asked for one example at a time.
-        dtype: The name of the images' dtype.
+        fields: The parts of an example by name: the image, and at least those that were asked for.
         class_names: What the labels stand for, if the source itself names them.
-        most_boxes: The most that one example has.
-        value_shape: That of one example's values.
     """
 
-    image_shape: tuple[int | None, int | None, int]
-    dtype: str = "uint8"
+    fields: Mapping[str, Field]
     class_names: tuple[str, ...] = ()
-    most_boxes: int = 0
-    value_shape: tuple[int, ...] = ()
+
+    @property
+    def image(self) -> Image:
+        """The field that every source has."""
+        return cast(Image, self.fields[IMAGE])
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def read(self, indices: Array) -> Examples:
-        """Returns the examples at `indices`, or raises BadExample."""
+        """Returns the examples at `indices`, or raises BadExample.
+
+        Where the images differ in size, it is asked for one at a time.
+        """
 
     @abstractmethod
     def name_of(self, index: int) -> str:
@@ -85,9 +81,9 @@ class Source(ABC):
 
     @cached_property
     def labels(self) -> Array:
-        """Every example's label, or -1. A source that can tell without reading all sets this."""
-        each = (self.read(np.array([index])).labels for index in range(len(self)))
-        return np.array([-1 if found is None else found[0] for found in each], np.int64)
+        """Every example's label, or NO_CLASS. A source that knows it without reading sets this."""
+        each = (self.read(np.array([index])).get(LABELS, [NO_CLASS]) for index in range(len(self)))
+        return np.array([found[0] for found in each], np.int64)
 
     def count_labels(self) -> int:
         """Returns one more than the highest label of any example or box."""
@@ -114,6 +110,7 @@ class Request:
         channels: What encoded images are decoded to.
         num_classes: Labels must lie below this, if it is known.
         skip_bad: Whether to pass over damage, rather than refuse it.
+        fields: What is needed besides the image. In a dataset, the first is what the task learns.
     """
 
     paths: tuple[Path, ...]
@@ -121,16 +118,26 @@ class Request:
     channels: int
     num_classes: int | None = None
     skip_bad: bool = False
-    target: Target = "labels"
+    fields: Kinds = field(default_factory=lambda: {LABELS: Label})
 
 
 class Format(Component):
     """A way of storing examples."""
 
-    targets: ClassVar[tuple[Target, ...]] = ("labels",)
-    """What it can give a task to learn."""
+    holds: ClassVar[tuple[str, ...]] = (LABELS,)
+    """The names of the fields that it can give besides the image."""
+    holds_any_values: ClassVar[bool] = False
+    """Whether it can also give `Values` under whatever name is asked for."""
     names_classes: ClassVar[bool] = True
     """Whether its sources may have `class_names`, and so must be opened to learn the classes."""
+    is_asked_first: ClassVar[bool] = False
+    """Whether it may claim files before the other formats, as a plug-in's does."""
+
+    @classmethod
+    def lacks(cls, fields: Kinds) -> list[str]:
+        """Returns the names of those `fields` that it cannot give."""
+        others = (name for name in fields if name not in cls.holds)
+        return [name for name in others if not (cls.holds_any_values and fields[name] is Values)]
 
     def recognises(self, path: Path, head: bytes) -> bool:
         """Tells whether `path` is in this format, given its first bytes after any gzip."""

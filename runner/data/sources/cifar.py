@@ -5,10 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import ClassVar
 
+from runner.data.fields import (
+    IMAGE,
+    LABELS,
+    Examples,
+)
 from runner.data.sources.arrays import Arrays
 from runner.data.sources.base import FORMATS, Format, Request, Source, opened
 from runner.errors import Origin, UserError
-from runner.lazy import Array, np
+from runner.lazy import np
 
 _PIXELS = 3 * 32 * 32
 
@@ -32,7 +37,7 @@ def _label_bytes(size: int) -> int | None:
     return next((count for count in (1, 2) if size % (count + _PIXELS) == 0), None)
 
 
-def _read(path: Path) -> tuple[Array, Array]:
+def _read(path: Path) -> Examples:
     with opened(path) as file:
         data = file.read()
     if (labels := _label_bytes(len(data))) is None:
@@ -42,4 +47,4 @@ def _read(path: Path) -> tuple[Array, Array]:
         )
     rows = np.frombuffer(data, np.uint8).reshape(-1, labels + _PIXELS)
     images = rows[:, labels:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-    return np.ascontiguousarray(images), rows[:, labels - 1]
+    return {IMAGE: np.ascontiguousarray(images), LABELS: rows[:, labels - 1]}

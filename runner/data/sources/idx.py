@@ -8,6 +8,10 @@ import struct
 from pathlib import Path
 from typing import ClassVar
 
+from runner.data.fields import (
+    IMAGE,
+    LABELS,
+)
 from runner.data.sources.arrays import Arrays
 from runner.data.sources.base import FORMATS, Format, Request, Source, opened
 from runner.errors import Origin, UserError
@@ -26,7 +30,9 @@ class Idx(Format):
         return _is_idx(head)
 
     def open(self, request: Request) -> Source:
-        files = {path: (_read(path), _read(_labels_of(path))) for path in request.paths}
+        files = {
+            path: {IMAGE: _read(path), LABELS: _read(_labels_of(path))} for path in request.paths
+        }
         return Arrays(files, request)
 
 

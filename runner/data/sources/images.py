@@ -9,7 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from runner.data.sources.base import BadExample, Examples, Source
+from runner.data import fields
+from runner.data.fields import IMAGE, LABELS, NO_CLASS, Examples, Label
+from runner.data.sources.base import BadExample, Source
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np
 
@@ -68,9 +70,9 @@ def is_image(path: str) -> bool:
     return False
 
 
-def decoded_channels(wanted: int) -> int:
-    """Returns the channels that `decode` gives when asked for `wanted`."""
-    return wanted if wanted in (1, 4) else 3
+def decoded_field(channels: int) -> fields.Image:
+    """Describes the images that `decode` gives when it is asked for so many `channels`."""
+    return fields.Image((None, None, channels if channels in (1, 4) else 3))
 
 
 def decode(
@@ -141,15 +143,15 @@ class ImageFiles(Source):
     def __init__(self, paths: Sequence[str], labels: Sequence[int], channels: int) -> None:
         self._paths = paths
         self.labels = np.asarray(labels, np.int64)
-        self.image_shape = None, None, decoded_channels(channels)
+        self.fields = {IMAGE: decoded_field(channels), LABELS: Label()}
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def read(self, indices: Array) -> Examples:
         paths = (self._paths[index] for index in indices)
-        images = [decode(Path(path), self.image_shape[2], path) for path in paths]
-        return Examples(np.stack(images), self.labels[indices])
+        images = [decode(Path(path), self.image.shape[2], path) for path in paths]
+        return {IMAGE: np.stack(images), LABELS: self.labels[indices]}
 
     def encoded(self, index: int) -> bytes:
         try:
@@ -174,4 +176,4 @@ def images_at(place: str, channels: int, origin: Origin) -> ImageFiles:
             "system.search_path.run.inputs.",
             origin,
         )
-    return ImageFiles(images, [-1] * len(images), channels)
+    return ImageFiles(images, [NO_CLASS] * len(images), channels)

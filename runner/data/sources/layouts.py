@@ -8,7 +8,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from runner.data.sources.base import Split, Target
+from runner.data.fields import (
+    BOXES,
+    LABELS,
+)
+from runner.data.sources.base import Split
 from runner.data.sources.images import is_hidden, is_image
 from runner.data.sources.walking import files_below
 from runner.errors import Origin, UserError, listing
@@ -24,12 +28,12 @@ _GENERIC = {*_NAMES["train"], *_NAMES["validate"], "annotations", "labels", "ima
 _COCO = re.compile(r"(?:instances_)?(train|val|valid|validation|test)(\d*)\.json")
 
 
-def splits_in(path: Path, target: Target) -> Splits:
-    """Returns the splits that `path` holds: none, or training's and perhaps validation's."""
-    folders = _folders_in(path)
-    if target == "labels":
-        return _of_classes(folders)
-    return next(filter(None, _of_boxes(folders)), {}) if target == "boxes" else _named(folders)
+def splits_in(path: Path, target: str) -> Splits:
+    """Returns the splits that `path` holds: none, or training's and perhaps validation's.
+
+    Each kind of data has layouts of its own, so `target` names the field that the task learns.
+    """
+    return {LABELS: _of_classes, BOXES: _of_boxes}.get(target, _named)(_folders_in(path))
 
 
 def name_from(path: str) -> str:
@@ -64,7 +68,11 @@ def _of_classes(folders: Mapping[str, Path]) -> Splits:
     return {} if found and _has_images(found["train"]) and any(map(_has_images, others)) else found
 
 
-def _of_boxes(folders: Mapping[str, Path]) -> Iterator[Splits]:
+def _of_boxes(folders: Mapping[str, Path]) -> Splits:
+    return next(filter(None, _box_layouts(folders)), {})
+
+
+def _box_layouts(folders: Mapping[str, Path]) -> Iterator[Splits]:
     """Yields the splits under each layout in turn."""
     if "imagesets" in folders and (main := _folders_in(folders["imagesets"]).get("main")):
         lists = {file.stem.lower(): file for file in main.glob("*.txt")}

@@ -12,24 +12,31 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from runner.data import boxes
+from runner.data.fields import (
+    BOXES,
+    IMAGE,
+    LABELS,
+    NO_CLASS,
+    Boxes,
+    Examples,
+    Label,
+)
 from runner.data.sources.base import (
     FORMATS,
     BadExample,
-    Examples,
     Format,
     Request,
     Source,
-    Target,
     check_box_count,
 )
 from runner.data.sources.cache import cached
-from runner.data.sources.images import decode, decoded_channels
+from runner.data.sources.images import decode, decoded_field
 from runner.data.sources.shard import Shard, length_in
 from runner.lazy import Array, np, tf
 
 log = logging.getLogger(__name__)
 
-IMAGE, LABEL = "image/encoded", "image/class/label"
+ENCODED, LABEL = "image/encoded", "image/class/label"
 CORNERS = tuple(f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax"))
 BOX_LABEL = "image/object/bbox/label"
 _OTHER_BOX_LABEL = "image/object/class/label"  # As TensorFlow's Object Detection API has it.
@@ -42,7 +49,7 @@ _HINTS = 100
 class TfRecord(Format):
     """Shards of encoded images, gzipped or not."""
 
-    targets: ClassVar[tuple[Target, ...]] = ("labels", "boxes")
+    holds: ClassVar[tuple[str, ...]] = (LABELS, BOXES)
     names_classes: ClassVar[bool] = False
 
     def recognises(self, path: Path, head: bytes) -> bool:
@@ -60,9 +67,12 @@ class _Records(Source):
                 raise damage
             log.warning("skipped %s", damage.summary)
         self._starts = [0, *itertools.accumulate(map(len, self._shards))]
-        self.image_shape = None, None, decoded_channels(request.channels)
-        self._learns_boxes = request.target == "boxes"
-        self.most_boxes = int(self._box_facts[0]) if self._learns_boxes else _HINTS
+        self._learns_boxes = BOXES in request.fields
+        self.fields = {IMAGE: decoded_field(request.channels)} | (
+            {BOXES: Boxes.up_to(int(self._box_facts[0]))}
+            if self._learns_boxes
+            else {LABELS: Label(), BOXES: Boxes.up_to(_HINTS, only_guide_crops=True)}
+        )
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -78,7 +88,8 @@ class _Records(Source):
         images, labels, rows = zip(*map(self._example, indices), strict=True)
         most = max(map(len, rows))
         found = np.concatenate([boxes.padded(each[None], most) for each in rows])
-        return Examples(np.stack(images), None if self._learns_boxes else np.array(labels), found)
+        arrays = {IMAGE: np.stack(images), LABELS: np.array(labels), BOXES: found}
+        return {name: arrays[name] for name in self.fields}
 
     def encoded(self, index: int) -> bytes:
         return _image(_features(*self._locate(index)), *self._locate(index))
@@ -96,7 +107,7 @@ class _Records(Source):
         features = _features(shard, place)
         file = io.BytesIO(_image(features, shard, place))
         # mayo never turned images by their EXIF tag, and boxes refer to the stored pixels.
-        image = decode(file, self.image_shape[2], shard.name_of(place), as_shown=False)
+        image = decode(file, self.image.shape[2], shard.name_of(place), as_shown=False)
         label = _label(features)
         try:
             rows = _boxes(features, None if self._learns_boxes else label)
@@ -134,13 +145,13 @@ def _features(shard: Shard, index: int) -> Any:
 
 
 def _image(features: Any, shard: Shard, index: int) -> bytes:
-    if IMAGE not in features or not features[IMAGE].bytes_list.value:
-        raise shard.error(index, f"has no {IMAGE!r}, only {sorted(features)}.")
-    return features[IMAGE].bytes_list.value[0]
+    if ENCODED not in features or not features[ENCODED].bytes_list.value:
+        raise shard.error(index, f"has no {ENCODED!r}, only {sorted(features)}.")
+    return features[ENCODED].bytes_list.value[0]
 
 
 def _label(features: Any) -> int:
-    return next(iter(features[LABEL].int64_list.value), -1)
+    return next(iter(features[LABEL].int64_list.value), NO_CLASS)
 
 
 def _box_labels(features: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import ClassVar
 
 from runner.config.audit import Extras
@@ -12,6 +13,7 @@ from runner.lazy import Tensor, tf, v1
 from runner.net.components.initializers import Ones, Zeros
 from runner.net.context import Context
 from runner.net.shapes import Shape, ShapeError, channels_of
+from runner.roles import Role
 
 _LEAST_EPSILON = 1.001e-5  # cuDNN's bound, which TensorFlow applies on every device.
 
@@ -47,10 +49,11 @@ class Affine(Normalizer):
     def gamma_and_beta(self, context: Context, shape: Shape) -> tuple[Tensor, Tensor]:
         """Returns the scale and the shift, which are constants where they are turned off."""
         gamma, beta = tf.ones(shape), tf.zeros(shape)
+        variable = partial(context.variable, trainable=self.trainable, exact=True)
         if self.scale:
-            gamma = context.variable("gamma", shape, Ones(), trainable=self.trainable, exact=True)
+            gamma = variable("gamma", shape, Ones(), Role.NORM_SCALE)
         if self.center:
-            beta = context.variable("beta", shape, Zeros(), trainable=self.trainable, exact=True)
+            beta = variable("beta", shape, Zeros(), Role.NORM_SHIFT)
         return gamma, beta
 
 
@@ -93,7 +96,7 @@ class BatchNorm(Affine):
 
     def _moving(self, context: Context, shape: Shape) -> dict[str, Tensor]:
         return {
-            name: context.variable(name, shape, first, trainable=False, exact=True)
+            name: context.variable(name, shape, first, Role.STATISTIC, trainable=False, exact=True)
             for name, first in (("moving_mean", Zeros()), ("moving_variance", Ones()))
         }
 

@@ -14,6 +14,7 @@ from runner.net.layers.base import LAYERS, Cost, Layer
 from runner.net.layers.simple import Dropout
 from runner.net.layers.weighted import Learnt, OptionalRegularizer, project
 from runner.net.shapes import MAX_SIZE, Shape, ShapeError, show
+from runner.roles import Role
 
 
 def _tokens(x: Shape) -> int:
@@ -95,6 +96,7 @@ class PositionEmbedding(Layer):
             "weights",
             x.shape[1:],
             self.weights_initializer or TruncatedNormal(stddev=0.02),
+            Role.EMBEDDING,
             trainable=self.trainable,
             regularizer=self.weights_regularizer,
         )

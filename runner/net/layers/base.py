@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,9 +10,10 @@ from runner.config.audit import Extras
 from runner.config.language.reader import Section
 from runner.config.registry import Registry
 from runner.config.settings import Component, setting
-from runner.lazy import Tensor, tf
+from runner.lazy import Array, Tensor, tf
 from runner.net.context import Context
 from runner.net.shapes import Padding, Shape, ShapeError, image
+from runner.report.metrics import Scale
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,13 @@ class Layer(Component):
 
     extras: ClassVar[Extras] = "refuse"
     takes_overriders: ClassVar[bool] = False
+    """Whether pruners and quantizers can be attached to it."""
     has_state: ClassVar[bool] = False
     """Whether it is of a kind that has variables."""
     passes_channels: ClassVar[bool] = False
-    """Whether a channel that is off in its input is off in its output."""
+    """Whether each channel of its output comes from that channel of its input alone."""
+    scales: ClassVar[Mapping[str, Scale]] = {}
+    """How to show the metrics that it adds to training's, through `context.report`."""
 
     padding: Padding = setting("valid", "same, valid, or pixels of zeros: p, [h, w], [[t, b], w].")
     overrider: Section | None = setting(None, "Overriders by target and label.")
@@ -75,14 +79,16 @@ class Layer(Component):
         """Whether training on two halves of a batch differs from training on the whole."""
         return False
 
-    @property
-    def can_pool(self) -> bool:
-        """Whether `apply` passes its values through `context.pooled`, before its last steps."""
-        return False
+    def channels_on(self, inputs: Sequence[Array | None]) -> Array | None:
+        """Follows the channels that a gate has switched off through this layer.
+
+        Each input is [N, channels] of how far each is on, or None if all are. So is the result.
+        """
+        return inputs[0] if self.passes_channels else None
 
     @property
     def margins(self) -> Padding:
-        """The `padding` that is applied, which has the same effect."""
+        """The padding to apply: `padding`, or another form of it that computes the same."""
         return self.padding
 
     @property

@@ -10,7 +10,6 @@ from runner.config.language.reader import Section
 from runner.config.settings import setting
 from runner.config.types import Count
 from runner.lazy import Tensor, tf
-from runner.net.components.normalizers import BatchNorm
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Cost
 from runner.net.layers.weighted import Weighted
@@ -93,34 +92,25 @@ class Convolution(Sliding):
             )
         return *self.places(x), self.num_groups * self.num_outputs
 
-    def respond(self, context: Context, x: Tensor) -> Tensor:
-        normalizer = self.normalizer_fn
-        is_plain = not (context.training or self.has_bias or self.num_groups > 1)
-        if not (is_plain and isinstance(normalizer, BatchNorm)):
-            return super().respond(context, x)
-        # Folded into the filters, batch norm leaves a bias, which fuses with the ops around it.
-        filters = self.weights(context, "weights", self._filter_shape(x), exact=True)
-        scale, shift = normalizer.as_affine(context.child(normalizer.scope), self.num_outputs)
-        y = self._convolve(x, tf.cast(filters * scale, x.dtype))
-        return tf.nn.bias_add(context.pooled(y), tf.cast(shift, x.dtype))
-
     def linear(self, context: Context, x: Tensor) -> Tensor:
-        groups, shape = self.num_groups, self._filter_shape(x)
+        groups, shape = self.num_groups, self.filter_shape(x)
         if groups == 1:
-            return self._convolve(x, self.weights(context, "weights", shape))
+            return self.convolve(x, self.weights(context, "weights", shape))
         # TensorFlow's own grouped op has no gradient on a CPU without oneDNN.
         filters = tf.split(self.weights(context, "groupwise_weights", shape), groups, 3)
-        return tf.concat(list(map(self._convolve, tf.split(x, groups, 3), filters)), 3)
+        return tf.concat(list(map(self.convolve, tf.split(x, groups, 3), filters)), 3)
 
     def cost(self, x: Shape, y: Shape) -> Cost:
         window = math.prod(self.kernel_size) * x[2] // self.num_groups
         return Cost(window * math.prod(y), (window + 1) * y[2], math.prod(x) + math.prod(y))
 
-    def _filter_shape(self, x: Tensor) -> list[int]:
+    def filter_shape(self, x: Tensor) -> list[int]:
+        """Returns [height, width, inputs of a group, all outputs] for the input `x`."""
         groups = self.num_groups
         return [*self.kernel_size, x.shape[3] // groups, groups * self.num_outputs]
 
-    def _convolve(self, x: Tensor, filters: Tensor) -> Tensor:
+    def convolve(self, x: Tensor, filters: Tensor) -> Tensor:
+        """Applies the `filters` of one group."""
         return tf.nn.convolution(x, filters, self.stride, self.border, dilations=self.dilation)
 
 
@@ -149,7 +139,7 @@ class DepthwiseConvolution(Channelwise):
 
     def linear(self, context: Context, x: Tensor) -> Tensor:
         shape = [*self.kernel_size, x.shape[3], self.depth_multiplier]
-        return self.convolve(x, self.weights(context, "depthwise_weights", shape))
+        return self.convolve(x, self.weights(context, "depthwise_weights", shape, channel_axes=2))
 
     def cost(self, x: Shape, y: Shape) -> Cost:
         window = math.prod(self.kernel_size)

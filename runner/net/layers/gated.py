@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from functools import partial
+from typing import ClassVar
 
 from runner.config.settings import setting
 from runner.lazy import Tensor, tf
@@ -13,12 +16,16 @@ from runner.net.context import Context, Parameter
 from runner.net.layers.base import LAYERS
 from runner.net.layers.convolutions import Convolution
 from runner.net.shapes import Padding
-from runner.overriders.gates import Choice, Gate
+from runner.overriders.gates import SCALES, Choice, Gate, summarize
+from runner.report.metrics import Scale
+from runner.roles import Role
 
 
 @LAYERS.register("gated_convolution")
 class GatedConvolution(Convolution):
     """A convolution that predicts, for each example, which channels to skip. Gao et al. 2019."""
+
+    scales: ClassVar[Mapping[str, Scale]] = SCALES
 
     gate_params: Gate = setting(..., "The gate: at least its `policy` and `density`.")
 
@@ -27,7 +34,7 @@ class GatedConvolution(Convolution):
         return self.padding  # The gate pools the zeros too.
 
     @property
-    def can_pool(self) -> bool:
+    def commutes_with_max_pool(self) -> bool:
         return False
 
     @property
@@ -67,7 +74,7 @@ class GatedConvolution(Convolution):
         if context.training:
             penalty = gate.penalty(saliency, active, ordinary)
             context.penalize(penalty)
-            context.effects.gates.append(Choice(gate, saliency, active, penalty, threshold))
+            context.report(summarize, Choice(gate, saliency, active, penalty, threshold))
         return y
 
     def _boosted(
@@ -88,12 +95,15 @@ class GatedConvolution(Convolution):
             shift = self._predict(own.child("beta"), summary, first_bias=0)
         elif norm.center:
             first = Constant(fill=0.1)
-            shift = own.variable("shift", z.shape[3:], first, trainable=gate.trainable, exact=True)
+            shift = own.variable(
+                "shift", z.shape[3:], first, Role.NORM_SHIFT, trainable=gate.trainable, exact=True
+            )
         scale = active * saliency
         shift = shift * (scale if gate.add_beta_first else active)
         return z * tf.cast(scale, z.dtype) + tf.cast(shift, z.dtype)
 
     def _predict(self, context: Context, x: Tensor, first_bias: float) -> Tensor:
+        """Predicts a number for each output channel from `x`, the pooled input."""
         is_by_row = self.gate_params.granularity == "vector"
         window = (self.kernel_size[0], self.stride[0], self.dilation[0]) if is_by_row else (1, 1, 1)
         if hidden := self.hidden_units():
@@ -104,18 +114,20 @@ class GatedConvolution(Convolution):
     def _dense(
         self, context: Context, x: Tensor, outputs: int, window: tuple[int, int, int], bias: float
     ) -> Tensor:
-        (height, stride, rate), learns = window, self.gate_params.trainable
+        """One layer of the predictor. `window` is its height, stride and rate down the rows."""
+        height, stride, rate = window
+        variable = partial(context.variable, trainable=self.gate_params.trainable, exact=True)
         shape, first = [height, 1, x.shape[3], outputs], TruncatedNormal(stddev=0.05)
-        weights = context.variable("weights", shape, first, trainable=learns, exact=True)
-        biases = context.variable(
-            "biases", [outputs], Constant(fill=bias), trainable=learns, exact=True
-        )
+        weights = variable("weights", shape, first, Role.AUXILIARY_WEIGHTS)
+        biases = variable("biases", [outputs], Constant(fill=bias), Role.BIAS)
         y = tf.nn.conv2d(x, weights, [stride, 1], self.border, dilations=[rate, 1])
         return activate(self.activation_fn, tf.nn.bias_add(y, biases))
 
     def _threshold(self, context: Context) -> tuple[str, Tensor] | None:
+        """Returns the name and the value of the running threshold, if the gate has one."""
         if (kind := self.gate_params.threshold) == "online":
             return None
         owner = context.layer if kind == "local" else ""
         name = f"{owner or context.layer.partition('/')[0]}/gate/threshold"
-        return name, context.mode.read(Parameter(name, (), Constant(fill=-0.1), False, owner))
+        first = Constant(fill=-0.1)
+        return name, context.mode.read(Parameter(name, (), first, False, owner, Role.STATISTIC))

@@ -15,6 +15,7 @@ from runner.net.layers.base import LAYERS
 from runner.net.layers.convolutions import Channelwise
 from runner.net.layers.weighted import Activated, OptionalNormalizer, project
 from runner.net.shapes import Shape, ShapeError, channels_of, image
+from runner.roles import Role
 
 _MOST_BITS = 8  # So no matrix is larger than 256 x 256.
 
@@ -49,14 +50,16 @@ class Hadamard(Mixing):
 
     variable_scales: bool = setting(False, "First multiply each channel by a learnt scale.")
 
-    def respond(self, context: Context, x: Tensor) -> Tensor:
+    def before_bias(self, context: Context, x: Tensor) -> tuple[Tensor, None]:
         if self.variable_scales:
             channels = x.shape[-1]
             first = TruncatedNormal(mean=channels**-0.5, stddev=0.001)
             # mayo's checkpoints have it under the module, which therefore has room for only one.
-            scales = context.parent().variable("channel_scale", [1, 1, 1, channels], first)
+            scales = context.parent().variable(
+                "channel_scale", [1, 1, 1, channels], first, Role.GAIN
+            )
             x *= tf.reshape(scales, [channels])
-        return self.normalized(context, _transform(x))
+        return self.normalized(context, _transform(x)), None
 
 
 @LAYERS.register("hadamard_convolution")
@@ -80,16 +83,16 @@ class HadamardConvolution(Channelwise, Mixing):
             raise ShapeError("cannot both widen and dilate. Drop 'rate' or 'num_outputs'.")
         return super().shape((*self.places(x), outputs))
 
-    def respond(self, context: Context, x: Tensor) -> Tensor:
+    def before_bias(self, context: Context, x: Tensor) -> tuple[Tensor, None]:
         channels = x.shape[3]
         outputs = self.num_outputs or channels
         shape = [*self.kernel_size, channels, outputs // channels]
         if outputs == channels:
-            filters = self.weights(context, "depthwise_weights", shape)
+            filters = self.weights(context, "depthwise_weights", shape, channel_axes=2)
         else:  # Stored as a group for each channel, which holds the same numbers in the same order.
             stored = self.weights(context, "groupwise_weights", [*self.kernel_size, 1, outputs])
             filters = tf.reshape(stored, shape)
         x = self.convolve(x, filters)
         if outputs > channels or self.has_bias:
             x = self.biased(context, x)
-        return context.pooled(self.normalized(context, _transform(x)))
+        return self.normalized(context, _transform(x)), None

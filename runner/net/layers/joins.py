@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from runner.config.audit import Extras
 from runner.config.settings import setting
-from runner.lazy import Tensor, tf
+from runner.lazy import Array, Tensor, np, tf
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
 from runner.net.shapes import Shape, ShapeError, axis_of, show
@@ -48,6 +48,10 @@ class Add(Layer):
     def apply_all(self, context: Context, inputs: Sequence[Tensor]) -> Tensor:
         return functools.reduce(tf.add, inputs)
 
+    def channels_on(self, inputs: Sequence[Array | None]) -> Array | None:
+        gated = [each for each in inputs if each is not None]
+        return functools.reduce(np.maximum, gated) if len(gated) == len(inputs) else None
+
 
 @LAYERS.register("mul")
 class Mul(Layer):
@@ -64,3 +68,7 @@ class Mul(Layer):
 
     def apply_all(self, context: Context, inputs: Sequence[Tensor]) -> Tensor:
         return inputs[0] * inputs[1]
+
+    def channels_on(self, inputs: Sequence[Array | None]) -> Array | None:
+        gated = [each for each in inputs if each is not None]
+        return functools.reduce(np.minimum, gated) if gated else None

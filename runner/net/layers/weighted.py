@@ -16,6 +16,7 @@ from runner.net.components.regularizers import REGULARIZERS, Regularizer
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Cost, Layer
 from runner.net.shapes import Shape, channels_of
+from runner.roles import Role
 
 OptionalNormalizer = Annotated[Normalizer | None, NORMALIZERS.field]
 OptionalRegularizer = Annotated[Regularizer | None, REGULARIZERS.field]
@@ -27,6 +28,11 @@ def project(x: Tensor, matrix: Tensor) -> Tensor:
         return x @ matrix
     rows = tf.reshape(x, [-1, x.shape[-1]]) @ matrix
     return tf.reshape(rows, [-1, *x.shape[1:-1], matrix.shape[1]])
+
+
+def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+    """Adds a value to each channel, if there is a `bias`."""
+    return x if bias is None else tf.nn.bias_add(x, bias)
 
 
 class Activated(Layer):
@@ -50,9 +56,16 @@ class Activated(Layer):
     def couples_examples(self) -> bool:
         return self.normalizer_fn is not None and self.normalizer_fn.mixes_examples
 
-    def respond(self, context: Context, x: Tensor) -> Tensor:
-        """Returns all that comes before the activation. Subclasses write this."""
+    def before_bias(self, context: Context, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Returns the layer's values up to its last bias, and that bias if there is one.
+
+        Subclasses write this. The two come apart so that a max pool can go between them.
+        """
         raise NotImplementedError
+
+    def finish(self, context: Context, y: Tensor, bias: Tensor | None) -> Tensor:
+        """Returns the layer's output, given what `before_bias` returned."""
+        return activate(self.activation_fn, context.response(add_bias(y, bias)))
 
     def normalized(self, context: Context, x: Tensor) -> Tensor:
         """Applies the normalizer, if there is one."""
@@ -60,7 +73,7 @@ class Activated(Layer):
         return x if normalizer is None else normalizer.normalize(context.child(normalizer.scope), x)
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
-        return activate(self.activation_fn, context.response(self.respond(context, x)))
+        return self.finish(context, *self.before_bias(context, x))
 
 
 class Learnt(Layer):
@@ -79,35 +92,41 @@ class Learnt(Layer):
     biases_regularizer: OptionalRegularizer = setting(None, "A penalty on the biases.")
     trainable: bool = setting(True, "Whether weights and biases learn. A normalizer has its own.")
 
-    def weights(
-        self, context: Context, name: str, shape: Sequence[int], *, exact: bool = False
-    ) -> Tensor:
-        """Returns a variable that the `weights_*` settings govern."""
+    def weights(self, context: Context, name: str, shape: Sequence[int], **options: Any) -> Tensor:
+        """Returns a variable that the `weights_*` settings govern.
+
+        The `options` are those of `Context.variable`.
+        """
         return context.variable(
             name,
             shape,
             self.weights_initializer,
+            Role.WEIGHTS,
             trainable=self.trainable,
             regularizer=self.weights_regularizer,
-            exact=exact,
+            **options,
         )
 
-    def biased(self, context: Context, x: Tensor) -> Tensor:
-        """Adds a bias to each channel, unless the bias has no initializer."""
+    def bias(self, context: Context, x: Tensor) -> Tensor | None:
+        """Returns a bias for each channel of `x`, unless the bias has no initializer."""
         if self.biases_initializer is None:
-            return x
-        biases = context.variable(
+            return None
+        return context.variable(
             "biases",
             x.shape[-1:],
             self.biases_initializer,
+            Role.BIAS,
             trainable=self.trainable,
             regularizer=self.biases_regularizer,
         )
-        return tf.nn.bias_add(x, biases)
+
+    def biased(self, context: Context, x: Tensor) -> Tensor:
+        """Returns `x` with that bias added."""
+        return add_bias(x, self.bias(context, x))
 
 
 class Weighted(Activated, Learnt):
-    """The order of work that these layers share. Subclasses write `linear`."""
+    """A linear map, a bias or a normalizer, and an activation. Subclasses write `linear`."""
 
     def linear(self, context: Context, x: Tensor) -> Tensor:
         """Returns the linear map of `x`."""
@@ -119,16 +138,16 @@ class Weighted(Activated, Learnt):
         return self.normalizer_fn is None
 
     @property
-    def can_pool(self) -> bool:
+    def commutes_with_max_pool(self) -> bool:
+        """Whether a max pool that follows gives the same result if it comes before `finish`."""
         return self.activation_fn is not None and self.activation_fn.is_rectifier
 
-    def respond(self, context: Context, x: Tensor) -> Tensor:
-        x = self.linear(context, x)
+    def before_bias(self, context: Context, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        y = self.linear(context, x)
+        bias = self.bias(context, y) if self.has_bias else None
         if self.normalizer_fn is None:
-            x = context.pooled(x)
-            return self.biased(context, x) if self.has_bias else x
-        x = self.biased(context, x) if self.has_bias else x
-        return context.pooled(self.normalized(context, x))
+            return y, bias
+        return self.normalized(context, add_bias(y, bias)), None
 
 
 @LAYERS.register("fully_connected")

@@ -1,62 +1,105 @@
-"""When training saves, and under which name."""
+"""The hook that saves checkpoints: when it does, and under which names."""
 
 from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from runner.checkpoint.folder import BEST
+from runner.checkpoint.formats import hdf5
+from runner.checkpoint.saver import bytes_of
 from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.checkpoint.writer import CheckpointWriter
-from runner.config.system import Saving
+from runner.config import system
+from runner.errors import UserError
+from runner.training.hooks.base import Hook
+from runner.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
-class Saves:
-    """Saves the states of one call of `train`, each at most once. With no `writer`, it saves none.
+class Checkpointer(Hook):
+    """Holds the run folder while the loop runs, and saves as `system.checkpoint.save` says.
 
     Attributes:
-        last: The metadata and the file of the last save.
+        writer: What holds the folder. It is None in a process that writes nothing.
+        saves_at_end: Whether leaving the loop saves the last state.
     """
 
-    def __init__(
-        self,
-        writer: CheckpointWriter | None,
-        saving: Saving | None,
-        fetch: Callable[[], Checkpoint],
-    ) -> None:
-        self._writer, self._saving, self._fetch = writer, saving or Saving(interval=0), fetch
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._settings = trainer.experiment.system.checkpoint.save or system.Saving(interval=0)
+        self._checked = trainer.progress.examples
         self._saved_at = time.monotonic()
-        self.last: tuple[Metadata, Path] | None = None
+        self._last: tuple[Metadata, Path] | None = None
+        self.writer: CheckpointWriter | None = None
+        self.saves_at_end = True
 
-    @property
-    def interval(self) -> float:
-        """The epochs between saves."""
-        return self._saving.interval
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        if not self._trainer.writes:
+            yield
+            return
+        with CheckpointWriter(self._trainer.experiment.run_folder, self._settings) as self.writer:
+            self._prepare(self.writer)
+            try:
+                yield
+            except UserError:  # The steps before a bad example are sound.
+                self.save()
+                raise
+            if self.saves_at_end:
+                self.save_and_wait()
 
-    def is_overdue(self) -> bool:
-        """Tells whether `minutes` have passed. It raises the failure of a save that has ended."""
-        if self._writer is not None:
-            self._writer.check()
-        minutes = self._saving.minutes
-        return minutes is not None and time.monotonic() - self._saved_at >= 60 * minutes
+    def steps_to_pause(self) -> float:
+        return self._trainer.steps_to_multiple(self._settings.interval, since=self._checked)
 
-    def save(self, name: str, metadata: Metadata) -> None:
-        """Starts to save the current state, whose `metadata` this is."""
-        if self._writer is not None and (self.last is None or self.last[0] != metadata):
-            self.last = metadata, self._writer.save(name, self._fetch)
-            self._saved_at = time.monotonic()
+    def on_pause(self) -> None:
+        if self.writer is not None:
+            self.writer.check()
+        minutes = self._settings.minutes
+        is_overdue = minutes is not None and time.monotonic() - self._saved_at >= 60 * minutes
+        if not self.steps_to_pause() or (
+            is_overdue and self._checked < self._trainer.progress.examples
+        ):
+            self.save()
+        self._checked = self._trainer.progress.examples
+
+    def save(self) -> None:
+        """Starts to save the current state in the background, unless it has been saved."""
+        trainer, metadata = self._trainer, self._trainer.engine.metadata
+        if self.writer is None or (self._last is not None and self._last[0] == metadata):
+            return
+        epoch, past = divmod(trainer.progress.examples, trainer.epoch_size)
+        ends_epoch = epoch and past < trainer.step_size
+        name = f"checkpoint-{epoch}" if ends_epoch else f"step-{trainer.progress.step}"
+        self._last = metadata, self.writer.save(name, trainer.snapshot)
+        self._saved_at = time.monotonic()
+
+    def save_and_wait(self) -> None:
+        """Saves the current state, and names the file once it is on disk."""
+        self.save()
+        if self.writer is not None and self._last is not None:
+            self.writer.wait()
+            log.info("Saved %s.", self._last[1])
 
     def save_best(self) -> None:
         """Starts to save the current state as `best`."""
-        if self._writer is not None:
-            self._writer.save(BEST, self._fetch, is_latest=False)
+        if self.writer is not None:
+            self.writer.save(BEST, self._trainer.snapshot, is_latest=False)
 
-    def report(self) -> None:
-        """Waits for the last save, and names it."""
-        if self._writer is not None and self.last is not None:
-            self._writer.wait()
-            log.info("Saved %s.", self.last[1])
+    def saved_state(self) -> Checkpoint | None:
+        """Returns the last save if it is the current state, which spares a copy in memory."""
+        if self._last is None or self._last[0] != self._trainer.engine.metadata:
+            return None
+        return hdf5.read(self._last[1])
+
+    def _prepare(self, writer: CheckpointWriter) -> None:
+        """Sees that the folder has room, and moves aside what this run could overwrite."""
+        trainer, engine, interval = self._trainer, self._trainer.engine, self._settings.interval
+        epochs = trainer.steps_left() * trainer.step_size / trainer.epoch_size
+        size = sum(map(bytes_of, engine.variables.values())) + len(engine.yaml)
+        writer.check_room(size, epochs / interval if interval > 0 else 1)
+        writer.make_way(engine.metadata, trainer.snapshot)

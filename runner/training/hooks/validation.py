@@ -1,46 +1,80 @@
-"""Validation in the course of training."""
+"""The hook that validates during training, keeps the best state, and stops early."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from dataclasses import asdict
 
-from runner.checkpoint.stored import Checkpoint, Validation
-from runner.errors import UserError
-from runner.report.metrics import is_fraction, merit
-from runner.sessions.evaluate import Evaluate
+from runner.checkpoint.stored import VALIDATION, Validation
+from runner.report.metrics import LOSS
 from runner.tasks import Scores
+from runner.training.hooks.base import Ending, Hook
+from runner.training.hooks.logs import MetricLog
+from runner.training.hooks.saving import Checkpointer
+from runner.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
-class Validator(Evaluate):
-    """Scores one state of a run after another."""
+class Validator(Hook):
+    """Scores the network every `train.eval_interval` epochs.
 
-    def score(self, state: Checkpoint) -> float:
-        """Returns the first metric of `state`."""
-        self._load(state)
-        name, value = next(iter(self.evaluate().metrics.items()))
-        if not is_fraction(name):
-            raise UserError(f"a search goes by a fraction, and this task's first metric is {name}.")
-        return value
+    Args:
+        between_batches: May interrupt a validation. That is then due again when the run resumes.
+    """
 
-    def validate(
-        self, state: Checkpoint, between_batches: Callable[[], None]
-    ) -> tuple[Validation, Scores]:
-        """Returns the validation metadata of `state`, brought up to date, and all its scores."""
-        self._load(state)
-        self._start = None  # It is a copy of all the state, and too large to keep.
-        progress, past = state.metadata.progress, state.metadata.validation
-        scores = self._score(between_batches)
-        metric, score = next(iter(scores.metrics.items()))
-        stopping = self._experiment.trainer.early_stopping
-        margin = stopping.min_delta if stopping else 0
+    def __init__(
+        self,
+        trainer: Trainer,
+        metric_log: MetricLog,
+        checkpointer: Checkpointer,
+        between_batches: Callable[[], None],
+    ) -> None:
+        self._trainer, self._log, self._checkpointer = trainer, metric_log, checkpointer
+        self._between_batches, self._stopping = between_batches, trainer.settings.early_stopping
+
+    def steps_to_pause(self) -> float:
+        interval = self._trainer.settings.validation_interval
+        return self._trainer.steps_to_multiple(interval, since=self._state.examples)
+
+    def on_pause(self) -> None:
+        if self.steps_to_pause():
+            return
+        scores = self._trainer.validate(self._between_batches)
+        state = self._state_after(scores)
+        loss = (
+            ""
+            if LOSS in scores.metrics
+            else f", loss {scores.ranking.scales[LOSS].format(scores.loss)}"
+        )
+        verdict = "" if state.stale else ", the best"
+        log.info(
+            "epoch %.4g, validation %s%s%s", self._trainer.progress.epoch, scores, loss, verdict
+        )
+        self._log.add_validation(scores.with_loss)
+        self._trainer.keep_hook_state(VALIDATION, asdict(state))
+        if not state.stale:
+            self._checkpointer.save_best()
+
+    def ending(self) -> Ending | None:
+        if self._stopping is None or self._state.stale < self._stopping.patience:
+            return None
+        return Ending("validation no longer improves", "raise train.early_stopping")
+
+    @property
+    def _state(self) -> Validation:
+        return self._trainer.engine.metadata.validation
+
+    def _state_after(self, scores: Scores) -> Validation:
+        metric, past = scores.ranking.metric, self._state
         if past.metric != metric:  # Another metric's best says nothing of this one's.
             past = Validation()
-        bar = merit({} if past.best is None else {metric: past.best})
-        is_better = merit(scores.metrics) > bar + margin
-        log.info("epoch %.4g, validation %s%s", progress.epoch, scores, ", the best" * is_better)
-        if is_better:
-            return Validation(progress.examples, metric, score, score), scores
-        return Validation(progress.examples, metric, score, past.best, past.stale + 1), scores
+        scale, margin = (
+            scores.ranking.scales[metric],
+            self._stopping.min_delta if self._stopping else 0,
+        )
+        is_better = scores.merit > scale.merit(past.best) + margin
+        best, stale = (scores.metrics[metric], 0) if is_better else (past.best, past.stale + 1)
+        examples = self._trainer.progress.examples
+        return Validation(examples, scores.with_loss, metric, scale.percentage, best, stale)

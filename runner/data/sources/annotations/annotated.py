@@ -13,7 +13,14 @@ from typing import Any, ClassVar, NamedTuple
 from runner.config.settings import setting
 from runner.data import boxes
 from runner.data.classes import plain
-from runner.data.sources.base import BadExample, Examples, Format, Request, Target, check_box_count
+from runner.data.fields import (
+    BOXES,
+    IMAGE,
+    NO_CLASS,
+    Boxes,
+    Examples,
+)
+from runner.data.sources.base import BadExample, Format, Request, check_box_count
 from runner.data.sources.images import ORIENTATION, ImageFiles, decode
 from runner.errors import Origin, UserError, listing
 from runner.lazy import Array, np
@@ -55,7 +62,7 @@ class Annotation(NamedTuple):
 class BoxFormat(Format):
     """A format of boxes, kept apart from their images."""
 
-    targets: ClassVar[tuple[Target, ...]] = ("boxes",)
+    holds: ClassVar[tuple[str, ...]] = (BOXES,)
 
     exif: bool | None = setting(
         None, "Whether boxes follow an image's EXIF rotation. By default, the stated size tells."
@@ -83,22 +90,20 @@ class AnnotatedImages(ImageFiles):
         labels = {name: label for label, name in enumerate(self.class_names)}
         self._sizes = [annotation.size for annotation in sound]
         self._boxes = [_rows(annotation, labels) for annotation in sound]
-        self.most_boxes = max(map(len, self._boxes), default=0)
-        super().__init__(
-            [annotation.image for annotation in sound], [-1] * len(sound), request.channels
-        )
+        super().__init__([each.image for each in sound], [NO_CLASS] * len(sound), request.channels)
+        self.fields = {IMAGE: self.image, BOXES: Boxes.up_to(max(map(len, self._boxes), default=0))}
 
     def read(self, indices: Array) -> Examples:
         (index,) = indices
         path, stated = self.name_of(index), self._sizes[index]
-        image = self._decode(path, self.image_shape[2], stated)
+        image = self._decode(path, self.image.shape[2], stated)
         if (own := image.shape[:2]) != stated:
             found, said = (f"{width:g} x {height:g}" for height, width in (own, stated))
             cause = f"is {found} pixels, and its annotation says {said}"
             if own == stated[::-1]:
                 raise BadExample(f"{cause}, with width and height swapped.", path)
             self._warn_once("size", f"{path}: {cause}. Boxes are scaled to fit")
-        return Examples(image[None], boxes=self._boxes[index][None])
+        return {IMAGE: image[None], BOXES: self._boxes[index][None]}
 
     def first_with(self, label: int) -> int | None:
         return next(

@@ -1,4 +1,4 @@
-"""The metadata of a run: where it came from, and how its evaluation went."""
+"""What a run folder holds besides checkpoints: where the run came from, and how it scored."""
 
 from __future__ import annotations
 
@@ -18,11 +18,13 @@ from runner import shipped
 from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.checkpoint.writer import CheckpointWriter
 from runner.config.changes import as_override, leaves
+from runner.data.fields import IMAGE
 from runner.data.sources.base import BadExample
 from runner.errors import RunError, UserError, redacted
 from runner.experiment.experiment import Experiment
 from runner.lazy import np, tf
 from runner.report import journal, pictures
+from runner.report.metrics import Ranking
 from runner.tasks import Scores
 
 log = logging.getLogger(__name__)
@@ -56,6 +58,7 @@ def open_journal(
     manifest = {
         "run": metadata.run,
         "starts": [*earlier.get("starts", ()), start],
+        **Ranking(experiment.evaluation.metric or "", experiment.task.scales).as_data(),
         "settings": _resolved(experiment, metadata.config),
         "layers": [
             [name, network.shapes[name], *((cost.macs, cost.weights) if cost else (None, None))]
@@ -72,16 +75,17 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
         return
     task, classes = experiment.task, experiment.classes
     analysis = task.analyse(scores.verdicts, classes)
-    source = experiment.source("validate")
+    source, target = experiment.source("validate"), experiment.catalog.target
     for mistake in analysis.get("mistakes", ()):
         mistake["name"] = source.name_of(index := mistake.pop("index"))
         with suppress(BadExample):
             example = source.read(np.array([index]))
-            outline = task.outline(getattr(example, task.learns)[0], classes)
-            picture = pictures.thumbnail(example.images[0], outline)
+            overlay = source.fields[target].draw(example[target][0], experiment.catalog.label_names)
+            picture = pictures.thumbnail(example[IMAGE][0], overlay.marks)
             mistake["png"] = base64.b64encode(picture).decode()
     progress = dataclasses.asdict(state.metadata.progress) if state else {}
-    results = {"metrics": dict(scores.metrics), "count": scores.count, **progress, **analysis}
+    results = {"metrics": dict(scores.metrics), "count": scores.count, "loss": scores.loss}
+    results |= {**scores.ranking.as_data(), **progress, **analysis}
     try:
         path = experiment.run_folder.path / journal.RESULTS
         journal.write_json(path, {"checkpoint": state and str(state), **results})
@@ -90,6 +94,7 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
 
 
 def _start(metadata: Metadata) -> dict[str, Any]:
+    """Describes this start of the run: when, by what command, and with which software."""
     versions = {"runner": shipped.version(), "python": platform.python_version()}
     versions |= {"tensorflow": tf.__version__, "numpy": importlib.metadata.version("numpy")}
     return {

@@ -1,0 +1,189 @@
+"""Fields: the named parts of an example, such as its image, its label or its boxes.
+
+Each kind of field is one class, which knows how its values are batched, moved with the image,
+mixed, relabelled and drawn. Other code calls those methods, and never asks which kind it has.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from runner.data import boxes
+from runner.lazy import Array, Tensor, np, tf
+from runner.net.modules import INPUT
+from runner.report.marks import Mark
+
+if TYPE_CHECKING:
+    from runner.data.preprocess.framing import Framing
+
+log = logging.getLogger(__name__)
+
+IMAGE = INPUT
+LABELS, BOXES, VALUES = "labels", "boxes", "values"
+"""The names of the fields that tasks learn. Any other field holds `Values`."""
+
+NO_CLASS, DROPPED = -1, -2
+"""The label of an example that has none, and of a class that `dataset.select` leaves out."""
+
+Examples = dict[str, Array]
+"""Some examples: for the name of each field, its values stacked along a new first axis."""
+
+Relabel = Callable[[Array], Array]
+"""Maps labels as the files number them to labels as the run numbers them."""
+
+
+class Overlay(NamedTuple):
+    """What shows one field of an example on its image: text below it, and boxes on it."""
+
+    caption: str = ""
+    marks: tuple[Mark, ...] = ()
+
+
+@dataclass(frozen=True)
+class Field:
+    """One part of every example of a source. `shape` and `dtype` are those of one example's."""
+
+    meaning: ClassVar[str]
+    """What messages call it."""
+    has_classes: ClassVar[bool] = False
+    is_class_of_example: ClassVar[bool] = False
+    """Whether leaving a class out means leaving out the examples that have it."""
+    survives_cropping: ClassVar[bool] = True
+    """Whether it stays as true when the image's edges are cut off."""
+
+    shape: tuple[Any, ...] = ()
+    dtype: str = "float32"
+
+    def batch(self, values: Array) -> Array:
+        """Returns some examples' `values` as [N, *shape], padded if need be."""
+        return values
+
+    def follow(self, values: Tensor, framing: Framing) -> Tensor:
+        """Returns a batch's `values` once its images have been cropped, padded or mirrored."""
+        return values
+
+    def mix(self, own: Tensor, other: Tensor, share: Tensor) -> Tensor:
+        """Blends two batches of a network's input, taking a `share` [N] from the `other`."""
+        return own + tf.reshape(share, [-1, *[1] * (own.shape.rank - 1)]) * (other - own)
+
+    def relabel(self, values: Array, relabel: Relabel, name_of: Callable[[int], str]) -> Array:
+        """Returns `values` under the run's labels. `name_of` says where a row was read from."""
+        return values
+
+    def labels_in(self, value: Array) -> list[int]:
+        """Returns the label of each object that one example's `value` shows."""
+        return []
+
+    def draw(self, value: Array, names: Mapping[int, str]) -> Overlay:
+        """Shows one example's `value`, given the `names` of the labels."""
+        return Overlay()
+
+
+@dataclass(frozen=True)
+class Image(Field):
+    """Pixels of [height, width, channels], as uint8 or as float32 on the scale 0..1.
+
+    Where the height and width are None, the images differ in size.
+    """
+
+    meaning: ClassVar[str] = "an image"
+
+    dtype: str = "uint8"
+
+    @property
+    def varies_in_size(self) -> bool:
+        """Whether the images must be read one at a time."""
+        return None in self.shape
+
+
+@dataclass(frozen=True)
+class Label(Field):
+    """The class of the whole image, or NO_CLASS."""
+
+    meaning: ClassVar[str] = "a class for each image"
+    has_classes: ClassVar[bool] = True
+    is_class_of_example: ClassVar[bool] = True
+
+    dtype: str = "int64"
+
+    def relabel(self, values: Array, relabel: Relabel, name_of: Callable[[int], str]) -> Array:
+        return relabel(values)
+
+    def labels_in(self, value: Array) -> list[int]:
+        return [int(value)]
+
+    def draw(self, value: Array, names: Mapping[int, str]) -> Overlay:
+        return Overlay(f"{value}: {names.get(int(value), '(no class)')}")
+
+
+@dataclass(frozen=True)
+class Boxes(Field):
+    """Rows as `runner.data.boxes` lays them out. `shape` starts with the most that an image has.
+
+    Attributes:
+        only_guide_crops: Whether they are not learnt, so that a bad one deserves no warning.
+    """
+
+    meaning: ClassVar[str] = "boxes around objects"
+    has_classes: ClassVar[bool] = True
+    survives_cropping: ClassVar[bool] = False
+
+    only_guide_crops: bool = False
+
+    @classmethod
+    def up_to(cls, count: int, *, only_guide_crops: bool = False) -> Boxes:
+        """Returns the field of a source whose images have at most `count` boxes."""
+        return cls((count, boxes.COLUMNS), only_guide_crops=only_guide_crops)
+
+    def batch(self, values: Array) -> Array:
+        return boxes.padded(values, self.shape[0])
+
+    def follow(self, values: Tensor, framing: Framing) -> Tensor:
+        return framing.place(values)
+
+    def relabel(self, values: Array, relabel: Relabel, name_of: Callable[[int], str]) -> Array:
+        """Also clips the boxes to the image. Those of a dropped class become padding."""
+        rows = boxes.clipped(values)
+        is_real = boxes.is_real(rows)
+        if not self.only_guide_crops:
+            for row in np.flatnonzero((values.any(axis=2) & ~is_real).any(axis=1)):
+                log.warning(
+                    "%s: a box has no area inside the image, and is left out. Corners are shares "
+                    "of the sides, from 0 to 1.",
+                    name_of(int(row)),
+                )
+        labels = relabel(np.where(is_real, rows[..., boxes.LABEL], NO_CLASS))
+        rows[..., boxes.LABEL] = labels
+        return np.where((is_real & (labels != DROPPED))[..., None], rows, 0)
+
+    def labels_in(self, value: Array) -> list[int]:
+        return self._objects(value)[:, boxes.LABEL].astype(int).tolist()
+
+    def draw(self, value: Array, names: Mapping[int, str]) -> Overlay:
+        pairs = zip(self._objects(value)[:, :4], self.labels_in(value), strict=True)
+        marks = (Mark(corners, label, names.get(label, str(label))) for corners, label in pairs)
+        return Overlay(marks=tuple(marks))
+
+    def _objects(self, rows: Array) -> Array:
+        return rows[boxes.is_real(rows) & (rows[:, boxes.LABEL] >= 0)]
+
+
+@dataclass(frozen=True)
+class Values(Field):
+    """Numbers of any shape with at least one axis: a measurement to learn, or a further input."""
+
+    meaning: ClassVar[str] = "numbers for each example"
+
+
+Kinds = Mapping[str, type[Field]]
+"""Fields that are asked for, before a source has given them a shape: the class of each by name."""
+
+TARGETS: Kinds = {LABELS: Label, BOXES: Boxes, VALUES: Values}
+
+
+def kinds_of(*names: str) -> dict[str, type[Field]]:
+    """Returns the kind of field that goes with each of the `names`."""
+    return {name: TARGETS.get(name, Values) for name in names}

@@ -1,0 +1,196 @@
+"""The Engine: a network's variables in a graph of their own, and the Session that runs it.
+
+Whoever owns one adds ops within `building`, loads a state within `starting`, and then calls `run`.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+from runner.checkpoint.matching import VariableMatch
+from runner.checkpoint.saver import Saver
+from runner.checkpoint.stored import Checkpoint, Metadata, checksum
+from runner.data.order import Order
+from runner.data.pipeline import Batches
+from runner.data.sources import Source
+from runner.data.sources.base import Split
+from runner.engine import agreement, loading
+from runner.engine.relay import Relay
+from runner.engine.runtime import Runtime
+from runner.experiment.experiment import Experiment
+from runner.lazy import Array, Tensor, tf, v1
+from runner.net.weights import create_variables
+from runner.tflex.choice import layout_for
+from runner.tflex.team import Team
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    """A graph with the variables of an `experiment`'s network, its devices and its input.
+
+    Args:
+        is_shared: Whether the workers of a cluster each take a share of the data.
+        learners: The layers that train. Workers that share the data then exchange gradients.
+
+    Attributes:
+        team: The workers that share the data, or this process alone.
+        layout: How a batch is spread over devices and threads.
+        weights: The network's variables by name.
+        variables: Those and any that `building` has added, such as an optimizer's.
+        loaded: The checkpoint that was last loaded. Set it to None to free its memory.
+        metadata: What a checkpoint of the current state holds besides arrays.
+    """
+
+    def __init__(
+        self, experiment: Experiment, *, is_shared: bool = False, learners: Collection[str] = ()
+    ) -> None:
+        self.experiment, system = experiment, experiment.system
+        self.team = Team.of(system) if is_shared else Team()
+        self._partners = self.team if learners else Team()
+        is_separable = not any(
+            node.overrides_flow or (node.name in learners and node.layer.couples_examples)
+            for node in experiment.network.nodes
+        )
+        self.layout = layout_for(system, self._partners, is_separable=is_separable)
+        self.loaded: Checkpoint | None = None
+        self.metadata = Metadata()
+        self._batches: Batches | Relay | None = None
+
+    @contextmanager
+    def building(self) -> Iterator[dict[str, Any]]:
+        """Yields the `weights`, for a block that adds ops. Then it opens the Session."""
+        system = self.experiment.system
+        with tf.Graph().as_default() as graph:
+            self.weights = create_variables(self.experiment.parameters, system.seed)
+            yield self.weights
+            self.variables = {each.op.name: each for each in v1.global_variables()}
+        graph.finalize()
+        self._saver = Saver(self.variables)
+        session = self.layout.session(graph, log_device_placement=system.log_device_placement)
+        self.session = Runtime(session, self._partners, system, self._batches)
+
+    def read_weights(self) -> dict[str, Tensor]:
+        """Within `building`, reads each weight once, for all towers to share."""
+        return {name: variable.read_value() for name, variable in self.weights.items()}
+
+    def open(
+        self,
+        source: Source,
+        order: Order,
+        split: Split,
+        fields: Collection[str] = (),
+        size: int = 0,
+    ) -> Batches | Relay:
+        """Within `building`, adds the input pipeline.
+
+        Args:
+            split: Chooses the preprocessing.
+            fields: What its batches have besides the network's inputs.
+            size: The examples in a batch, if not the layout's.
+        """
+        experiment, system = self.experiment, self.experiment.system
+        make = partial(
+            Batches,
+            source,
+            order,
+            experiment.task.recipe(split),
+            fields=dict.fromkeys([*experiment.network.inputs, *fields]),
+            size=size or self.layout.batch_size,
+            seed=system.seed,
+            threads=system.preprocess.num_threads,
+            skip_bad=experiment.dataset.skip_bad,
+            cache=system.preprocess.cache * 2**20,
+            share=(self.team.index, self.team.count),
+        )
+        self._examples = len(source)
+        self._batches = Relay(make, system) if self.layout.is_remote else make()
+        return self._batches
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Wraps the first `load`. All workers must then agree, and a failure closes the engine."""
+        try:
+            yield
+            if self.team.count > 1:
+                facts = {
+                    "the number of examples": self._examples,
+                    "the step": self.metadata.progress.step,
+                    "the variables' checksum": checksum(self.fetch().values()),
+                }
+                agreement.check(self.team, self.yaml, facts)
+        except BaseException:
+            self.close()
+            raise
+
+    def load(self, checkpoint: Checkpoint | None, *, needs_weights: bool = False) -> set[str]:
+        """Sets each variable from `checkpoint` if it can, and otherwise to its first value.
+
+        Returns the names of those that the checkpoint had no value for.
+
+        Args:
+            needs_weights: Whether it is a mistake for the checkpoint to lack some of the network's.
+        """
+        self.loaded, parameters = checkpoint, self.experiment.parameters
+        missing = fresh = set(self.variables)
+        if checkpoint is not None:
+            reshape = self.experiment.system.checkpoint.reshape
+            match = VariableMatch(self.variables, checkpoint, reshape=reshape)
+            if not needs_weights:
+                loading.check_classes(checkpoint, self.experiment.classes.names)
+            loading.check_weights(checkpoint, parameters, match.problems, are_needed=needs_weights)
+            self.assign(match.values())
+            self.metadata, missing = checkpoint.metadata, set(match.problems)
+            fresh = missing | loading.overruled(checkpoint, parameters, match.problems)
+        self.metadata = replace(self.metadata, given=loading.arguments(parameters))
+        self.initialize(fresh)
+        return missing
+
+    def initialize(self, names: Collection[str]) -> None:
+        """Gives some variables their first values."""
+        self.session.run([self.variables[name].initializer for name in sorted(names)])
+
+    def assign(self, values: Any) -> None:
+        """Sets variables from a mapping of names to arrays, or from a stream of such pairs."""
+        self._saver.assign(self.session, values)
+
+    def fetch(self) -> dict[str, Array]:
+        """Returns a copy of every variable."""
+        return dict(self._saver.fetch(self.session))
+
+    def state(self) -> Checkpoint:
+        """Returns that copy as a checkpoint, together with what was loaded and has no use here."""
+        arrays = self.fetch()
+        if (loaded := self.loaded) is not None:
+            arrays |= {name: loaded.read(name) for name in loaded.entries.keys() - arrays}
+        return Checkpoint.in_memory(arrays, self.full_metadata())
+
+    def full_metadata(self) -> Metadata:
+        """Returns the `metadata` with the experiment's classes and configuration filled in."""
+        return replace(self.metadata, classes=self.experiment.classes.names, config=self.yaml)
+
+    @cached_property
+    def yaml(self) -> str:
+        """The configuration, as checkpoints hold it."""
+        return self.experiment.config.to_yaml()
+
+    def close(self) -> None:
+        """Frees the devices, and the threads that read data."""
+        self.session.close()
+        if self._batches is not None and self._batches.skipped:
+            log.warning("bad examples that were skipped: %d.", len(self._batches.skipped))
+
+
+def completed(experiment: Experiment, start: Checkpoint | None) -> Checkpoint:
+    """Returns `start`, or else the configured checkpoint, with first values for what it lacks."""
+    start, engine = start or experiment.checkpoint(), Engine(experiment)
+    with engine.building():
+        pass
+    with closing(engine):
+        engine.load(start)
+        return engine.state()

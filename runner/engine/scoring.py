@@ -1,0 +1,83 @@
+"""Scoring a network on the validation data."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
+from runner.checkpoint.stored import Checkpoint
+from runner.engine.engine import Engine
+from runner.engine.inference import Predictor, load_for_inference
+from runner.errors import UserError
+from runner.experiment.experiment import Experiment
+from runner.net.estimates import Activity
+from runner.report.metrics import LOSS, Ranking
+from runner.tasks import Scores
+from runner.tasks.objective import Objective
+
+log = logging.getLogger(__name__)
+
+
+class Scorer:
+    """Scores `start`, and then any other state of the same network. Workers share the examples."""
+
+    def __init__(self, experiment: Experiment, start: Checkpoint | None) -> None:
+        self._experiment, self._task = experiment, experiment.task
+        source = experiment.source("validate")
+        count = experiment.dataset.declared_count("validate") or len(source)
+        if count != len(source):
+            log.warning(
+                "dataset.num_examples_per_epoch.validate is %d and the data holds %d, so %d "
+                "examples are scored.",
+                *(count, len(source), min(count, len(source))),
+            )
+        self.engine = Engine(experiment, is_shared=True)
+        self._predictor = Predictor(
+            self.engine,
+            start,
+            source,
+            "validate",
+            fields=self._task.targets,
+            count=min(count, len(source)),
+            objective=Objective(self._task),
+        )
+
+    def load(self, state: Checkpoint) -> None:
+        """Has `score` use another state. It keeps no reference to that, which may be large."""
+        load_for_inference(self.engine, state)
+        self.engine.loaded = None
+
+    def score(self, between_batches: Callable[[], None] = lambda: None) -> Scores:
+        """Scores the loaded weights. Each example counts once, whatever the batch size."""
+        task, activity, own = self._task, Activity(), list[tuple[Any, ...]]()
+        judges = [task.judge, *(metric.judge for metric in task.metrics)]
+        for batch in self._predictor.batches("eval", between_batches):
+            activity.add(self._experiment.network, batch.channels)
+            verdicts = (judge(batch.predictions, batch.fields) for judge in judges)
+            own += zip(batch.indices.tolist(), batch.losses.tolist(), *verdicts, strict=True)
+        rows = sorted(
+            itertools.chain(*self.engine.team.gather(own, patient=True)), key=itemgetter(0)
+        )
+        if not rows:
+            raise UserError("none of the validation examples can be read.")
+
+        indices, losses, of_task, *of_metrics = map(list, zip(*rows, strict=True))
+        metrics, loss = task.score(of_task), sum(losses) / len(rows)
+        for metric, column in zip(task.metrics, of_metrics, strict=True):
+            if metric.name in metrics:
+                message = f"the task gives a {metric.name!r} too. Give this one another 'name'."
+                raise UserError(message, metric.origin())
+            metrics[metric.name] = metric.score(column)
+        ranking = self._ranking([*metrics, LOSS])
+        if ranking.metric == LOSS:
+            metrics.setdefault(LOSS, loss)
+        by_index = dict(zip(indices, of_task, strict=True))
+        return Scores(metrics, len(rows), loss, ranking, by_index, activity)
+
+    def _ranking(self, names: list[str]) -> Ranking:
+        settings = self._experiment.evaluation
+        self._task.check_metric(chosen := settings.metric or names[0], settings, names)
+        return Ranking(chosen, {name: self._task.scale_of(name) for name in names})

@@ -1,0 +1,42 @@
+"""Folding batch norm into the convolution before it.
+
+In evaluation, batch norm is a fixed scale and shift of each channel. With the scale moved into the
+filters only a bias is left, which TensorFlow fuses with the ops around it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from runner.lazy import Tensor, tf
+from runner.net.components.normalizers import BatchNorm
+from runner.net.context import Context
+from runner.net.layers.convolutions import Convolution
+from runner.net.network import Network, Node
+
+
+def fold_batch_norm(network: Network, layers: Collection[str]) -> Network:
+    """Folds those of the `layers` that allow it. They must not train in the result."""
+
+    def folded(node: Node) -> Node:
+        layer = node.layer
+        if node.name in layers and type(layer) is Convolution and _can_fold(layer):
+            return replace(node, layer=layer.recast(_Folded))
+        return node
+
+    return replace(network, nodes=tuple(map(folded, network.nodes)))
+
+
+def _can_fold(layer: Convolution) -> bool:
+    is_plain = layer.num_groups == 1 and not layer.has_bias
+    return is_plain and isinstance(layer.normalizer_fn, BatchNorm)
+
+
+class _Folded(Convolution):
+    def before_bias(self, context: Context, x: Tensor) -> tuple[Tensor, Tensor]:
+        normalizer = self.normalizer_fn
+        assert isinstance(normalizer, BatchNorm)
+        filters = self.weights(context, "weights", self.filter_shape(x), exact=True)
+        scale, shift = normalizer.as_affine(context.child(normalizer.scope), self.num_outputs)
+        return self.convolve(x, tf.cast(filters * scale, x.dtype)), tf.cast(shift, x.dtype)
