@@ -1,10 +1,13 @@
+import gzip
 import hashlib
 import io
 import tarfile
 import threading
 import zipfile
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -20,13 +23,15 @@ class Handler(BaseHTTPRequestHandler):
             self.send_response(302)
             self.send_header("Location", self.server.url.replace("http", scheme) + "/file")
             self.end_headers()
-        elif self.path in ("/file", "/short"):
+        elif self.path in ("/file", "/short", "/encoded"):
             self.send_response(200)
+            if self.path == "/encoded":
+                self.send_header("Content-Encoding", "gzip")
             self.send_header("Content-Length", len(self.server.body) + (self.path == "/short"))
             self.end_headers()
             self.wfile.write(self.server.body)
         else:
-            self.send_error(404)
+            self.send_error(503 if self.path == "/busy" else 404)
 
     def log_message(self, *arguments):
         pass
@@ -82,6 +87,29 @@ def test_a_line_downloads_once_and_trains(cli, tiny, server):
     assert (server.asked, written()) == (["/moved", "/file"], ["datasets/blobs.npz"])
 
 
+@pytest.mark.parametrize("algorithm", ["md5", "sha1", "sha256", "sha512"])
+def test_a_file_arrives_as_published(cli, server, algorithm):
+    body = gzip.compress(b"content")
+    line = offer(server, body, "/encoded", checksum=hashlib.new(algorithm, body).hexdigest())
+    assert len(cli(line).err.splitlines()) == 2  # "Downloading" and "Wrote".
+    assert Path("datasets/set").read_bytes() == body
+    assert Path("datasets/set").stat().st_mode == Path("get.yaml").stat().st_mode
+
+
+def test_progress_counts_each_byte_once(cli, server, monkeypatch):
+    totals, steps = [], []
+
+    @contextmanager
+    def meter(status, total, unit):
+        totals.append(total)
+        yield SimpleNamespace(advance=steps.append)
+
+    monkeypatch.setattr("runner.data.prepare.fetching.meter", meter)
+    cli(offer(server, bytes(200_000), "/moved"))
+    assert totals == [sum(steps)] == [200_000]
+    assert max(steps) < 200_000
+
+
 def test_a_copy_that_differs_is_kept(cli, server):
     line = offer(server)
     cli(line)
@@ -99,6 +127,11 @@ def test_archives_are_unpacked(cli, server, pack, top):
     assert written() == [f"datasets/set{name}" for name in ("", "/a", "/b", "/b/c")]
 
 
+def test_backslashes_in_a_zip_separate_folders(cli, server):
+    cli(offer(server, zip_of("a\\b"), unpack=True))
+    assert written() == ["datasets/set", "datasets/set/a", "datasets/set/a/b"]
+
+
 @pytest.mark.parametrize(
     ("changes", "status", "cause"),
     [
@@ -107,11 +140,17 @@ def test_archives_are_unpacked(cli, server, pack, top):
         ({"url": "file:get.yaml"}, 2, "http://"),
         ({"to": "../set"}, 2, "relative path"),
         ({"path": "/missing"}, 2, "404"),
-        ({"path": "/to-ftp"}, 1, "unknown url type"),
-        ({"path": "/short"}, 1, "1 bytes early"),
+        ({"path": "/to-ftp"}, 1, "No connection adapters were found for 'ftp:"),
+        ({"path": "/busy"}, 1, "503"),
+        ({"url": "http://127.0.0.1:port/"}, 2, "Check the address"),
+        ({"path": "/short"}, 1, "1 more expected"),
         ({"path": "/silent", "timeout": 0.05}, 1, "silent"),
         ({"unpack": True}, 2, "no tar or zip"),
         ({"unpack": True, "body": tar_of("a", "../../b")}, 2, "outside"),
+        ({"unpack": True, "body": tar_of("/a")}, 2, "outside"),
+        ({"unpack": True, "body": tar_of("a", kind=tarfile.FIFOTYPE)}, 2, "device"),
+        ({"unpack": True, "body": tar_of("a", kind=tarfile.DIRTYPE)}, 2, "no files"),
+        ({"unpack": True, "body": zip_of()}, 2, "no files"),
         ({"unpack": True, "body": zip_of("..\\b")}, 2, "outside"),
         ({"unpack": True, "body": tar_of("a", kind=tarfile.SYMTYPE)}, 2, "link"),
     ],

@@ -1,73 +1,41 @@
-"""Unpacking tar and zip archives, whose members may be nothing but files and folders."""
+"""Unpacking tar and zip archives that hold only files and folders."""
 
 from __future__ import annotations
 
-import shutil
+import os
 import stat
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import Any, Literal, NamedTuple
 
-from runner.atomic import staged
-from runner.errors import Origin, RunError, UserError, brief
-
-
-class _Member(NamedTuple):
-    name: str
-    kind: Literal["file", "folder", "other"]
-    size: int
-    open: Callable[[], Any]
+from runner.atomic import scratch, staged
+from runner.errors import Origin, UserError, brief
 
 
 def inner_parts(name: str) -> tuple[str, ...] | None:
-    """Returns the parts of a path, or None if on some system it could leave its folder."""
-    path = PureWindowsPath(name)  # It knows both kinds of slash, and drives.
+    """Splits a relative path into its parts. Returns None if it is absolute or contains `..`."""
+    path = PureWindowsPath(name)  # This understands both kinds of slash, and drive letters.
     return None if path.anchor or ".." in path.parts or "\0" in name else path.parts
 
 
 def unpack(archive: Path, folder: Path, origin: Origin) -> None:
-    """Makes `folder` from `archive`. A single top folder of the same name is not repeated.
+    """Unpacks `archive` as the new `folder`. Errors name the archive by `origin`.
+
+    If the archive holds just one folder, with the name of `folder`, that level is left out.
 
     Raises:
-        UserError: The archive is damaged or unsafe. Nothing of it is left then.
+        UserError: The archive is damaged, unsafe or empty. Nothing is left on the disk.
     """
-    with staged(folder) as content, _members(archive, origin) as members:
-        content.mkdir()
-        places = [_place(member, origin) for member in members]
-        files = [(m, parts) for m, parts in zip(members, places, strict=True) if m.kind == "file"]
-        if not files:
+    with scratch(folder) as temporary, staged(folder) as draft:
+        content = temporary / "content"
+        _extract(archive, content, origin)
+        if not any(path.is_file() for path in content.rglob("*")):
             raise UserError("the archive holds no files. Check its address.", origin)
-        size, free = sum(member.size for member, _ in files), shutil.disk_usage(content).free
-        if size > free:
-            raise RunError(
-                f"{origin} unpacks to {size:,} bytes, and {folder.parent} has {free:,} free. "
-                "Make room, or set system.search_path.dataset."
-            )
-        is_wrapped = all(len(parts) > 1 and parts[0] == folder.name for _, parts in files)
-        for member, parts in files:
-            path = content.joinpath(*parts[is_wrapped:])
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with member.open() as packed, path.open("wb") as file:
-                shutil.copyfileobj(packed, file)
+        top = content / folder.name
+        is_wrapped = top.is_dir() and os.listdir(content) == [folder.name]
+        (top if is_wrapped else content).rename(draft)
 
 
-def _place(member: _Member, origin: Origin) -> tuple[str, ...]:
-    parts = inner_parts(member.name)
-    if parts is not None and member.kind != "other":
-        return parts
-    cause = "would land outside its folder" if parts is None else "is a link or a device"
-    raise UserError(
-        f"the archive's member {brief(member.name)} {cause}, so nothing was unpacked. If you "
-        "trust the archive, unpack it yourself.",
-        origin,
-    )
-
-
-@contextmanager
-def _members(archive: Path, origin: Origin) -> Iterator[list[_Member]]:
+def _extract(archive: Path, folder: Path, origin: Origin) -> None:
     import gzip
     import lzma
     import tarfile
@@ -75,19 +43,21 @@ def _members(archive: Path, origin: Origin) -> Iterator[list[_Member]]:
 
     damage = tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error
     try:
-        # Tar comes first, since one that ends in a zip file would pass for that.
+        # Tar is tried first, because a tar whose last member is a zip file also opens as a zip.
         if tarfile.is_tarfile(archive):
             with tarfile.open(archive) as tar:
-                yield [
-                    _Member(m.name, _tar_kind(m), m.size, partial(tar.extractfile, m)) for m in tar
-                ]
+                for member in tar:
+                    _check(member.name, origin, is_special=not (member.isfile() or member.isdir()))
+                tar.extractall(folder, filter="data")
         else:
             with zipfile.ZipFile(archive) as zipped:
-                yield [
-                    _Member(m.filename, _zip_kind(m), m.file_size, partial(zipped.open, m))
-                    for m in zipped.infolist()
-                ]
-    except (*damage, EOFError, RuntimeError) as error:  # The last is zip's, for a password.
+                for entry in zipped.infolist():
+                    _check(
+                        entry.filename, origin, is_special=stat.S_ISLNK(entry.external_attr >> 16)
+                    )
+                    entry.filename = entry.filename.replace("\\", "/")  # From some Windows tools.
+                zipped.extractall(folder, zipped.infolist())
+    except (*damage, EOFError, RuntimeError) as error:  # An encrypted zip raises RuntimeError.
         raise UserError(
             f"is no tar or zip archive that can be unpacked ({error}). Check its address, or set "
             "'unpack' to false to keep it as it is.",
@@ -95,11 +65,13 @@ def _members(archive: Path, origin: Origin) -> Iterator[list[_Member]]:
         ) from None
 
 
-def _tar_kind(member: Any) -> Literal["file", "folder", "other"]:
-    return "file" if member.isfile() else "folder" if member.isdir() else "other"
-
-
-def _zip_kind(member: Any) -> Literal["file", "folder", "other"]:
-    if stat.S_ISLNK(member.external_attr >> 16):
-        return "other"
-    return "folder" if member.is_dir() else "file"
+def _check(name: str, origin: Origin, *, is_special: bool) -> None:
+    # docs/preparing-data.md promises to refuse these members. On their own, tarfile's filter
+    # allows links within the folder, and both libraries silently rename absolute paths.
+    if is_special or inner_parts(name) is None:
+        cause = "is a link or a device" if is_special else "would land outside its folder"
+        raise UserError(
+            f"the archive's member {brief(name)} {cause}, so nothing was unpacked. If you trust "
+            "the archive, unpack it yourself.",
+            origin,
+        )

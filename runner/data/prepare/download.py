@@ -1,14 +1,13 @@
-"""`dataset.download`: files fetched over HTTP, which appear only once their checksum is right."""
+"""The entries of `dataset.download`: files that are fetched over HTTP and verified by checksum."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import IO, Any, ClassVar
 
 from runner import atomic
 from runner.atomic import is_taken, scratch
@@ -16,14 +15,13 @@ from runner.config.audit import Extras
 from runner.config.settings import Settings, setting
 from runner.config.types import Positive
 from runner.data.prepare.archives import inner_parts, unpack
-from runner.errors import Origin, RunError, UserError, brief
+from runner.errors import Origin, RunError, UserError, brief, redacted
 
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}
-"""By the number of hex digits that they give."""
-_CHUNK = 1 << 18
+"""Hash algorithms, by the number of hex digits in their checksums."""
 
 Watch = Callable[[int | None], AbstractContextManager[Any]]
-"""Given the bytes to come, if they are known, it yields something with `advance(bytes)`."""
+"""Opens a progress meter, which has `advance(bytes)`, for a size in bytes or None if unknown."""
 
 
 class Download(Settings):
@@ -59,28 +57,26 @@ class Download(Settings):
             )
 
     def path_in(self, folder: str) -> Path:
-        """Returns where this goes under `folder`."""
+        """Returns the path that this download has under the dataset folder `folder`."""
         return Path(os.path.expanduser(folder), *inner_parts(self.to) or ())
 
     def find(self, folders: Sequence[str]) -> Path | None:
-        """Returns the first copy under any of `folders`. An empty file or folder is none."""
+        """Returns the first existing copy under `folders`, ignoring empty files and folders."""
         paths = (self.path_in(folder) for folder in folders)
         is_there = is_taken if self.unpack else _has_bytes
         return next(filter(is_there, paths), None)
 
     def differs_from(self, path: Path) -> bool:
-        """Tells whether the file at `path` has another checksum."""
-        digest = self._hash()
+        """Tells whether the checksum of the file at `path` differs from the configured one."""
         try:
-            with path.open("rb") as file:
-                while chunk := file.read(_CHUNK):
-                    digest.update(chunk)
+            return self._digest_of(path) != self._digest
         except OSError as error:
             raise UserError(f"cannot be read: {error.strerror}.", Origin(str(path))) from None
-        return digest.hexdigest() != self._digest
 
     def fetch(self, folder: str, watch: Watch) -> Path:
-        """Downloads this into `folder`, and returns its path.
+        """Downloads the file or archive into `folder`, and returns the path of the result.
+
+        The result appears at that path only once it is complete and its checksum is right.
 
         Raises:
             UserError: The address, the checksum or the archive is wrong.
@@ -107,71 +103,75 @@ class Download(Settings):
     def _digest(self) -> str:
         return self.checksum.lower().rpartition(":")[2]
 
-    def _hash(self) -> Any:
-        import hashlib
+    def _digest_of(self, path: Path) -> str:
+        import pooch
 
-        return hashlib.new(_ALGORITHMS[len(self._digest)], usedforsecurity=False)
+        return pooch.file_hash(str(path), _ALGORITHMS[len(self._digest)])
 
     def _save(self, path: Path, watch: Watch) -> None:
-        digest = self._hash()
-        with self._explained():
-            response = _opener().open(self.url, timeout=self.timeout)
-        with response, path.open("wb") as file, watch(response.length) as shown:
-            for chunk in self._chunks(response):
-                file.write(chunk)
-                digest.update(chunk)
-                shown.advance(len(chunk))
-        if digest.hexdigest() != self._digest:
+        """Downloads the URL to `path`, and verifies its checksum."""
+        import pooch
+        import requests
+
+        # Not `pooch.retrieve`, which logs to stderr and makes files that only their owner can read.
+        with path.open("wb") as file, _Progress(file, watch) as progress:
+            download = pooch.HTTPDownloader(
+                progressbar=progress,
+                chunk_size=1 << 16,
+                timeout=self.timeout,
+                # The checksum is of the file as published, so a .gz file must stay compressed.
+                headers={"Accept-Encoding": "identity"},
+                hooks={
+                    "response": lambda reply, **_: reply.raw.headers.discard("Content-Encoding")
+                },
+            )
+            try:
+                download(self.url, file, None)
+            except (requests.RequestException, ValueError) as error:
+                raise self._failure(error) from error
+        if (digest := self._digest_of(path)) != self._digest:
             raise UserError(
-                f"{self.url} has the checksum {digest.hexdigest()}, not {self._digest}, so it "
-                "was discarded. Try again; if the file has changed and you trust it, correct "
-                "'checksum'.",
+                f"{self.url} has the checksum {digest}, not {self._digest}, so it was discarded. "
+                "Try again; if the file has changed and you trust it, correct 'checksum'.",
                 self.origin("checksum"),
             )
 
-    def _chunks(self, response: Any) -> Iterator[bytes]:
-        with self._explained():
-            yield from iter(partial(response.read1, _CHUNK), b"")
-            if response.length:
-                raise ConnectionError(f"the connection closed {response.length:,} bytes early")
+    def _failure(self, error: Exception) -> UserError | RunError:
+        """Returns a UserError if the address is to blame, and a RunError if the connection is."""
+        from requests.exceptions import InvalidSchema
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        """Words the network's failures, which would otherwise pass for the disk's."""
-        from http.client import HTTPException, InvalidURL
-        from urllib.error import HTTPError
+        cause: BaseException = error
+        while cause.__context__:  # The first exception has the plainest message.
+            cause = cause.__context__
+        silence = f"the server was silent for {self.timeout:g} seconds"
+        text = silence if isinstance(cause, TimeoutError) else cause
+        message = redacted(f"cannot download {self.url}: {text}.")
+        reply = getattr(error, "response", None)
+        # InvalidSchema means that the server redirected to something other than http or https.
+        is_malformed = isinstance(error, ValueError) and not isinstance(error, InvalidSchema)
+        if is_malformed or (reply is not None and reply.status_code < 500):
+            return UserError(f"{message} Check the address.", self.origin("url"))
+        return RunError(f"{message} Check the connection, and try again.")
 
-        try:
-            yield
-        except (OSError, HTTPException, ValueError) as error:
-            is_answer = isinstance(error, HTTPError)
-            cause = error if is_answer else getattr(error, "reason", error)
-            if isinstance(cause, TimeoutError):
-                cause = f"the server was silent for {self.timeout:g} seconds"
-            message = f"cannot download {self.url}: {cause}."
-            is_refused = is_answer and getattr(error, "code", 0) < 500
-            if is_refused or isinstance(error, InvalidURL | ValueError):
-                raise UserError(f"{message} Check the address.", self.origin("url")) from None
-            raise RunError(f"{message} Check the connection, and try again.") from error
+
+class _Progress(ExitStack):
+    """The progress bar that pooch drives. It shows the size of `file` on a meter from `watch`."""
+
+    total = 0  # pooch sets this before the first update.
+
+    def __init__(self, file: IO[bytes], watch: Watch) -> None:
+        super().__init__()
+        self._file, self._watch, self._shown = file, watch, 0
+        self._meter: Any = None
+
+    def update(self, estimate: int) -> None:
+        self._meter = self._meter or self.enter_context(self._watch(self.total or None))
+        self._meter.advance(self._file.tell() - self._shown)
+        self._shown = self._file.tell()
+
+    def reset(self) -> None:
+        """Does nothing. pooch calls it to correct its estimates, which `update` does not use."""
 
 
 def _has_bytes(path: Path) -> bool:
     return os.path.isfile(path) and os.path.getsize(path) > 0
-
-
-def _opener() -> Any:
-    """Returns an opener of HTTP and HTTPS alone, so that no redirect can lead to anything else."""
-    from urllib import request
-
-    opener = request.OpenerDirector()
-    for handler in (
-        request.ProxyHandler({k: v for k, v in request.getproxies().items() if "http" in k}),
-        request.HTTPHandler(),
-        request.HTTPSHandler(),
-        request.HTTPRedirectHandler(),
-        request.HTTPDefaultErrorHandler(),
-        request.HTTPErrorProcessor(),
-        request.UnknownHandler(),
-    ):
-        opener.add_handler(handler)
-    return opener
