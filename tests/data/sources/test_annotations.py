@@ -168,6 +168,7 @@ def test_records_keep_the_boxes_and_their_kinds(cli):
     [
         (ONE.replace("\n", "\r\n"), "utf-8-sig"),
         (ONE, "utf-16"),
+        ('<!DOCTYPE a SYSTEM "00.png">' + ONE, "utf-8"),  # Loading that as a DTD would fail.
         ('<?xml version="1.0" encoding="windows-1252"?><!-- é -->' + ONE, "cp1252"),
         (ONE.replace("annotation>", "Annotation>").replace("xmin>", "XMIN>"), "utf-8"),
         (ONE.replace(">5<", "> 5.0 <").replace(">red<", ">\n  r&#101;d\n<"), "utf-8"),

@@ -1,4 +1,4 @@
-"""Reading XML into elements that know their line. Entities are refused, so none is expanded."""
+"""Reading XML files, with line numbers for error messages. Files with entities are refused."""
 
 from __future__ import annotations
 
@@ -21,46 +21,60 @@ class Element:
     pieces: list[str] = field(default_factory=list)
 
     def children(self, tag: str) -> list[Element]:
-        """Returns the elements of one kind directly inside this one."""
+        """Returns the elements named `tag` that are directly inside this one."""
         return [each for each in self.inside if each.tag == tag]
 
     def child(self, tag: str) -> Element | None:
-        """Returns the first of those."""
+        """Returns the first child named `tag`, or None."""
         return next(iter(self.children(tag)), None)
 
     def text_of(self, tag: str) -> str:
-        """Returns its text with the white space evened out, or nothing if it is absent."""
+        """Returns the text of the child `tag` with white space collapsed, or '' if it is absent."""
         return " ".join("".join(child.pieces).split()) if (child := self.child(tag)) else ""
 
 
 def read(path: Path) -> Element:
     """Returns the root element of a file, or raises BadExample."""
-    from xml.parsers import expat
+    from xml.sax import ContentHandler, SAXParseException
 
-    parser, open_elements = expat.ParserCreate(), [Element("", Origin(str(path)))]
+    from defusedxml import EntitiesForbidden
+    from defusedxml.expatreader import create_parser
+
+    # The SAX parser is used because ElementTree drops the line numbers that errors must give.
+    # It never loads an external DTD, so a file may name one.
+    parser = create_parser(forbid_external=False)
+    open_elements = [Element("", Origin(str(path)))]
 
     def here() -> Origin:
-        return Origin(str(path), parser.CurrentLineNumber)
+        return Origin(str(path), parser.getLineNumber())
 
-    def start(tag: str, attributes: object) -> None:
-        open_elements[-1].inside.append(element := Element(tag.lower().rpartition(":")[2], here()))
-        open_elements.append(element)
+    class Builder(ContentHandler):
+        def startElement(self, name: str, attrs: object) -> None:
+            element = Element(name.lower().rpartition(":")[2], here())
+            open_elements[-1].inside.append(element)
+            open_elements.append(element)
 
-    def refuse(name: str, *details: object) -> None:
-        raise BadExample(f"uses the XML entity {name!r}, and runner expands none.", here())
+        def endElement(self, name: str) -> None:
+            open_elements.pop()
 
-    parser.StartElementHandler = start
-    parser.EndElementHandler = lambda tag: open_elements.pop()
-    parser.CharacterDataHandler = lambda text: open_elements[-1].pieces.append(text)
-    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
-    parser.buffer_text = True
+        def characters(self, content: str) -> None:
+            open_elements[-1].pieces.append(content)
+
+        def skippedEntity(self, name: str) -> None:  # One that the file uses but does not declare.
+            raise EntitiesForbidden(name, None, None, None, None, None)
+
+    parser.setContentHandler(Builder())
     try:
         if path.stat().st_size > MAX_BYTES:
             raise BadExample(f"is larger than the limit of {MAX_BYTES:,} bytes.", Origin(str(path)))
-        parser.Parse(path.read_bytes(), True)
+        parser.feed(path.read_bytes())
+        parser.close()
     except OSError as error:
         raise BadExample(f"cannot be read: {error.strerror}.", Origin(str(path))) from None
-    except (expat.ExpatError, ValueError, LookupError) as error:  # The others are for encodings.
-        cause = str(error).partition(": line")[0]
+    except EntitiesForbidden as error:
+        message = f"uses the XML entity {error.name!r}, and runner expands none."
+        raise BadExample(message, here()) from None
+    except (SAXParseException, ValueError, LookupError) as error:  # The last two: bad encodings.
+        cause = error.getMessage() if isinstance(error, SAXParseException) else error
         raise BadExample(f"is no well-formed XML in UTF-8 ({cause}).", here()) from None
     return open_elements[0].inside[0]
