@@ -1,4 +1,4 @@
-"""What a run writes beside its checkpoints, for people and other programs."""
+"""The logs in a run's folder: its metrics, TensorBoard events, configuration and results."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 METRICS, MANIFEST, CONFIG, RESULTS = "metrics.jsonl", "run.json", "config.yaml", "eval.json"
 EVENTS = "events.out.tfevents.*"
 VALIDATION = "val_"
-"""Starts the names of validation metrics."""
+"""The prefix of the names of validation metrics."""
 TAKEN_NAMES = ("step", "epoch", "rate", "speed", "loss")
 """What every line of the metrics has, and no other metric can be called."""
 _BLOCK = 1 << 16
@@ -27,9 +27,9 @@ Row = dict[str, Any]
 
 
 class Journal:
-    """Adds to the metrics and the TensorBoard events of a `folder`, going on after `step`.
+    """Appends to the metrics file and the TensorBoard events in `folder`, starting after `step`.
 
-    Whatever an interrupted run logged past that step is dropped, so each step is there once.
+    Anything that an interrupted run logged after `step` is dropped, so each step appears once.
     """
 
     def __init__(self, folder: Path, step: int) -> None:
@@ -38,26 +38,31 @@ class Journal:
             self._file = self._path.open("a+b", buffering=0)
             kept = (end for end, row in rows_backwards(self._file) if row["step"] <= step)
             self._file.truncate(next(kept, 0))
-            name = EVENTS.replace("*", f"{time.time():.6f}.{os.getpid()}")
-            # An absolute path has no URL scheme, so TensorFlow stays on the local file system.
-            self._events = tf.io.TFRecordWriter(str(folder.absolute() / name))
-            self._event(0, file_version="brain.Event:2")
-            self._event(step + 1, session_log=v1.SessionLog(status=v1.SessionLog.START))
+            # FileWriter refuses to be created in eager mode, though it never uses the graph.
+            with tf.Graph().as_default():
+                # An absolute path has no URL scheme, so TensorFlow stays on the local file system.
+                # The suffix keeps a restart within the same second from overwriting the last file.
+                self._events = v1.summary.FileWriter(
+                    str(folder.absolute()), filename_suffix=f".{time.time_ns()}"
+                )
+            # This tells TensorBoard to discard what earlier files hold from that step on.
+            self._events.add_session_log(v1.SessionLog(status=v1.SessionLog.START), step + 1)
+            self._events.flush()
 
     def add(self, rows: Sequence[Row]) -> None:
-        """Logs consecutive steps. TensorBoard gets the last of them."""
+        """Logs one row for each of several consecutive steps. TensorBoard gets only the last."""
         with self._writing():
             self._append(rows)
             self._summarize(rows[-1]["step"], rows[-1])
 
     def fill_to(self, step: int) -> None:
-        """Logs the steps up to `step` whose metrics an error took with it, by number alone."""
+        """Logs a row without metrics for each step up to `step` that an error left unlogged."""
         with self._writing():
             _, last = next(rows_backwards(self._file), (0, {"step": self._first}))
             self._append([{"step": each} for each in range(last["step"] + 1, step + 1)])
 
     def add_validation(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Adds to the line of the last step."""
+        """Adds validation metrics to the row of `step`, or starts that row if there is none."""
         named = {VALIDATION + name: value for name, value in metrics.items()}
         with self._writing():
             lines = rows_backwards(self._file)
@@ -79,19 +84,15 @@ class Journal:
 
     def _summarize(self, step: int, row: Row) -> None:
         values = [v1.Summary.Value(tag=k, simple_value=v) for k, v in row.items() if k != "step"]
-        self._event(step, summary=v1.Summary(value=values))
-
-    def _event(self, step: int, **content: Any) -> None:
-        self._events.write(
-            v1.Event(wall_time=time.time(), step=step, **content).SerializeToString()
-        )
+        self._events.add_summary(v1.Summary(value=values), step)
         self._events.flush()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, tf.errors.OpError) as error:
+        # FileWriter reports a failed write as RuntimeError, or IndexError if the file is too large.
+        except (OSError, tf.errors.OpError, RuntimeError, IndexError) as error:
             raise RunError(
                 f"cannot write the logs beside {self._path}: {error}. Check the folder's free "
                 "space and permissions."
@@ -99,7 +100,7 @@ class Journal:
 
 
 def write_manifest(folder: Path, config: str, manifest: Mapping[str, Any]) -> None:
-    """Writes the configuration, and what else says how a run came about."""
+    """Writes a run's config.yaml, and its run.json, which records how it was started."""
     atomic.write_text(folder / CONFIG, config)
     write_json(folder / MANIFEST, manifest)
 
@@ -110,7 +111,7 @@ def write_json(path: Path, data: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Returns what `write_json` wrote, or nothing if the file is absent or something else."""
+    """Returns what `write_json` wrote, or {} if the file is missing or in another format."""
     try:
         data = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -119,7 +120,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def parse_row(line: bytes) -> Row | None:
-    """Returns a line of the metrics, unless it is half written or something else."""
+    """Parses one line of the metrics file. Returns None if it is incomplete or not a row."""
     try:
         row = json.loads(line)
     except ValueError:
@@ -128,7 +129,7 @@ def parse_row(line: bytes) -> Row | None:
 
 
 def rows_backwards(file: IO[bytes]) -> Iterator[tuple[int, Row]]:
-    """Yields each whole line of the metrics with the offset of its end, the last first."""
+    """Yields (end offset, row) for each complete row of a metrics file, from last to first."""
     start = end = file.seek(0, os.SEEK_END)
     pending = b""
     while end:

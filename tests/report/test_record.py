@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,33 @@ def test_a_resumed_log_is_the_unbroken_one(cli, tiny, killed, at_step):
     assert [(each["step"], each["command"][1:]) for each in starts] == [
         (n, line.split()) for n in (0, 3, 5)
     ]
+
+
+def test_a_quick_restart_purges_later_events():
+    for start, steps in ((0, (1, 2, 3)), (1, (2,))):
+        log = journal.Journal(Path(), start)
+        for step in steps:
+            log.add([{"step": step, "loss": start}])
+        log.close()
+    events = EventAccumulator(".").Reload().Scalars("loss")
+    assert [(each.step, each.value) for each in events] == [(1, 0), (2, 1)]
+
+
+def test_events_leave_the_host_alone_and_report_a_failed_write():
+    script = """
+import pathlib, resource, sys
+sys.modules["tensorboard"] = None  # It is not a dependency.
+from runner.lazy import tf
+from runner.report.journal import Journal
+log = Journal(pathlib.Path(), 0)
+log.add([{"step": 1, "loss": 1}])
+print(tf.executing_eagerly(), "keras" in sys.modules)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))  # Room for the metrics, but not the events.
+log.add([{"step": 2, "loss": 1}])
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout == "True False\n", result.stderr
+    assert "RunError: cannot write the logs" in result.stderr
 
 
 def test_lines_read_backwards_as_they_do_forwards(monkeypatch):
