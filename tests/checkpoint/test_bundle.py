@@ -91,6 +91,14 @@ def test_without_a_manifest_mayos_latest_is_the_latest():
     [
         (b'model_checkpoint_path: "C:\\\\runs\\\\model.ckpt-5"\r\n', "model.ckpt-5"),
         (b'model_checkpoint_path: "/runs/\\303\\251-5"\n', "é-5"),
+        (b"# Edited.\n model_checkpoint_path : 'a-5' last_preserved_timestamp: 1.5e9", "a-5"),
+        pytest.param(
+            b'model_checkpoint_path: "a-5"\n' + b'all_model_checkpoint_paths: "a-1"\n' * 3000,
+            "a-5",
+            id="long",
+        ),
+        (b'model_checkpoint_path: "a-', None),
+        (b"", None),
         (b"\xff\x00 no manifest", None),
     ],
 )

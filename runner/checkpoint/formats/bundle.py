@@ -1,6 +1,6 @@
-"""TensorFlow's checkpoints: a `<prefix>.index` with its data shards, or one file of the first kind.
+"""TensorFlow's checkpoints: `<prefix>.index` with data shards (V2), or a single file (V1).
 
-Finding them needs no TensorFlow; reading them does.
+Only reading a checkpoint imports TensorFlow. Finding and listing them does not.
 """
 
 from __future__ import annotations
@@ -31,39 +31,44 @@ from runner.lazy import Array, np, tf, v1
 SUFFIX = ".index"
 MANIFEST = "checkpoint"
 _PART = re.compile(r"\.(index|meta|data-\d{5}-of-\d{5})$")
-_NEWEST = re.compile(rb'^model_checkpoint_path:\s*"(.*)"', re.MULTILINE)
 _TABLE_END = bytes.fromhex("57fb808b247547db")  # The magic number of a LevelDB table.
 _EXAMPLES, _STEP, _CONFIG = "imgs_seen", "global_step", "mayo/config"
 
 
 def index_of(path: Path) -> Path | None:
-    """Returns the index of the checkpoint that `path` is the prefix of, or one file of."""
+    """Returns a checkpoint's index file, given its prefix or any of its files, or else None."""
     indices = (f"{path}{SUFFIX}", _PART.sub("", str(path)) + SUFFIX)
     return next((Path(each) for each in indices if os.path.isfile(each)), None)
 
 
 def is_table(path: Path) -> bool:
-    """Tells whether a file ends as an index does, and as a checkpoint in a single file does."""
+    """Tells whether a file is a LevelDB table, as index files and V1 checkpoints are."""
     with reading(path), path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - len(_TABLE_END)))
         return file.read() == _TABLE_END
 
 
 def newest_in(folder: Path) -> str | None:
-    """Returns the name that the folder's manifest gives as the newest, if it has a manifest.
+    """Returns the name of the newest checkpoint, according to the folder's `checkpoint` file.
 
-    The rest of that path is dropped: it says where the folder was when it was written.
+    The directory in that file is dropped, because the folder may have moved since. Returns None
+    if the file is missing or is not a manifest.
     """
+    from google.protobuf import descriptor_pb2, proto_builder, text_format
+
+    # One field of TensorFlow's CheckpointState. Importing that class would import TensorFlow.
+    fields = {"model_checkpoint_path": descriptor_pb2.FieldDescriptorProto.TYPE_BYTES}
+    state = proto_builder.MakeSimpleProtoClass(fields)()
     try:
-        match = _NEWEST.search(first_bytes(folder / MANIFEST, 1 << 16))
-        path = match and match[1].decode("unicode_escape").encode("latin-1")
-    except (BadCheckpoint, UnicodeError):
+        text = first_bytes(folder / MANIFEST, 1 << 24).decode()
+        text_format.Merge(text, state, allow_unknown_field=True)
+    except (BadCheckpoint, UnicodeError, text_format.ParseError):
         return None
-    return re.split(r"[/\\]", os.fsdecode(path))[-1] if path else None
+    return re.split(r"[/\\]", os.fsdecode(state.model_checkpoint_path))[-1] or None
 
 
 def read(path: Path) -> Checkpoint:
-    """Opens a checkpoint by its index, or by its only file."""
+    """Opens a checkpoint, given its index file (V2) or its only file (V1)."""
     prefix = path.with_suffix("") if path.suffix == SUFFIX else path
     first_bytes(path)
     files = [path] if prefix == path else [path, *_shards(prefix)]
@@ -73,7 +78,7 @@ def read(path: Path) -> Checkpoint:
         entries = {
             name: Entry(tuple(shapes[name]), np.dtype(dtype.as_numpy_dtype).name)
             for name, dtype in sorted(reader.get_variable_to_dtype_map().items())
-            if dtype.is_numpy_compatible  # An iterator's state, for one, is no array.
+            if dtype.is_numpy_compatible  # Skips what is not an array, such as iterator state.
         }
         kept = {
             name: np.asarray(reader.get_tensor(name)).item()
@@ -96,7 +101,7 @@ def _reading(prefix: Path) -> AbstractContextManager[None]:
 
 
 def _shards(prefix: Path) -> list[Path]:
-    """Returns the data files, or names the first that is missing or stands for another."""
+    """Returns the data files. Raises BadCheckpoint if one is missing or is a Git LFS pointer."""
     found = prefix.parent.glob(f"{glob.escape(prefix.name)}.data-?????-of-{'[0-9]' * 5}")
     count = min((int(path.name[-5:]) for path in found), default=1)
     shards = [Path(f"{prefix}.data-{index:05}-of-{count:05}") for index in range(count)]
@@ -115,7 +120,8 @@ def _reader(prefix: Path, files: Sequence[Path]) -> Any:
     local = str(prefix.parent.resolve() / prefix.name)
     if not re.search(r"[*?[\\]", local):
         return v1.train.NewCheckpointReader(local)
-    # TensorFlow takes the name as a pattern, with no way to escape it, so it is shown links.
+    # TensorFlow treats the path as a glob pattern and offers no escaping, so it is given links
+    # with plain names instead.
     folder = Path(tempfile.mkdtemp())
     try:
         for file in files:
