@@ -1,4 +1,7 @@
-"""The ways in which runner ends early on purpose. Any other exception is a bug of ours."""
+"""The exceptions with which runner ends early on purpose, and helpers for their messages.
+
+Any other exception is a bug in runner.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,10 @@ DEFAULT = Origin("default", kind="default")
 
 
 class UserError(Exception):
-    """A mistake in what the user gave. The message holds its place, cause and remedy."""
+    """A mistake in the user's input. The message says where it is and how to fix it.
+
+    The `origin` is printed first, so a message may start with a verb: "a.yaml: cannot be read."
+    """
 
     def __init__(self, message: str, origin: Origin | None = None) -> None:
         message = redacted(message.rstrip())
@@ -65,7 +71,7 @@ def suggest(name: object, known: Iterable[object]) -> str:
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
-    """Joins `items` with commas, counting those past the first `most`."""
+    """Joins the first `most` of `items` with commas, and adds "and N more" for the rest."""
     texts = list(map(str, items))
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest

@@ -1,4 +1,4 @@
-"""Heavy libraries, imported on first use, so that help and mistakes never wait for them."""
+"""TensorFlow, NumPy and h5py, imported on first use so that help and error messages are fast."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ Tensor = Any
 """A `tf.Tensor`. TensorFlow ships no types, so this alias is for the reader."""
 
 _IMPORTING = threading.RLock()
-"""The threads that read data may all be the first to need TensorFlow."""
+"""Guards the import of TensorFlow, which several data-reading threads may need at once."""
 
 
 class _LazyModule:
+    """Stands in for a module, and imports it when one of its attributes is first read."""
+
     def __init__(self, load: Callable[[], ModuleType]) -> None:
         self._load = load
 
@@ -35,7 +37,10 @@ class _LazyModule:
 
 @contextmanager
 def hushed(*, tells_of_failure: bool = True) -> Iterator[None]:
-    """Hides what libraries print, in Python or in C++. A failure may bring it to light."""
+    """Hides Python's standard output, and all that Python or C++ writes to standard error.
+
+    If the block raises and `tells_of_failure` is set, the hidden text is printed after all.
+    """
     sys.stderr.flush()
     with tempfile.TemporaryFile("w+") as held, os.fdopen(os.dup(2), "w") as real:
         os.dup2(held.fileno(), 2)
@@ -53,7 +58,7 @@ def hushed(*, tells_of_failure: bool = True) -> Iterator[None]:
 
 @contextmanager
 def _keras_held_back() -> Iterator[None]:
-    """Keeps TensorFlow from importing Keras ahead of need, which takes a quarter of its time."""
+    """Stops TensorFlow from importing Keras early, which is a quarter of its import time."""
     name, modules = "keras.src.optimizers", cast(dict[str, Any], sys.modules)
     modules.setdefault(name, None)  # Importing it now fails, which TensorFlow allows for.
     try:
@@ -64,7 +69,7 @@ def _keras_held_back() -> Iterator[None]:
 
 
 def prepare_tensorflow() -> None:
-    """Sets the variables that TensorFlow reads as it starts, unless the user has."""
+    """Sets the environment variables that TensorFlow reads at start-up, unless they are set."""
     # Without this, every Session gets the number of threads that the process's first one had.
     os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
     if "tensorflow" not in sys.modules:
@@ -78,6 +83,7 @@ def prepare_tensorflow() -> None:
 
 
 def _tensorflow() -> ModuleType:
+    """Imports TensorFlow without its start-up messages, and returns it."""
     with _IMPORTING:
         prepare_tensorflow()
         if "tensorflow" not in sys.modules:

@@ -1,4 +1,7 @@
-"""The files that come with runner: inside the package once installed, beside it in a checkout."""
+"""Finds the models, configurations and version file that come with runner.
+
+They lie inside the package once it is installed, and beside it in a checkout.
+"""
 
 from __future__ import annotations
 
