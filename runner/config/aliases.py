@@ -1,4 +1,8 @@
-"""The dotted Python names in mayo's files, and the registered names that they stand for."""
+"""Maps the dotted Python names in mayo's files to runner's registered names.
+
+runner reads configurations written for mayo, which name a component by its import path. For
+example, `tensorflow.nn.relu` stands for `relu`. Nothing is imported to resolve an alias.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,12 @@ from collections.abc import Mapping
 
 
 def _under(prefix: str, **names: str) -> dict[str, str]:
+    """Maps `<prefix>.<keyword>` to each keyword's value."""
     return {f"{prefix}.{name}": short for name, short in names.items()}
 
 
 def _same(prefix: str, names: str, suffix: str = "") -> dict[str, str]:
+    """Maps `<prefix>.<name><suffix>` to `<name>`, for each of the space-separated `names`."""
     return {f"{prefix}.{name}{suffix}": name for name in names.split()}
 
 
@@ -101,7 +107,7 @@ def of(kind: str) -> Mapping[str, str]:
 
 
 def canonical(name: str) -> str:
-    """Spells `tf.`, `tensorflow.compat.v1.` and re-exported names as the table does."""
+    """Normalizes a dotted name to its spelling in the alias table: `tf.x` is `tensorflow.x`."""
     name = re.sub(r"^(tf|tensorflow)(\.compat\.v1)?\.", "tensorflow.", name.strip())
     name = re.sub(r"^mayo\.override\.([a-z_]+\.)+", "mayo.override.", name)
     return re.sub(r"^tensorflow\.contrib\.slim\.", "tensorflow.contrib.layers.", name)

@@ -1,4 +1,8 @@
-"""Keys that nothing reads, which are nearly always typing mistakes."""
+"""Reports configuration keys that nothing reads, which are nearly always typing mistakes.
+
+Overrides, the `key=value` arguments, are held to a stricter rule than files, in which an unknown
+key may exist only for a `$(...)` to refer to.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +17,22 @@ from runner.errors import UserError, brief, nearest, suggest
 log = logging.getLogger(__name__)
 
 Extras = Literal["refuse", "suspect", "tolerate", "ignore", "elsewhere"]
-"""What an unknown key gets. Where that is not an error, it is a warning.
+"""How a group of settings treats an unknown key.
 
-refuse: always an error. suspect: an error from an override, or if it is close to a known key.
-tolerate: an error from an override. ignore: never an error. elsewhere: it is not checked here.
+refuse: An error.
+suspect: An error if an override made the key or it resembles a known key; else a warning.
+tolerate: An error if an override made the key; else a warning.
+ignore: A warning.
+elsewhere: Nothing, because other code checks the keys.
 """
 
 
 def check_keys(section: Section, known: Collection[str], subject: str, extras: Extras) -> None:
-    """Refuses or warns of each key that is not known, not private and not referred to."""
+    """Refuses or warns of each key of `section` that is not `known`, as `extras` says.
+
+    Keys that start with `_`, or that a `$(...)` refers to, are exempt. `subject` names the section
+    in the message.
+    """
     if extras == "elsewhere":
         return
     for key in section:
@@ -44,7 +55,7 @@ def audit(readers: Sequence[Reader], sections: Collection[str]) -> None:
     """Raises a UserError for the first override that creates a key which nothing has read.
 
     Args:
-        readers: Every reader of the configuration at any stage, once all its settings are read.
+        readers: The readers of every version of the configuration, after all settings are read.
         sections: The top-level keys that runner knows.
     """
     used = set().union(*(reader.read | reader.referred for reader in readers))
@@ -64,7 +75,7 @@ def audit(readers: Sequence[Reader], sections: Collection[str]) -> None:
 
 
 def _hint(key: object, table: Table, root: Table, sections: Collection[str]) -> str:
-    """Offers the nearest keys beside `key`, or else the nearest in any section."""
+    """Suggests a similar key from the same mapping, or else from anywhere in the configuration."""
     beside = {*table, *sections} - {key}
     if nearest(key, beside):
         return suggest(key, beside)

@@ -1,4 +1,4 @@
-"""How two configurations differ."""
+"""Compares two configurations, each given as YAML text, key by key."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:
 
 
 def as_override(value: Any) -> str:
-    """Returns a raw value as an override would give it."""
+    """Formats an unevaluated value as it would be written after the `=` of an override."""
     if isinstance(value, Table):
         return f"{{{', '.join(f'{key}: {as_override(item)}' for key, item in value.items())}}}"
     if isinstance(value, Tagged):
@@ -40,6 +40,7 @@ def as_override(value: Any) -> str:
 
 
 def _leaves(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    """Yields (dotted key, value) pairs. A list of scalars counts as one value."""
     is_nested = isinstance(value, Items) and any(isinstance(x, Table | Items) for x in value)
     if is_nested or isinstance(value, Table):
         for key, item in entries(value):

@@ -1,4 +1,4 @@
-"""Config: files and overrides, merged in order."""
+"""Config: a configuration merged from YAML files and `key=value` overrides, in order."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ MAX_IMPORTS = 200
 
 
 def names_file(word: str) -> bool:
-    """Tells a file from an override or an action. One that exists wins over an override."""
+    """Tells whether a command-line word names a file. One with `=` must exist to count."""
     return word.lower().endswith(SUFFIXES) and ("=" not in word or os.path.isfile(word))
 
 
@@ -85,16 +85,16 @@ class Config:
         try:
             reader_of(self).lookup(key)
         except DanglingReference as error:
-            return error.origin is not None  # Then the key is there, and its own value dangles.
+            return error.origin is not None  # The key exists, but a reference in it is broken.
         return True
 
     @property
     def allow_code(self) -> bool:
-        """Whether it may run Python."""
+        """Whether this configuration may run Python code."""
         return self._allow_code
 
     def copy(self) -> Config:
-        """Returns a configuration that later changes to this one do not reach."""
+        """Returns an independent copy."""
         return copy.deepcopy(self)
 
     def to_yaml(self) -> str:
@@ -117,6 +117,12 @@ class Config:
         fill_defaults(self._root, "system", System)
 
     def _load(self, path: Path, chain: tuple[Origin, ...], imported: list[Path]) -> None:
+        """Merges the files that `path` imports, and then `path` itself.
+
+        Args:
+            chain: The `_import` entries that led to this file, outermost first.
+            imported: Collects every file imported so far, to enforce `MAX_IMPORTS`.
+        """
         if path.suffix.lower() == ".py":
             plugins.load_file(path, chain[-1] if chain else None, allowed=self._allow_code)
             self._plugins[str(path.resolve())] = None
@@ -144,7 +150,7 @@ class Config:
 
 
 def reader_of(config: Config, given: Mapping[str, Any] | None = None) -> Reader:
-    """Returns a view for typed settings to read, in which references also find what is `given`."""
+    """Returns a Reader of `config`. `given` maps dotted paths to the values that `$(...)` gets."""
     return Reader(config._root, allow_code=config.allow_code, given=given)
 
 
@@ -157,7 +163,7 @@ def _read(path: Path) -> Table:
 
 
 def _imports(table: Table) -> list[tuple[str, Origin]]:
-    """Takes `_import` out of `table`, and returns each name with its place."""
+    """Removes `_import` from `table`, and returns each file name with where it was written."""
     origin, value = table.origin_of(IMPORT), table.pop(IMPORT, None)
     if value is None:
         return []
@@ -173,6 +179,7 @@ def _imports(table: Table) -> list[tuple[str, Origin]]:
 
 
 def _find(name: str, folder: Path, origin: Origin | None) -> Path:
+    """Returns the file `name` relative to `folder`, or else the shipped file of that name."""
     given = folder / os.path.expanduser(name)
     # os.path answers False for an impossible name, where pathlib raises.
     if os.path.exists(given):

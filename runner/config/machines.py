@@ -1,4 +1,4 @@
-"""`system.cluster` and `system.tpu`."""
+"""The settings for training on several machines or on a TPU: `system.cluster` and `system.tpu`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ def _commas(value: Any) -> Any:
     return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
 
 
-def _sides(value: Any) -> Any:
+def _mesh_shape(value: Any) -> Any:
+    """Reads a topology such as `2x2x1`. If only two sizes are given, the third is 1."""
     sides = value.lower().split("x") if isinstance(value, str) else value
     return [*sides, 1] if isinstance(sides, list) and len(sides) == 2 else sides
 
@@ -43,7 +44,7 @@ class TpuSettings(Settings):
         (), "The cores to use, counted host by host. By default, any."
     )
     cores_per_replica: Count = setting(1, "With several, each takes a band of the images' rows.")
-    topology: Annotated[tuple[Side, Side, Side] | None, Before(_sides)] = setting(
+    topology: Annotated[tuple[Side, Side, Side] | None, Before(_mesh_shape)] = setting(
         None, "The chips that `devices` plans for, such as 2x2x1."
     )
     missing_chips: tuple[Point, ...] = setting((), "The [x, y, z] of chips that this plan lacks.")

@@ -1,4 +1,8 @@
-"""The `system` section. Every configuration holds its defaults, so files may refer to them."""
+"""The `system` section: devices, the length of a run, checkpoints, paths and logging.
+
+Its defaults are merged into every configuration, so any file may refer to them with `$(...)`. A
+tower is one copy of the network, which works on its own share of each batch.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ _UNUSED = "Accepted for mayo's sake; it has no effect."
 
 
 def _indices(value: Any) -> Any:
-    """Also reads `0,1`, as CUDA_VISIBLE_DEVICES would spell it."""
+    """Reads GPU indices: `auto`, a number, a list, or `0,1` as in CUDA_VISIBLE_DEVICES."""
     if isinstance(value, str):
         return "auto" if value.lower() == "auto" else value.split(",")
     return [value] if isinstance(value, int) else value
@@ -41,6 +45,7 @@ class Saving(Settings):
 
 
 def _switch(value: Any) -> Any:
+    """Lets a group of settings be `true`, for its defaults, or `false`, to turn it off."""
     return {} if value is True else None if value is False else value
 
 
@@ -50,14 +55,14 @@ def _workers(value: Any) -> Any:
     return _switch(value)
 
 
-def _name(value: Any) -> Any:
+def _none_if_off(value: Any) -> Any:
     return None if value is False or value == "" else value
 
 
 class Checkpointing(Settings):
     """`system.checkpoint`."""
 
-    load: Annotated[str | None, Before(_name)] = setting(
+    load: Annotated[str | None, Before(_none_if_off)] = setting(
         "latest", "What to start from: latest, an epoch, a checkpoint's name or path, or null."
     )
     save: Annotated[Saving | None, Before(_switch)] = group(
@@ -73,7 +78,8 @@ class CheckpointPaths(Settings):
     save: Folders = setting([f"checkpoints/{_RUN}"], "The first of these is the run folder.")
 
 
-def _both(value: Any) -> Any:
+def _load_and_save(value: Any) -> Any:
+    """Lets one folder, or one list of them, stand for both `load` and `save`."""
     return {"load": value, "save": value} if isinstance(value, str | list) else value
 
 
@@ -88,7 +94,7 @@ class SearchPath(Settings):
     """`system.search_path`."""
 
     dataset: Many[str] = setting(["datasets/"], "Where relative data paths are looked for.")
-    checkpoint: Annotated[CheckpointPaths, Before(_both)] = group(
+    checkpoint: Annotated[CheckpointPaths, Before(_load_and_save)] = group(
         "Where checkpoints are. One folder stands for both `load` and `save`."
     )
     plot: Folders = setting([f"plots/{_RUN}"], "Where pictures go.")
@@ -96,7 +102,7 @@ class SearchPath(Settings):
     run: RunPaths = group("The folders of `test`.")
 
     def dataset_folder(self) -> str:
-        """Returns where new data goes."""
+        """Returns the folder for newly prepared data: the first of `dataset`."""
         if not self.dataset:
             raise UserError(
                 "system.search_path.dataset is empty. Name the folder for the data in it.",

@@ -1,4 +1,4 @@
-"""Reading text files as editors on any system save them."""
+"""Reads text files whatever their line ends and Unicode encoding."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MARKS = (
 
 
 def read_text(path: Path, *, max_bytes: int) -> str:
-    """Returns a file's text with `\\n` line ends. It is UTF-8, unless a byte order mark differs."""
+    """Returns a file's text with `\\n` line ends. A byte order mark may override UTF-8."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)

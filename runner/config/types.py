@@ -22,7 +22,10 @@ _MAPPING = "it should be a mapping of keys to values"
 
 
 class Before:
-    """Annotates a type with a function that runs first, and may raise ValueError to refuse."""
+    """Annotates a type with a function that converts a value before its type is checked.
+
+    The function may raise ValueError to refuse the value.
+    """
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self.function = function
@@ -54,9 +57,9 @@ Fraction = Annotated[float, Limits(ge=0, le=1)]
 
 
 def converter(hint: Any) -> Callable[[Any], Any]:
-    """Returns a function that gives a value the type `hint`, or raises ValueError with the rule.
+    """Returns a function that converts a value to the type `hint`, or raises ValueError.
 
-    A class in `hint` may have a `coerce` method to make its instances with.
+    If a class in `hint` has a `coerce` method, that is called to make an instance from the value.
     """
     validator = SchemaValidator(_schema(hint, {}))
 
@@ -78,6 +81,7 @@ def classes_in(hint: Any) -> set[type]:
 
 
 def _schema(hint: Any, bounds: dict[str, Any]) -> Any:
+    """Translates a type hint into a pydantic-core schema. `bounds` come from its `Limits`."""
     kind, args = get_origin(hint), get_args(hint)
     if kind is Annotated:
         for limits in args[1:]:
@@ -123,6 +127,7 @@ def _no_bool(value: Any) -> Any:
 
 
 def _rule(problem: Any) -> str:
+    """Rewords one of pydantic-core's errors as a clause such as "it should be a list"."""
     if problem["type"] == "is_instance_of":
         return _MAPPING
     text: str = problem["msg"].removeprefix("Value error, ").split(", unable to")[0]

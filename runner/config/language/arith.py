@@ -1,4 +1,8 @@
-"""`!arith`: a small, pure part of Python's expressions, in which a bare name is its own text."""
+"""Evaluates `!arith` expressions: a small subset of Python that has no side effects.
+
+There are no variables, so a bare name such as `relu` evaluates to the string "relu". Sizes are
+limited, so that an untrusted file cannot exhaust time or memory.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +15,11 @@ from typing import Any
 from runner.errors import brief, suggest
 
 MAX_TEXT = 10_000
-"""The characters of an expression, once references are spliced in."""
+"""The most characters in an expression, once its references are substituted."""
 MAX_ITEMS = 100_000
-"""The characters or items, nested ones included, of any result."""
+"""The most characters or list items, nested ones included, in any result."""
 MAX_BITS = 1024
-"""The bits of any integer."""
+"""The most bits in any integer."""
 
 _MATH = "ceil cos exp floor gcd log log10 log2 pow sin sqrt tan tanh"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -64,6 +68,7 @@ def evaluate(text: str) -> Any:
 
 
 def _value(node: ast.expr) -> Any:
+    """Evaluates `node`, and checks that the result is plain data within the limits."""
     value = _compute(node)
     if isinstance(value, complex | bytes) or value is ...:
         raise ValueError(f"{brief(value)} is not data that YAML can hold")
@@ -101,6 +106,7 @@ def _compute(node: ast.expr) -> Any:
 
 
 def _name(node: ast.expr) -> str:
+    """Returns a name such as `math.ceil` as text."""
     match node:
         case ast.Name(name):
             return name
@@ -129,6 +135,7 @@ def _binary(op: ast.operator, left: Any, right: Any) -> Any:
 
 
 def _items(value: Any) -> int:
+    """Returns the size of `value` as `MAX_ITEMS` counts it."""
     if isinstance(value, list):
         return sum(max(_items(item), 1) for item in value)
     return len(value) if isinstance(value, str) else 0

@@ -28,7 +28,7 @@ def run_tag(tag: str, text: str, origin: Origin, *, allowed: bool) -> Any:
 
 
 def import_name(name: str, origin: Origin, *, allowed: bool) -> Any:
-    """Returns what `module.attribute` or `path/file.py:attribute` names."""
+    """Imports and returns the object `module.attribute` or `path/file.py:attribute`."""
     with _running(f"importing {brief(name)}", origin, allowed):
         if ":" in name:
             file, attribute = name.rsplit(":", 1)
@@ -41,7 +41,7 @@ def import_name(name: str, origin: Origin, *, allowed: bool) -> Any:
 
 
 def module_at(path: Path) -> ModuleType:
-    """Imports a file, unless it has been. It can import those beside it."""
+    """Imports a Python file unless it is loaded already. It may import the files beside it."""
     from importlib.machinery import SourceFileLoader
 
     path = path.resolve()
@@ -50,6 +50,7 @@ def module_at(path: Path) -> ModuleType:
         if isinstance(file, str) and file.endswith(path.name) and Path(file).resolve() == path:
             return module
     name = path.stem
+    # Find a module name that shadows no other.
     while "." in name or name in sys.modules or _is_installed_elsewhere(name, path):
         name = f"_{name.replace('.', '_')}"
     spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(path)))
@@ -78,6 +79,7 @@ def _is_installed_elsewhere(name: str, path: Path) -> bool:
 
 @contextmanager
 def _running(what: str, origin: Origin, allowed: bool) -> Iterator[None]:
+    """Requires `--allow-code` for the block, and turns any exception in it into a UserError."""
     require_permission(what, origin, allowed)
     try:
         yield

@@ -1,4 +1,8 @@
-"""Merging one tree onto another, in place, so that whatever YAML shares stays shared."""
+"""Merges a file or an override into the configuration tree.
+
+The tree is edited in place, so a mapping that YAML aliases share stays shared, and a change to it
+shows through every alias.
+"""
 
 from __future__ import annotations
 
@@ -16,19 +20,24 @@ _LITERAL = (
     ("search", "variables"),
     ("sweep", "space"),
 )
-"""The mappings whose keys are patterns and names of tensors, in which a dot is only a dot."""
+"""The mappings whose keys are patterns or names. A dot in such a key does not split it."""
 
 Path = tuple[Any, ...]
 
 
 def merge(root: Table, update: Table) -> None:
-    """Merges mappings key by key, and lets anything else replace. A key with dots is a path."""
+    """Merges `update` into `root`. Mappings merge key by key; any other value replaces the old.
+
+    A key with dots is a path: `a.b: 1` means `a: {b: 1}`.
+    """
     check_depth(update, update.origin)
     _Merger(root).merge(root, update, ())
     check_depth(root, update.origin)
 
 
 class _Merger:
+    """One merge into `root`. Each `path` is the tuple of keys from the root to a value."""
+
     def __init__(self, root: Table) -> None:
         self._root = root
         self._adopted: dict[int, Node] = {}
@@ -44,6 +53,7 @@ class _Merger:
             self._assign(node, (*path, *parts), value, origin)
 
     def _descend(self, node: Node, path: Path, part: str, origin: Origin) -> Node:
+        """Returns the mapping or list at the last key of `path`, adding a mapping if need be."""
         key = _key(node, path, origin)
         child = self._current(node, key)
         if child is None:
@@ -58,6 +68,7 @@ class _Merger:
         return child
 
     def _assign(self, node: Node, path: Path, value: Any, origin: Origin) -> None:
+        """Sets the last key of `path` in `node`, or merges if both values are mappings."""
         key = _key(node, path, origin)
         current = self._current(node, key) if isinstance(value, Table) else None
         if not isinstance(current, Table):
@@ -92,7 +103,7 @@ class _Merger:
 
 
 def _parts(key: Any, path: Path) -> list[Any]:
-    """Returns the steps that a key of the mapping at `path` stands for."""
+    """Splits a key of the mapping at `path` into the nested keys that its dots stand for."""
     if not isinstance(key, str):
         return [key]
     if len(path) <= 2 and (*path, *key.split("."))[:2] in _LITERAL:
@@ -105,6 +116,7 @@ def _snapshot(table: Table) -> list[tuple[Any, Any, Origin]]:
 
 
 def _key(node: Node, path: Path, origin: Origin) -> Any:
+    """Returns the last part of `path` as a key or index of `node`. A list must have that index."""
     key = key_in(node, path[-1])
     if key is None and isinstance(node, Items):
         raise UserError(

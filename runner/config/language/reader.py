@@ -1,4 +1,9 @@
-"""Reading a tree: references, module arguments and tags are evaluated when a value is read."""
+"""Reads values from the configuration tree, evaluating them on demand.
+
+Three things are evaluated: `$(path)` references to other keys, `^(name)` arguments of the enclosing
+module (a reusable group of layers), and the tags `!arith`, `!eval` and `!exec`. A `Reader` does the
+evaluation, and a `Section` is one mapping of the tree as seen through it.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +30,7 @@ from runner.config.language.tree import (
 from runner.errors import Origin, UserError, brief, suggest
 
 MAX_LOOKUPS = 50_000
-"""How many values reading one value may lead to."""
+"""The most lookups that reading one value may cause, through its references."""
 
 Scope = Mapping[str, Callable[[], Any]] | None
 """The arguments of the enclosing module, each read on demand. None outside any module."""
@@ -70,18 +75,18 @@ class Section(Mapping[Any, Any]):
         return self.table.origin_of(key)
 
     def excuse(self, key: Any) -> None:
-        """Counts `key`, and all below it, as read."""
+        """Marks `key` and everything below it as read, so that the audit does not report them."""
         self.reader.read.add(self.table.id_of(key))
         if isinstance(below := self.table[key], Node):
             for table in (node for _, node in walk(below) if isinstance(node, Table)):
                 self.reader.read.update(map(table.id_of, table))
 
     def within(self, scope: Scope) -> Section:
-        """Returns the same mapping as a module with these arguments sees it."""
+        """Returns a view of this mapping in which `^(name)` is looked up in `scope`."""
         return replace(self, scope=scope)
 
     def overlaid(self, other: Section) -> Section:
-        """Returns a view in which the keys of `other` join, and beat, this mapping's own."""
+        """Returns a view with the keys of both mappings. Where both have a key, `other` wins."""
         table = Table(self.table.origin)
         for source in (self.table, other.table):
             table.update(source)
@@ -102,10 +107,10 @@ class Section(Mapping[Any, Any]):
 
 
 class Reader:
-    """Evaluates the values of one tree, and notes which keys were read.
+    """Evaluates the values of one tree, and records in `read` which keys were read.
 
     Args:
-        given: Values that references to these paths get, whatever the tree holds.
+        given: Values by dotted path. A reference to such a path gets this value, not the tree's.
     """
 
     def __init__(
@@ -115,7 +120,7 @@ class Reader:
         self.allow_code = allow_code
         self.given = dict(given or {})
         self.read: set[KeyId] = set()
-        self._open: dict[tuple[int, Any, int], str] = {}
+        self._in_progress: dict[tuple[int, Any, int], str] = {}
         self._lookups = 0
 
     def value(self, node: Node, key: Any, path: str, scope: Scope) -> Any:
@@ -144,7 +149,7 @@ class Reader:
         return [self.plain(item) for item in value] if isinstance(value, list) else value
 
     def lookup(self, path: str, origin: Origin | None = None, start: Section | None = None) -> Any:
-        """Returns the value at a dotted path, from `start` or the root."""
+        """Returns the value at a dotted path below `start` or the root. Errors cite `origin`."""
         if start is None and path in self.given:
             return self.given[path]
         value: Any = self.root if start is None else start
@@ -190,6 +195,11 @@ class Reader:
     def _evaluate(
         self, raw: str | Tagged, origin: Origin, path: str, scope: Scope, siblings: Section
     ) -> Any:
+        """Substitutes the arguments and references in a scalar, and then applies its tag.
+
+        A scalar that is just one reference yields the referenced value, of whatever type. A path
+        that starts with a dot is looked up among `siblings`, the mapping that holds the scalar.
+        """
         text = raw.text if isinstance(raw, Tagged) else raw
         while match := (scope is not None and ARGUMENT.search(text)) or REFERENCE.search(text):
             name = "".join(match[1].split())
@@ -212,6 +222,7 @@ class Reader:
         return self._apply(raw.tag, text, origin, path) if isinstance(raw, Tagged) else text
 
     def _apply(self, tag: str, text: str, origin: Origin, path: str) -> Any:
+        """Returns the value of a tagged scalar whose references have been substituted."""
         if tag != "!arith":
             result = code.run_tag(tag, text, origin, allowed=self.allow_code)
             if not isinstance(result, dict):
@@ -228,23 +239,25 @@ class Reader:
 
     @contextmanager
     def _reading(self, name: tuple[int, Any, int], path: str, origin: Origin) -> Iterator[None]:
-        if name in self._open:
-            cycle = [*list(self._open.values())[list(self._open).index(name) :], path]
+        """Marks the value `name` as being evaluated, to detect cycles and overlong chains."""
+        if name in self._in_progress:
+            cycle = [*list(self._in_progress.values())[list(self._in_progress).index(name) :], path]
             raise UserError(
                 f"references form a cycle: {' -> '.join(cycle)}. Give one of them a value.", origin
             )
-        if len(self._open) > MAX_DEPTH:
+        if len(self._in_progress) > MAX_DEPTH:
             raise UserError(f"references chain more than {MAX_DEPTH} deep. Use fewer.", origin)
-        if not self._open:
+        if not self._in_progress:
             self._lookups = 0
         self._spend(origin)
-        self._open[name] = path
+        self._in_progress[name] = path
         try:
             yield
         finally:
-            del self._open[name]
+            del self._in_progress[name]
 
     def _spend(self, origin: Origin, characters: int = 0) -> None:
+        """Counts one lookup, and raises once the lookups or the text pass their limits."""
         self._lookups += 1
         if self._lookups > MAX_LOOKUPS or characters > arith.MAX_ITEMS:
             raise UserError(
@@ -271,7 +284,11 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def _keys_along(node: Any, path: str, *, is_whole: bool) -> Iterator[KeyId]:
-    """Yields the keys on a path. If it is cut short, any key that could complete it counts."""
+    """Yields the keys along a dotted path.
+
+    Unless `is_whole`, the last part is only a prefix, as in `$(a.b^(n))`, and every key that starts
+    with it is yielded.
+    """
     *parts, last = path.split(".")
     for part in parts:
         if not isinstance(node, Node) or (key := key_in(node, part)) is None:

@@ -16,7 +16,10 @@ _NUMERIC = re.compile(r"[-+(.\s]*\d[\d\s.eE+\-*/()]*")
 
 
 def splice(match: re.Match[str], value: Any, *, expression: bool) -> str:
-    """Returns the matched string with `value` written in place of the match."""
+    """Returns the string that was searched, with `value` written in place of `match`.
+
+    If the string is an `expression`, the value is quoted or parenthesized where it needs to be.
+    """
     before, after = match.string[: match.start()], match.string[match.end() :]
     if expression and _is_operand(before, after):
         return before + _operand(value, after) + after
@@ -24,7 +27,7 @@ def splice(match: re.Match[str], value: Any, *, expression: bool) -> str:
 
 
 def _is_operand(before: str, after: str) -> bool:
-    """Tells an operand of its own from a piece of a name, a path or a quoted string."""
+    """Tells whether the match stands alone, and is not part of a name, path or quoted string."""
     return not (
         re.fullmatch(r"[\w.]", before[-1:])
         or re.match(r"[\w.]|[$^]\(", after)
@@ -34,6 +37,7 @@ def _is_operand(before: str, after: str) -> bool:
 
 
 def _operand(value: Any, after: str) -> str:
+    """Formats `value` as an operand. Text is quoted, unless it is a number or is being called."""
     if isinstance(value, str) and not _NUMERIC.fullmatch(value):
         # Left bare, a name such as cifar-10 would be read as a subtraction.
         return value if after.lstrip().startswith("(") else repr(value)

@@ -1,4 +1,4 @@
-"""YAML text to a tree with source positions, and back."""
+"""Parses YAML into a tree that records the line of each value, and writes such a tree as YAML."""
 
 from __future__ import annotations
 
@@ -27,10 +27,11 @@ _SCALARS = {_STANDARD + name for name in ("null", "bool", "int", "float", "str")
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
 _INVISIBLE = re.compile("[\u00a0\u2007\u200b\u202f\u3000]")
 _MERGE = object()
+"""Stands for YAML's merge key, `<<`, during parsing."""
 
 
 class _Loader(yaml.SafeLoader):
-    pass
+    """A subclass, so that adding a resolver does not change PyYAML for other users."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -52,7 +53,7 @@ _Dumper.add_representer(Tagged, _Dumper.represent_tagged)
 
 
 def dump(data: Any) -> str:
-    """Returns YAML that `parse` reads back as the same tree, with what it shares still shared."""
+    """Returns YAML that `parse` reads back as the same tree. Shared nodes become aliases."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100, indent=4)
 
 
@@ -76,6 +77,7 @@ def parse(text: str, origin: Origin) -> Any:
 
 
 def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
+    """Returns PyYAML's complaint, with a hint at the likely cause."""
     message = f"broken YAML: {error.problem}"
     if error.context and error.context_mark and "\n" in text:
         message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
@@ -92,7 +94,11 @@ def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
 
 
 class _Builder:
-    """Builds a tree from PyYAML's events, which lets it stop as soon as a limit is passed."""
+    """Builds a tree from PyYAML's events, which lets it stop as soon as a limit is passed.
+
+    `at` turns a line number, counted from 0, into an Origin. Each anchor is kept with the number of
+    values that it expands to, so that its aliases count towards `MAX_VALUES`.
+    """
 
     def __init__(self, text: str, at: Callable[[int], Origin]) -> None:
         self._loader: Any = _Loader(text)
@@ -183,6 +189,7 @@ class _Builder:
         return items
 
     def _table(self, origin: Origin, depth: int) -> Table:
+        """Reads a mapping. Its own keys win over those that `<<` brings in."""
         table, own = Table(origin), Table(origin)
         while not self._loader.check_event(yaml.MappingEndEvent):
             key, key_origin = self._value(depth)

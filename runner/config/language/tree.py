@@ -1,4 +1,7 @@
-"""Raw configuration data: mappings and lists that remember where each value was set."""
+"""The unevaluated configuration tree: mappings and lists that record where each value was set.
+
+That place is the value's `Origin`: a line of a file, a `key=value` argument, or a default.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ MAX_DEPTH = 100
 """How deep mappings and lists may nest."""
 
 KeyId = tuple[Origin, Any]
-"""Names one key of one mapping, in every copy of a configuration."""
+"""Identifies a key by its name and the place that created it, which survives copying the tree."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,12 @@ class Tagged:
 
 
 class Table(dict[Any, Any]):
-    """A mapping. YAML aliases of it are this same object, so that an edit shows in all of them."""
+    """A mapping. YAML aliases of it are this same object, so that an edit shows in all of them.
+
+    Attributes:
+        history: For each key, every place that set it, oldest first.
+        replaced: For each key, its earlier values with their origins, oldest first.
+    """
 
     def __init__(self, origin: Origin) -> None:
         super().__init__()
@@ -50,7 +58,7 @@ class Table(dict[Any, Any]):
 
 
 class Items(list[Any]):
-    """A list. An evaluated copy knows the raw list that is its `source`."""
+    """A list, with the origin of each item. In an evaluated copy, `source` is the original."""
 
     def __init__(
         self,
@@ -104,7 +112,7 @@ def walk(root: Node) -> Iterator[tuple[tuple[Any, ...], Node]]:
 
 
 def check_depth(root: Node, origin: Origin) -> None:
-    """Refuses a tree that nests too deep, which one that contains itself does too."""
+    """Raises a UserError if the tree nests deeper than `MAX_DEPTH`, or contains itself."""
     level: list[Node] = [root]
     for _ in range(MAX_DEPTH):
         below = {id(v): v for node in level for _, v in entries(node) if isinstance(v, Node)}
