@@ -1,1 +1,1 @@
-"""The Saver, the formats of checkpoints and the run folder. Listing needs no TensorFlow."""
+"""Saving and loading checkpoints: the Saver, the file formats and the run folder."""

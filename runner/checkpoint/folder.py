@@ -1,4 +1,8 @@
-"""The run folder: what checkpoints are called, and which one `system.checkpoint.load` means."""
+"""Lists the checkpoints in a run's folder, and finds the one that `system.checkpoint.load` means.
+
+Training names its saves `checkpoint-<epoch>` at the end of an epoch, and `step-<step>` within one.
+A folder may also hold checkpoints that TensorFlow or the original tflex wrote.
+"""
 
 from __future__ import annotations
 
@@ -32,16 +36,16 @@ class RunFolder:
         self.path = Path(os.path.expanduser(path))
 
     def files(self) -> dict[str, Path]:
-        """Returns a file of each checkpoint by its name, such as `checkpoint-3`."""
+        """Maps each checkpoint's name, such as `checkpoint-3`, to one of its files."""
         parts = reversed(self._named(tflex_files.PICKLED).values())
         pickled = {tflex_files.name_of(path): path for path in parts if _has_content(path)}
         found = self._named(hdf5.SUFFIX)
-        # tflex makes a file before it has anything to write in it.
+        # tflex creates its file before writing to it, so an empty one is not a checkpoint yet.
         found = {k: v for k, v in found.items() if not _TFLEX.fullmatch(k) or _has_content(v)}
         return pickled | self._named(bundle.SUFFIX) | found
 
     def metadata_by_file(self) -> dict[Path, Metadata]:
-        """Returns the readable files that runner wrote, under the names that they still have."""
+        """Returns the metadata of runner's checkpoints, skipping renamed and unreadable ones."""
         saved = {}
         for path in self._named(hdf5.SUFFIX).values():
             with suppress(UserError):
@@ -50,9 +54,10 @@ class RunFolder:
         return saved
 
     def by_epoch(self) -> dict[float, Path]:
-        """Returns the checkpoints that end an epoch, or else those within the first, in order.
+        """Returns the end-of-epoch checkpoints by epoch, in order.
 
-        Failing both, it returns those such as `model.ckpt-<step>` by step: they know no epochs.
+        If there are none, it returns the `step-<step>` ones by fractional epoch. Failing those too,
+        it returns numbered ones such as `model.ckpt-<step>` by step, since they record no epoch.
         """
         found = _numbered(self.files(), EPOCH)
         if not found:
@@ -61,10 +66,10 @@ class RunFolder:
         return dict(sorted((found or _numbered(self.files(), _NUMBERED)).items()))
 
     def latest(self) -> Checkpoint | None:
-        """Returns the most recent save that is sound, and warns of damaged ones.
+        """Returns the most recent undamaged checkpoint, or None if the folder has no checkpoint.
 
         Raises:
-            BadCheckpoint: There are some, and none is sound. Training must not start afresh then.
+            BadCheckpoint: All of them are damaged. Training must not silently start afresh then.
         """
         files, errors = self.files(), []
         for path in self._by_recency(files):
@@ -83,7 +88,11 @@ class RunFolder:
         return None
 
     def _by_recency(self, files: Mapping[str, Path]) -> list[Path]:
-        """Ranks runner's own saves by their sequence, before others by manifest and number."""
+        """Returns the candidates for `latest`, newest first.
+
+        runner's own saves come first, by sequence number. The rest are ranked by TensorFlow's
+        manifest, and then by the number in their names.
+        """
         saved, newest = self.metadata_by_file(), bundle.newest_in(self.path)
         if newest and newest not in files and self._named(bundle.SUFFIX):
             manifest = self.path / bundle.MANIFEST
@@ -101,10 +110,11 @@ class RunFolder:
             if (path := files[name]) not in saved
             and (path.suffix == bundle.SUFFIX or _NUMBERED.fullmatch(name))
         ]
-        # One whose metadata cannot be read may have been the latest, so it must be heard of.
+        # An unreadable save may have been the latest. Trying it first has `latest` warn of it.
         return [*filter(_is_unreadable, others), *own, *others] if own else others
 
     def _named(self, suffix: str) -> dict[str, Path]:
+        """Returns the files with `suffix` that are not hidden, by their names without it."""
         paths = sorted(self.path.glob(f"[!.]*{suffix}")) if self.path.is_dir() else []
         return {path.stem: path for path in paths}
 
@@ -132,13 +142,14 @@ def find(load: str | None, folders: Sequence[str], origin: Origin) -> Checkpoint
 
 
 def _numbered(files: Mapping[str, Path], pattern: re.Pattern[str]) -> dict[float, Path]:
+    """Returns the files whose names match `pattern`, by the number that it captures."""
     return {
         int(match[1]): each for name, each in files.items() if (match := pattern.fullmatch(name))
     }
 
 
 def is_periodic(path: Path) -> bool:
-    """Tells whether a file has a name that training gives to its own saves."""
+    """Tells whether a file is named as training's regular saves are: by epoch or by step."""
     return bool(EPOCH.fullmatch(path.stem) or STEP.fullmatch(path.stem))
 
 
@@ -147,7 +158,7 @@ def _has_content(path: Path) -> bool:
 
 
 def _is_unreadable(path: Path) -> bool:
-    """Tells whether a file with the name of one of training's own has no metadata to be read."""
+    """Tells whether a file is named as a periodic save, but its metadata cannot be read."""
     if path.suffix != hdf5.SUFFIX or not is_periodic(path):
         return False
     try:

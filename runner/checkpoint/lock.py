@@ -1,6 +1,6 @@
 """The lock that keeps a second writer out of a run folder.
 
-The kernel holds it for an open file, so it ends with its process, however that ends.
+It is an `flock` on an open file, so the kernel releases it even if the process is killed.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ _NAME = ".lock"
 
 @contextmanager
 def held(folder: Path, *, waits: bool = False) -> Iterator[None]:
-    """Makes `folder` if need be, and holds its lock, for which it `waits` if told to.
+    """Holds the lock of `folder`, creating the folder if need be.
 
     Raises:
-        UserError: Another writer has the lock, or the folder cannot be written.
+        UserError: Another writer has the lock and `waits` is false, or the folder is unwritable.
     """
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -52,7 +52,7 @@ def held(folder: Path, *, waits: bool = False) -> Iterator[None]:
 
 
 def check_free(folder: Path) -> None:
-    """Raises a UserError if another writer has the lock. It makes nothing."""
+    """Raises a UserError if another writer has the lock. It creates no file or folder."""
     if os.path.exists(folder / _NAME):
         with held(folder):
             pass

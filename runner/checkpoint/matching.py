@@ -1,4 +1,4 @@
-"""Which stored array each variable of a graph gets."""
+"""Decides which array of a checkpoint restores each variable of a graph."""
 
 from __future__ import annotations
 
@@ -18,14 +18,16 @@ _CORE = re.compile(r"^core\d+/")
 
 
 class VariableMatch:
-    """Matches `variables` with a checkpoint by name. A `core<N>/` prefix may be dropped.
+    """Matches `variables` with a checkpoint's arrays by name, and checks shapes and dtypes.
+
+    A variable named `core<N>/x` falls back on the array `x`.
 
     Args:
-        reshape: Whether a variable may take the leading values, in row-major order, of an array
-            of another shape.
+        reshape: Whether a variable may take the leading values, in row-major order, of an array of
+            another shape.
 
     Attributes:
-        problems: For each variable that gets nothing, what each side has.
+        problems: Why each unmatched variable cannot be restored, by its name.
     """
 
     def __init__(
@@ -33,7 +35,7 @@ class VariableMatch:
     ) -> None:
         self._checkpoint = checkpoint
         self._matches: dict[str, tuple[str, Entry]] = {}
-        self._cuts: list[str] = []
+        self._reshaped: list[str] = []
         self.problems: dict[str, str] = {}
         for name, variable in variables.items():
             own = Entry(tuple(variable.shape), np.dtype(variable.dtype.as_numpy_dtype).name)
@@ -41,22 +43,22 @@ class VariableMatch:
             if (stored := checkpoint.entries.get(key)) is None:
                 self.problems[name] = f"{name} is missing"
                 continue
-            is_cut = reshape and math.prod(stored.shape) >= math.prod(own.shape)
-            if (stored.shape != own.shape and not is_cut) or (
+            can_reshape = reshape and math.prod(stored.shape) >= math.prod(own.shape)
+            if (stored.shape != own.shape and not can_reshape) or (
                 stored.dtype != own.dtype and checkpoint.keeps_dtypes
             ):
                 self.problems[name] = f"{name} is stored as {stored} and must be {own}"
                 continue
             self._matches[name] = key, own
             if stored.shape != own.shape:
-                self._cuts.append(f"{name} ({list(stored.shape)} to {list(own.shape)})")
+                self._reshaped.append(f"{name} ({list(stored.shape)} to {list(own.shape)})")
 
     def values(self) -> Iterator[tuple[str, Array]]:
-        """Reads the value of each variable that gets one, and reports those that are cut."""
-        if self._cuts:
+        """Yields each matched variable's name and value, after a warning of any reshaped ones."""
+        if self._reshaped:
             log.warning(
                 "%s: these variables are reshaped from its leading values: %s.",
-                *(self._checkpoint, listing(self._cuts, 50)),
+                *(self._checkpoint, listing(self._reshaped, 50)),
             )
         for name, (key, own) in self._matches.items():
             flat = self._checkpoint.read(key).reshape(-1)[: math.prod(own.shape)]

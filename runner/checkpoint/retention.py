@@ -1,4 +1,4 @@
-"""Which of a run's periodic checkpoints may go."""
+"""Decides which of a run's periodic checkpoints to delete."""
 
 from __future__ import annotations
 
@@ -10,14 +10,17 @@ from runner.config.system import Saving
 
 
 def expired(saved: Mapping[Path, Metadata], saving: Saving) -> list[Path]:
-    """Returns all but the last `keep`, sparing the first one after each `keep_every_hours`."""
+    """Returns the checkpoints to delete: all but the newest `saving.keep`.
+
+    The first checkpoint after each `saving.keep_every_hours` of training is spared too.
+    """
     if saving.keep is None:
         return []
     paths = sorted(saved, key=lambda path: saved[path].sequence)
     firsts: dict[float, Path] = {}
     if hours := saving.keep_every_hours:
         for path in paths:
-            # Time spent in training, unlike the clock's, is the same after any copy or pause.
+            # Training time is used because, unlike file times, no copy or pause changes it.
             if period := saved[path].seconds // (3600 * hours):
                 firsts.setdefault(period, path)
     return [path for path in paths[: -saving.keep] if path not in firsts.values()]

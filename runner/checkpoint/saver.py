@@ -83,7 +83,7 @@ class Saver:
         """
         pairs = values.items() if isinstance(values, Mapping) else values
         for chunk in self._chunks(itertools.starmap(self._checked, pairs)):
-            # Feeding an initializer assigns any value, with no op to be added for it.
+            # Feeding the initializer's input assigns the value without adding an op to the graph.
             feeds = {self._variables[name].initializer: value for name, value in chunk.items()}
             session.run(list(feeds), {op.inputs[1]: value for op, value in feeds.items()})
 
@@ -95,6 +95,7 @@ class Saver:
         return name, value
 
     def _chunks(self, pairs: Iterable[tuple[str, Any]]) -> Iterator[dict[str, Any]]:
+        """Groups (name, value) pairs into dicts of at most `chunk_bytes`, or of one variable."""
         chunk: dict[str, Any] = {}
         filled = 0
         for name, value in pairs:
@@ -109,11 +110,12 @@ class Saver:
 
 
 def bytes_of(variable: Any) -> int:
-    """Returns the size of a variable's value."""
+    """Returns the size of a variable's value, in bytes."""
     return math.prod(variable.shape) * variable.dtype.size
 
 
 def _open(path: Path) -> Checkpoint:
+    """Returns the checkpoint that `path` names, or the latest one if it is a folder."""
     if file := formats.locate(path):
         return formats.read(file).verify()
     if found := RunFolder(path).latest():

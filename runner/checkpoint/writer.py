@@ -1,4 +1,7 @@
-"""The one writer of a run folder."""
+"""Writes checkpoints into a run folder, without ever overwriting those of another run.
+
+Checkpoints that are in the way, such as another run's, are moved to a subfolder `earlier-<n>`.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ from runner.errors import RunError
 log = logging.getLogger(__name__)
 
 _START = "start"
-"""Holds a run's first state from when it moves another's checkpoints until it saves its own."""
+"""The checkpoint that `make_way` saves. The run's first periodic save deletes it."""
 _UNFINISHED = re.compile(r".+\.hdf5\.\d+\.tmp")
 
 
@@ -31,8 +34,11 @@ class CheckpointWriter:
 
     Use it in a `with` block, whose end waits for the last save.
 
+    Attributes:
+        aside: The subfolder to which checkpoints have been moved, or None if none has.
+
     Raises:
-        RunError: From the next method after a save has failed.
+        RunError: A background save failed. The next call that waits or checks raises it.
     """
 
     def __init__(self, folder: RunFolder, saving: Saving | None = None) -> None:
@@ -61,7 +67,7 @@ class CheckpointWriter:
                 log.error("%s", failure)
 
     def check_room(self, size: int, saves: float) -> None:
-        """Refuses a folder that cannot take `size` bytes, and warns if all `saves` cannot fit."""
+        """Checks that one checkpoint of `size` bytes fits, and warns if `saves` of them do not."""
         folder = self._folder.path
         probe = folder / f"room{hdf5.SUFFIX}.{os.getpid()}.tmp"
         try:
@@ -82,9 +88,12 @@ class CheckpointWriter:
             )
 
     def make_way(self, start: Metadata, fetch: Callable[[], Checkpoint]) -> None:
-        """Moves aside the checkpoints of training that do not lead up to `start`.
+        """Moves aside the checkpoints that another run saved, or that lie beyond `start`.
 
-        That state is saved first, through `fetch`, so that the folder is never without one.
+        Args:
+            start: The metadata of the state that training starts from.
+            fetch: Returns that state. It is saved before any move, so that a kill leaves the folder
+                with a checkpoint to resume from.
         """
         others = [
             path
@@ -93,7 +102,7 @@ class CheckpointWriter:
         ]
         best = self._path_of(BEST)
         if best in self._saved and not _leads_to(self._saved[best], start):
-            # Alone, a later `best` of this run is one that resuming is about to reach again.
+            # If nothing else moves, this run's own later `best` stays: resuming reaches it again.
             others += [best] if others or self._saved[best].run != start.run else []
         if others:
             self.save(_START, fetch)
@@ -101,9 +110,10 @@ class CheckpointWriter:
             self.set_aside(others)
 
     def save(self, name: str, fetch: Callable[[], Checkpoint], *, is_latest: bool = True) -> Path:
-        """Starts to write a checkpoint. Unless `is_latest`, `latest` will pass over it.
+        """Starts to write a checkpoint in the background, and returns its path.
 
-        `fetch` is called once the last save is done, so only one copy of the state is held.
+        `fetch` returns the state. It is called once the previous save is done, so only one copy is
+        in memory. If `is_latest` is false, `RunFolder.latest` never picks this checkpoint.
         """
         self.wait()
         state, path = fetch(), self._path_of(name)
@@ -113,7 +123,7 @@ class CheckpointWriter:
         return path
 
     def check(self) -> None:
-        """Raises the failure of a save that has ended, without waiting for one that has not."""
+        """Raises the error of a background save that has failed. It does not wait."""
         if self._pending is not None and self._pending.done():
             self.wait()
 
@@ -124,6 +134,7 @@ class CheckpointWriter:
             pending.result()
 
     def _write(self, path: Path, state: Checkpoint) -> None:
+        """Writes one checkpoint and deletes the expired ones. Runs on the background thread."""
         if os.path.lexists(path) and not self._may_replace(path, state.metadata):
             self.set_aside([path])
         hdf5.write(path, state.entries, state.arrays(), state.metadata)
@@ -136,14 +147,15 @@ class CheckpointWriter:
                     _delete(each)
 
     def _may_replace(self, path: Path, metadata: Metadata) -> bool:
+        """Tells whether the file at `path` is this run's own, and may be overwritten."""
         old = self._saved.get(path)
         if old is None or old.run != metadata.run:
             return False
-        # When the data grows, the run comes to an epoch's number a second time.
+        # If the dataset grows, an epoch number comes round again at another step. Keep both.
         return not is_periodic(path) or old.progress.step == metadata.progress.step
 
     def set_aside(self, paths: Iterable[Path]) -> None:
-        """Moves files to the new folder `aside`, and says so."""
+        """Moves files to the subfolder `aside`, which the first call creates, and warns of it."""
         folder = self._folder.path
         places = (folder / f"earlier-{number}" for number in itertools.count(1))
         self.aside = self.aside or next(each for each in places if not os.path.lexists(each))
@@ -170,6 +182,7 @@ def store(folder: RunFolder, name: str, state: Checkpoint) -> Checkpoint:
 
 
 def _leads_to(metadata: Metadata, start: Metadata) -> bool:
+    """Tells whether a checkpoint is from the same run as `start`, and no further along."""
     return metadata.run == start.run and metadata.progress.examples <= start.progress.examples
 
 

@@ -1,4 +1,4 @@
-"""The NumPy calls that a `permute` rule may make. Each only moves values about."""
+"""The NumPy calls that a `convert.permute` rule may make. Each only rearranges values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Weights on the Hugging Face hub, fetched and cached by its own client."""
+"""Downloads weights from the Hugging Face hub. The `huggingface_hub` client caches them."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ _ADDRESS = re.compile(
 
 
 def check(address: str, origin: Origin) -> None:
-    """Raises the UserError that `fetch` would, as far as that is known without the network."""
+    """Checks the form of `address` and that the client is installed, without using the network."""
     _parse(address, origin)
     _client(origin)
 
 
 def fetch(address: str, origin: Origin) -> Path:
-    """Returns the local copy of `hf:owner/name[/file][@revision]`."""
+    """Downloads `hf:owner/name[/file][@revision]` unless it is cached, and returns its path."""
     parts, client = _parse(address, origin), _client(origin)
     names = [parts["file"]] if parts["file"] else FILES
     failure = None
@@ -37,7 +37,7 @@ def fetch(address: str, origin: Origin) -> Path:
             failure = error  # The hub cannot be reached, but the cache may have the next name.
         except client.utils.EntryNotFoundError:
             continue
-        except Exception as error:  # The client's versions raise those of different HTTP libraries.
+        except Exception as error:  # Its type depends on the HTTP library that the client uses.
             failure = error
             break
     if failure is not None:

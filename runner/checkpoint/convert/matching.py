@@ -1,4 +1,4 @@
-"""Matching a source's tensors to a model's weights, and saying what is left on each side."""
+"""Matches the tensors of a foreign file to a model's weights, and lists those left over."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ class Match:
     """The outcome of a conversion.
 
     Attributes:
-        state: The weights that fit, as float32, with no progress.
-        lacking: The model's other weights, each with its shape and the reason.
-        unused: The source's tensors that were neither dropped nor named as a weight is.
+        state: The weights that fit, as a float32 checkpoint at step 0.
+        lacking: The model's other weights, each with its shape and the reason that it got no value.
+        unused: The source's tensors that no rule dropped and whose new name is not in the model.
     """
 
     state: Checkpoint
@@ -33,28 +33,28 @@ class Match:
 
 def match(source: Checkpoint, rules: Rules, parameters: Mapping[str, Parameter]) -> Match:
     """Applies `rules` to `source`, and checks each name and shape against `parameters`."""
-    olds = rules.rename.apply(source.entries)
+    old_names = rules.rename.apply(source.entries)
     for name, calls in rules.permute.calls.items():
-        if isinstance(name, str) and calls and name not in olds:
+        if isinstance(name, str) and calls and name not in old_names:
             log.warning(
                 "%s: no tensor is renamed to %r, so this rule is unused.", calls[0].origin(), name
             )
-    spare = {new: source.entries[old] for new, old in olds.items() if new not in parameters}
+    spare = {new: source.entries[old] for new, old in old_names.items() if new not in parameters}
     arrays: dict[str, Array] = {}
     lacking = []
     for name, parameter in parameters.items():
-        if name in olds:
-            array = rules.permute.apply(name, source.read(olds[name]))
-            if not (problem := _misfit(olds[name], array, parameter)):
+        if name in old_names:
+            array = rules.permute.apply(name, source.read(old_names[name]))
+            if not (problem := _misfit(old_names[name], array, parameter)):
                 arrays[name] = array.astype(np.float32, order="C", copy=False)
                 continue
         else:
-            sides = sorted(parameter.shape)
-            close = nearest(name, (new for new in spare if sorted(spare[new].shape) == sides))
+            sizes = sorted(parameter.shape)
+            close = nearest(name, (new for new in spare if sorted(spare[new].shape) == sizes))
             problem = f"missing; is it {close[0]}?" if close else "missing"
         lacking.append((name, list(parameter.shape), problem))
-    unused = [(olds[new], new, list(entry.shape)) for new, entry in spare.items()]
-    # The classes of a checkpoint of runner's hold only as long as its head does.
+    unused = [(old_names[new], new, list(entry.shape)) for new, entry in spare.items()]
+    # A missing weight may be the classifier's, and then the source's class names no longer apply.
     metadata = Metadata(classes=() if lacking else source.metadata.classes)
     return Match(
         Checkpoint.in_memory(arrays, metadata),
@@ -64,6 +64,7 @@ def match(source: Checkpoint, rules: Rules, parameters: Mapping[str, Parameter])
 
 
 def _misfit(old: str, array: Array, parameter: Parameter) -> str | None:
+    """Returns why `array`, named `old` in the source, cannot be `parameter`; None if it can."""
     if not np.can_cast(array.dtype, np.float32, "same_kind"):
         return f"{old} holds {array.dtype.name}, and no real numbers"
     if array.shape != parameter.shape:

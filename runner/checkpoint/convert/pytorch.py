@@ -1,7 +1,8 @@
-"""What `torch.save` writes, read without PyTorch.
+"""Reads the files that `torch.save` writes, without PyTorch.
 
-That is a pickle whose tensors are views of storages, and the storages' bytes: beside it in a zip
-archive, or after it in the format that was usual before PyTorch 1.6.
+Such a file holds a pickle, whose tensors are views of flat buffers called storages, and the bytes
+of those storages. The bytes lie beside the pickle in a zip archive or, in the legacy format that
+was usual before PyTorch 1.6, after it.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from runner.checkpoint.formats import pickles
 from runner.lazy import Array, np, tf
 
 LEGACY_MARK = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
-"""The number that the older format pickles first."""
+"""The magic number at the start of a file in the legacy format."""
 
 _DTYPES = {
     "torch.BFloat16Storage": "bfloat16",
@@ -37,7 +38,7 @@ class _Storage(NamedTuple):
 
 
 class _Unpickler(pickles.Unpickler):
-    """Also admits tensors. `fetch` returns a storage's bytes, given its key and their count."""
+    """Also reads PyTorch's tensors. `fetch(key, size)` returns the `size` bytes of a storage."""
 
     def __init__(self, file: IO[bytes], path: Path, fetch: Callable[[str, int], Array]) -> None:
         super().__init__(file, path)
@@ -66,7 +67,7 @@ def pickle_in(archive: zipfile.ZipFile) -> str | None:
 
 
 def load_zip(archive: zipfile.ZipFile, name: str, path: Path) -> Any:
-    """Returns what the pickle `name` holds, with arrays for tensors."""
+    """Returns what the pickle `name` in `archive` holds, with NumPy arrays in place of tensors."""
     folder = name.removesuffix("data.pkl")
     if f"{folder}byteorder" in archive.namelist() and archive.read(f"{folder}byteorder") == b"big":
         raise ValueError("it was saved on a big-endian machine")
@@ -79,9 +80,10 @@ def load_zip(archive: zipfile.ZipFile, name: str, path: Path) -> Any:
 
 
 def load_legacy(file: IO[bytes], path: Path) -> Any:
-    """Returns what a file of the older format holds, with arrays for tensors."""
+    """Returns what a file in the legacy format holds, with NumPy arrays in place of tensors."""
     for _ in ("mark", "version", "platform"):
         pickles.Unpickler(file, path).load()
+    # The storages' bytes follow the pickle, so they start as zeros and are filled in below.
     unpickler = _Unpickler(file, path, lambda key, size: np.zeros(size, np.uint8))
     value, keys = unpickler.load(), pickles.Unpickler(file, path).load()
     if set(keys) != set(unpickler.storages):
@@ -101,6 +103,7 @@ def _dtype(kind: str) -> Any:
 
 
 def _tensor(storage: _Storage, offset: int, shape: Any, strides: Any, *training: Any) -> Array:
+    """Returns a bounds-checked view of `storage`. `offset` and `strides` count elements."""
     dtype = _dtype(storage.kind)
     steps = [int(stride) * dtype.itemsize for stride in strides]
     last = int(offset) + sum((int(n) - 1) * int(s) for n, s in zip(shape, strides, strict=True))

@@ -22,13 +22,17 @@ from runner.lazy import Array
 
 @dataclass(frozen=True)
 class Renaming:
-    """Regular expressions in order, each with its replacement, or None to drop what it finds."""
+    """The `rename` rules, which are applied to each tensor's name in order.
+
+    Each step is a regular expression, its replacement, and where the rule was written. A
+    replacement of None drops the tensors that match.
+    """
 
     steps: tuple[tuple[re.Pattern[str], str | None, Origin], ...] = ()
 
     @classmethod
     def coerce(cls, value: Any) -> Any:
-        """Reads `rename`."""
+        """Builds the rules from the `rename` mapping of a configuration."""
         if not isinstance(value, Section):
             return cls() if value == {} else value
         return cls(tuple(_step(key, value[key], value.origin_of(key)) for key in value))
@@ -57,13 +61,13 @@ class Renaming:
 
 @dataclass(frozen=True)
 class Permuting:
-    """The calls for tensors of some new name, or of some rank."""
+    """The `permute` rules: NumPy calls to apply, keyed by a tensor's new name or by its rank."""
 
     calls: dict[str | int, tuple[Call, ...]]
 
     @classmethod
     def coerce(cls, value: Any) -> Any:
-        """Reads `permute`."""
+        """Builds the rules from the `permute` mapping of a configuration."""
         if not isinstance(value, Section):
             return cls({}) if value == {} else value
         return cls(dict(_calls(value, key) for key in value))
@@ -139,6 +143,7 @@ def _read_rules(path: Path, origin: Origin) -> Rules:
 
 
 def _step(key: Any, replacement: Any, origin: Origin) -> tuple[re.Pattern[str], str | None, Origin]:
+    """Checks one `rename` rule, and returns it as a step of `Renaming`."""
     if isinstance(replacement, bool) or not isinstance(replacement, str | int | None):
         raise UserError(
             f"the replacement for {brief(key)} must be text, or null to drop the tensor, not "
@@ -159,6 +164,7 @@ def _step(key: Any, replacement: Any, origin: Origin) -> tuple[re.Pattern[str], 
 
 
 def _calls(section: Section, key: Any) -> tuple[str | int, tuple[Call, ...]]:
+    """Checks one `permute` rule, and returns its tensor name or rank with its calls."""
     value = section[key]
     items = value if isinstance(value, list) else [] if value is None else [value]
     if not all(isinstance(item, Section) for item in items):

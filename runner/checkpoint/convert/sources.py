@@ -1,4 +1,4 @@
-"""Files of named tensors, told apart by their content."""
+"""Finds and reads the file of weights to convert. Its content, not its suffix, gives its format."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from runner.errors import Origin, UserError, brief, listing, suggest
 from runner.lazy import Array, h5py, np, tf
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
-"""The keys under which training scripts keep a PyTorch state, beside the optimizer's."""
+"""The keys under which PyTorch training scripts usually save the model's state dict."""
 _PICKLE_STARTS = (b"\x80", b"(", b"}", b"ccollections")
 
 
 def locate(name: str, origin: Origin) -> Path:
-    """Returns the local file that `name` means: itself, or by its prefix, or in its folder."""
+    """Returns the file of weights that `name` means: a file, a checkpoint prefix or a folder."""
     path = Path(os.path.expanduser(name))
     inside = (*hub.FILES, "variables/variables", bundle.newest_in(path) or hub.FILES[0])
     for base in (path, *(path / each for each in inside)):
@@ -57,6 +57,7 @@ def read(path: Path) -> Checkpoint:
 
 
 def _arrays(path: Path) -> dict[str, Array]:
+    """Detects the format of a file from its first bytes, and returns its arrays by name."""
     start = first_bytes(path)
     if h5py.is_hdf5(path):
         with h5py.File(path, "r", locking=False) as file:
@@ -64,7 +65,7 @@ def _arrays(path: Path) -> dict[str, Array]:
             return {name: np.asarray(each[()]) for name, each in datasets.items()}
     if start.startswith(b"PK\x03\x04"):
         return _archive(path)
-    # Its first eight bytes are a length, which may look like the start of a pickle.
+    # A safetensors file starts with a length that may look like a pickle, so it is tested first.
     if start[4:9] == b"\0\0\0\0{":
         return _safetensors(path)
     with path.open("rb") as raw:
@@ -82,6 +83,7 @@ def _arrays(path: Path) -> dict[str, Array]:
 
 
 def _archive(path: Path) -> dict[str, Array]:
+    """Reads a zip archive: either PyTorch's or an `.npz`."""
     with zipfile.ZipFile(path) as archive:
         if name := pytorch.pickle_in(archive):
             return _state(pytorch.load_zip(archive, name, path))
@@ -103,6 +105,7 @@ def _safetensors(path: Path) -> dict[str, Array]:
 
 
 def _state(value: Any) -> dict[str, Array]:
+    """Returns the arrays of a PyTorch state dict, which may be nested in a training checkpoint."""
     for key in _WRAPPERS:
         if isinstance(value, Mapping) and isinstance(value.get(key), Mapping):
             return _named(value[key], ".")

@@ -1,4 +1,4 @@
-"""Telling the formats of checkpoints apart."""
+"""Detects the format of a checkpoint, and opens it with that format's reader."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def is_tensorflow(path: Path) -> bool:
 
 
 def is_own(path: Path) -> bool:
-    """Tells whether `path` is a checkpoint or a packed file of runner's."""
+    """Tells whether runner wrote `path`, as a checkpoint or in the packed format."""
     with reading(path):
         is_hdf5 = h5py.is_hdf5(path)
     attributes = hdf5.attributes_of(path) if is_hdf5 else set()

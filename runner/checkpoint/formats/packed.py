@@ -1,6 +1,11 @@
-"""The packed format: weights as positions, codes and codebooks, in as few bytes as they need.
+"""The packed format: an HDF5 file that stores pruned and quantized weights in few bytes.
 
-Three datasets hold all the arrays, one after another, since each dataset costs hundreds of bytes.
+Each array becomes up to three streams. `gaps` counts the zeros before each non-zero value of a
+sparse array. `values` holds any per-channel scales and then the codebook, or the values themselves
+if that is smaller. `codes` holds bit-packed indices into the codebook.
+
+All arrays share one dataset for each stream, since an HDF5 dataset costs hundreds of bytes. A JSON
+`manifest` gives each array's shape and its length in each stream.
 """
 
 from __future__ import annotations
@@ -20,11 +25,11 @@ from runner.lazy import Array, h5py, np
 VERSION_KEY, VERSION = "packed_version", 1
 _STREAMS = {"gaps": "uint8", "codes": "uint8", "values": "float32", "manifest": "uint8"}
 _FULL_GAP = 255
-"""Stands for so many zeros, with no value after them."""
+"""In `gaps`, this byte means 255 zeros with no value after them, so that a gap may be longer."""
 
 
 def write(path: Path, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
-    """Stores `arrays` exactly, with JSON data `about` them."""
+    """Stores the exact float32 values of `arrays`. `about` is further JSON for the manifest."""
     streams: dict[str, list[Array]] = {name: [np.zeros(0, kind)] for name, kind in _STREAMS.items()}
     manifest = []
     for name, array in arrays.items():
@@ -67,6 +72,7 @@ def read(path: Path) -> Checkpoint:
 
 
 def _encode(array: Array) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Returns the manifest fields that `_decode` needs, and the array's part of each stream."""
     scales = _channel_scales(array)
     flat = (np.round(array / scales) if len(scales) else array).ravel()
     places = np.flatnonzero(flat)
@@ -76,17 +82,18 @@ def _encode(array: Array) -> tuple[dict[str, Any], dict[str, Array]]:
         gaps = np.full(len(places) + runs.sum(), _FULL_GAP, np.uint8)
         gaps[np.cumsum(runs + 1) - 1] = rests
         flat = flat[places]
-    book, labels = np.unique(flat, return_inverse=True)
-    bits = max(1, (len(book) - 1).bit_length())
-    if bits * len(flat) + 32 * len(book) < 32 * len(flat):
+    codebook, labels = np.unique(flat, return_inverse=True)
+    bits = max(1, (len(codebook) - 1).bit_length())
+    if bits * len(flat) + 32 * len(codebook) < 32 * len(flat):
         codes = np.packbits((labels[:, None] >> np.arange(bits)[::-1] & 1).astype(np.uint8))
     else:
-        bits, book, codes = 0, flat, np.zeros(0, np.uint8)
+        bits, codebook, codes = 0, flat, np.zeros(0, np.uint8)
     layout = {"sparse": is_sparse, "count": len(flat), "bits": bits, "scales": len(scales)}
-    return layout, {"gaps": gaps, "codes": codes, "values": np.concatenate([scales, book])}
+    return layout, {"gaps": gaps, "codes": codes, "values": np.concatenate([scales, codebook])}
 
 
 def _decode(entry: Mapping[str, Any], gaps: Array, codes: Array, values: Array) -> Array:
+    """Rebuilds a float32 array from its manifest `entry` and its part of each stream."""
     scales, flat, bits = values[: entry["scales"]], values[entry["scales"] :], entry["bits"]
     if bits:
         digits = np.unpackbits(codes, count=bits * entry["count"]).reshape(-1, bits)
@@ -101,7 +108,10 @@ def _decode(entry: Mapping[str, Any], gaps: Array, codes: Array, values: Array) 
 
 
 def _channel_scales(array: Array) -> Array:
-    """Returns each channel's step, if those differ and the values are whole steps up to 127."""
+    """Returns the scale of each channel if `array` is quantized to int8 per channel.
+
+    The result is empty if it is not, or if one codebook of 256 values already covers the array.
+    """
     if array.ndim > 1 and len(np.unique(array)) > 256:
         steps = np.maximum(abs(array).reshape(-1, array.shape[-1]).max(0) / np.float32(127), 1e-30)
         if (np.round(array / steps) * steps == array).all():

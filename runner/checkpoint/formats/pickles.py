@@ -1,7 +1,7 @@
-"""Unpickling without running a stranger's code: NumPy arrays and plain containers only.
+"""Reads pickles of NumPy arrays and plain containers, and refuses any that would run other code.
 
-A pickle is never handed NumPy's own constructors, which believe what they are told about memory.
-It gets stand-ins that check their arguments.
+NumPy's own constructors trust a pickle's claims about memory layout, so the pickle is given
+stand-ins that check their arguments.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _FAULTS = (pickle.UnpicklingError, EOFError, AttributeError, LookupError, Arithm
 
 
 class Unpickler(pickle.Unpickler):
-    """Reads pickles from `file`, which is at `path`. A subclass may admit more names."""
+    """Reads pickles from `file`, naming `path` in errors. Override `admit` to allow more types."""
 
     def __init__(self, file: IO[bytes], path: Path) -> None:
         super().__init__(file, encoding="latin1")  # Python 2 wrote an array's bytes as text.
@@ -46,7 +46,7 @@ class Unpickler(pickle.Unpickler):
         return lambda *arguments: function(*arguments)
 
     def admit(self, name: str) -> Callable[..., Any] | None:
-        """Returns what a pickle gets to call in place of a dotted name, or None to refuse it."""
+        """Returns the stand-in for the global `module.name` in a pickle, or None to refuse it."""
         return _ADMITTED.get(name.replace("._core.", ".core.").replace("__builtin__", "builtins"))
 
 
@@ -63,7 +63,7 @@ def load_npy(file: IO[bytes], path: Path) -> Any:
 
 
 class _DType:
-    """Stands in for a dtype, of which only the type code and the byte order are believed."""
+    """Stands in for a dtype. Only the type code and the byte order are taken from the pickle."""
 
     def __init__(self, code: str, *flags: Any) -> None:
         self._code = code
@@ -73,6 +73,7 @@ class _DType:
         self._order = state[1]
 
     def real(self) -> Any:
+        """Returns the NumPy dtype, or raises ValueError for an unsupported one."""
         if not _TYPE_CODE.fullmatch(self._code):
             raise ValueError(f"it has an array of the unsupported type {brief(self._code)}")
         return np.dtype("O" if self._code[0] == "O" else self._code).newbyteorder(self._order)
@@ -80,6 +81,11 @@ class _DType:
 
 @functools.cache
 def _array_class() -> Any:
+    """Returns an ndarray subclass that checks its pickled state.
+
+    The class is defined here so that importing this module does not import NumPy.
+    """
+
     class Unpickled(np.ndarray):
         def __setstate__(self, state: Any) -> None:
             shape, described, is_fortran, data = state[-4:]

@@ -1,7 +1,8 @@
-"""The checkpoints of the original tflex, which name each array as its tensor, such as `scope/w:0`.
+"""Reads the checkpoints of the original tflex library, from which `runner.tflex` takes its name.
 
-One is `model-<step>.hdf5`, whose arrays are all float32, or else pickled pairs of name and value
-in `model-<step>.npy` or in the parts `model-<step>-<k>.npy`.
+A checkpoint is either `model-<step>.hdf5`, whose arrays are all float32, or pickled (name, value)
+pairs in `model-<step>.npy` or in the parts `model-<step>-<k>.npy`. Arrays have the names of
+tensors, such as `scope/w:0`; the `:0` is dropped on reading.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ def parts_of(base: Path) -> list[Path]:
 
 
 def read_hdf5(path: Path) -> Checkpoint:
-    """Opens an HDF5 file that has no metadata of runner's."""
+    """Opens tflex's HDF5 checkpoint, and refuses an HDF5 file whose names are not tensors'."""
     with reading(path):
         found = hdf5.datasets_of(hdf5.open_file(path), path)
         if not (found and all(map(_OUTPUT.search, found))):
@@ -76,5 +77,6 @@ def read_pickled(path: Path) -> Checkpoint:
 
 
 def _metadata(path: Path) -> Metadata:
+    """Returns metadata that holds only the step, taken from the file's name."""
     match = _STEP.fullmatch(path.stem)
     return Metadata(Progress(step=int(match[2]) if match else 0))
