@@ -1,9 +1,11 @@
-"""Maps a graph onto the cores that exist, and splits a batch over them.
+"""Splits a batch over the devices that exist: GPUs, TPU cores or the CPU.
 
-towers = tflex.Towers.find(2)
-loss = tflex.para_mean(compute_loss, images, labels, towers=towers)
-with towers.session() as session:
-    ...
+A tower is one copy of the computation, which runs on one device and gets a share of the batch:
+
+    towers = tflex.Towers.find(2)
+    loss = tflex.para_mean(compute_loss, images, labels, towers=towers)
+    with towers.session() as session:
+        ...
 """
 
 from runner.tflex.devices import Towers, device

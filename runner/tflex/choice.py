@@ -1,4 +1,4 @@
-"""The layout that a `system` section asks for."""
+"""Chooses between a TPU and CPU or GPU towers, as the `system` section asks."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from runner.tflex.layout import Layout
 from runner.tflex.team import Team
 from runner.tflex.tpu import address, replicas
 
-# Validation opens a second session beside the first, whose programs a reset would drop.
+# Initializing resets the TPU, so it is done once: validation's session would wipe out training's.
 _initialized = functools.cache(replicas.initialize)
 
 
 def layout_for(system: System, team: Team, *, is_separable: bool) -> Layout:
-    """Returns replicas if a TPU is named, and otherwise towers."""
+    """Returns TPU replicas if a TPU is named, and otherwise the towers of `Layout.of`."""
     if not (hosts := address.find(system)):
         return Layout.of(system, team, is_separable=is_separable)
     if len(Cluster.find(system)) > 1:

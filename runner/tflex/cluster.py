@@ -21,7 +21,10 @@ _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "work
 
 @dataclass(frozen=True)
 class Cluster:
-    """The workers' addresses, and this process's place among them. By default, it is alone."""
+    """The workers' host:port addresses, and this process's `index` among them.
+
+    The default is a single process with no address.
+    """
 
     addresses: tuple[str, ...] = ("",)
     index: int = 0
@@ -67,7 +70,7 @@ class Cluster:
         return [index for index in range(len(self)) if index != self.index]
 
     def silent_peers(self) -> list[int]:
-        """Returns the peers whose server is gone or frozen."""
+        """Returns the indices of the other workers whose server does not answer."""
         with ThreadPoolExecutor(32) as pool:
             answers = list(pool.map(answers_at, (self.addresses[each] for each in self.peers)))
         return [peer for peer, answer in zip(self.peers, answers, strict=True) if not answer]
@@ -78,7 +81,7 @@ class Cluster:
         with socket.socket() as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:
-                probe.bind(("", port))  # As TensorFlow will. This one accepts no connection.
+                probe.bind(("", port))  # Bind as TensorFlow will, but without listening.
             except OSError as error:
                 raise UserError(
                     f"{self.name_of(self.index)} cannot listen on port {port}: {error.strerror}. "
@@ -86,6 +89,7 @@ class Cluster:
                 ) from None
 
     def _checked(self, origin: Origin) -> Cluster:
+        """Checks the addresses and the index. A cluster of one becomes the default Cluster."""
         for address in self.addresses:
             try:
                 split(address)
@@ -112,7 +116,10 @@ def split(address: str) -> tuple[str, int]:
 
 
 def answers_at(address: str, seconds: float = _PROBE_SECONDS) -> bool:
-    """Tells whether a live gRPC server is there. One speaks first; a frozen one only accepts."""
+    """Tells whether a live gRPC server is at `address`.
+
+    A live server sends the first bytes, whereas a frozen one only accepts the connection.
+    """
     try:
         with socket.create_connection(split(address), seconds) as connection:
             return bool(connection.recv(1))
@@ -121,6 +128,7 @@ def answers_at(address: str, seconds: float = _PROBE_SECONDS) -> bool:
 
 
 def _from_tf_config(text: str) -> Cluster:
+    """Parses TF_CONFIG. All its tasks become workers, with any chief or master first."""
     try:
         data = json.loads(text)
         jobs, kind, index = data["cluster"], data["task"]["type"], data["task"]["index"]

@@ -1,4 +1,4 @@
-"""Which core each tower runs on."""
+"""Places towers on devices. A tower is one copy of the computation, for a share of the batch."""
 
 from __future__ import annotations
 
@@ -19,9 +19,11 @@ _NAME = re.compile(r"/?(?:device:)?(cpu|gpu|tpu):(\d+)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Towers:
-    """A number of towers, and the cores that they take turns on. Make one with `find`.
+    """A number of towers, and the devices that they are dealt to in turn. Make one with `find`.
 
     Attributes:
+        kind: CPU, GPU or TPU.
+        cores: The indices of the devices. If there are more towers than these, towers share them.
         threads: The threads of one op on each CPU tower. With 0, TensorFlow chooses.
     """
 
@@ -81,10 +83,13 @@ def usable_cores() -> int:
 
 
 def resolve(towers: Towers | int | None) -> Towers:
-    """Reads a `towers` argument. A number stays on the devices that any plain Session has."""
+    """Turns the `towers` argument of the public functions into Towers.
+
+    Given a count or None, it uses only devices that a Session with default options has.
+    """
     if isinstance(towers, Towers):
         return towers
-    # Such a Session numbers all the GPUs, busy or not.
+    # A default Session sees all the GPUs, so busy ones must not be left out.
     found = _on_tpu(towers) or _find(towers, System(gpu_memory_bound=sys.float_info.max))
     return Towers(found.count, "CPU", (0,)) if found.kind == "CPU" else found
 
@@ -103,7 +108,10 @@ def device(name: str, towers: Towers | None = None) -> AbstractContextManager[An
 
 
 def _on_tpu(count: int | None) -> Towers | None:
-    """Is for the public API alone. Sessions use a TPU only if it is named, and then as replicas."""
+    """Returns towers on the local TPU's cores, or None if there are none.
+
+    Only the public API uses this. runner's own sessions use a TPU through `tpu.replicas`.
+    """
     if count is not None and count < 1:
         raise ValueError(f"there must be at least one tower, not {count}")
     tpus = len(tf.config.list_physical_devices("TPU"))
@@ -111,6 +119,7 @@ def _on_tpu(count: int | None) -> Towers | None:
 
 
 def _find(count: int | None, system: System) -> Towers:
+    """Returns towers on the GPUs that `system` allows, or else on the CPU."""
     present = len(tf.config.list_physical_devices("GPU")) if system.device != "cpu" else 0
     if present and (chosen := gpus.choose(present, system.visible_gpus, system.gpu_memory_bound)):
         return Towers(count or len(chosen), "GPU", chosen)

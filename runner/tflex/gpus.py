@@ -11,7 +11,13 @@ from runner.errors import UserError
 
 
 def choose(present: int, wanted: Sequence[int] | str, memory_bound: float) -> tuple[int, ...]:
-    """Returns the indices to use, of the `present` GPUs that CUDA shows this process."""
+    """Returns the indices of the GPUs to use.
+
+    Args:
+        present: How many GPUs CUDA shows this process.
+        wanted: Their indices, or "auto" for the idle ones.
+        memory_bound: The most MiB in use on a GPU that counts as idle.
+    """
     if not isinstance(wanted, str):
         if len(set(wanted)) < len(wanted) or any(index >= present for index in wanted):
             raise UserError(
@@ -34,6 +40,7 @@ def choose(present: int, wanted: Sequence[int] | str, memory_bound: float) -> tu
 # Asked once: later the memory in use would be our own, and TensorFlow cannot change its GPUs.
 @functools.cache
 def _memory_used() -> tuple[float, ...]:
+    """Returns the MiB in use on each GPU, or an empty tuple if nvidia-smi cannot tell."""
     command = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)

@@ -1,6 +1,7 @@
-"""How work is spread over devices and threads.
+"""Layout: how a batch is spread over devices, threads and workers.
 
-This changes the last bits of every result, so it follows from rules and never from timing.
+A tower is one copy of the network, for a share of the batch. The split changes floating-point
+rounding, so it follows fixed rules and never measured speed, which keeps runs reproducible.
 """
 
 from __future__ import annotations
@@ -19,11 +20,11 @@ from runner.tflex.team import Team
 
 log = logging.getLogger(__name__)
 
-_LEAST_LANE = 16
-"""With fewer examples than this, a part of a batch costs more than its thread saves."""
+_MIN_LANE_EXAMPLES = 16
+"""The smallest share of a batch that is worth a CPU thread of its own."""
 
 StepBuilder = Callable[[Callable[[], Any], Tensor], tuple[Tensor, Any]]
-"""From what gives the next batch, and a learning rate, to a vector of metrics and an op."""
+"""Builds a training step: (next_batch, learning_rate) -> (vector of metrics, update op)."""
 
 
 class Feed(Protocol):
@@ -35,14 +36,15 @@ class Feed(Protocol):
 
 @dataclass(frozen=True)
 class Layout:
-    """The towers that this process splits its batches over, and the team that it learns with.
+    """The towers that this process splits its batches over, and the workers that it trains with.
 
     Attributes:
-        batch_size: The examples that it takes at once.
+        batch_size: The examples in one batch of this process, over all its towers.
+        xla: Whether each tower's function is compiled with XLA.
     """
 
     is_remote: ClassVar[bool] = False
-    """Whether its Session may be in another process, where the input pipeline cannot run."""
+    """Whether the Session may run in another process, where the input pipeline cannot run."""
 
     towers: Towers
     batch_size: int
@@ -51,10 +53,11 @@ class Layout:
 
     @classmethod
     def of(cls, system: System, team: Team, *, is_separable: bool) -> Layout:
-        """Applies the rules. `is_separable` says that the examples of a batch do not interact.
+        """Returns the CPU or GPU layout that `system` asks for.
 
-        On the CPU, several ops of one thread each beat one op of several threads. So a separable
-        batch is split into as many lanes as there are threads.
+        On the CPU, several single-threaded ops are faster than one multi-threaded op. So if
+        `is_separable`, which means that the examples of a batch do not interact, each tower is
+        split further into lanes: smaller towers, at most one for each thread.
         """
         towers = configured(system)
         _note_sharing(towers, system)
@@ -63,7 +66,7 @@ class Layout:
             towers = replace(towers, cores=(0,))
         elif towers.kind == "CPU":
             threads, size = system.threads or usable_cores(), system.batch_size_per_gpu
-            most = min(threads // towers.count, size // _LEAST_LANE) if is_separable else 1
+            most = min(threads // towers.count, size // _MIN_LANE_EXAMPLES) if is_separable else 1
             lanes = next((each for each in range(most, 1, -1) if size % each == 0), 1)
             count = towers.count * lanes
             towers = on_cpu(count, max(1, threads // count))
@@ -74,25 +77,29 @@ class Layout:
         return self.team.session(graph, self.towers, log_device_placement=log_device_placement)
 
     def cat(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:
-        """Joins the results of the pure function `fn(shared, part)` over the parts of `batch`."""
+        """Runs the pure `fn(shared, part)` on each tower's part of `batch`, and concatenates."""
         fn = self._compiled(fn)
         return para_cat(lambda part: fn(shared, part), batch, towers=self.towers)
 
     def mean(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:
-        """Like `cat`, but averages, within a step of `loop`."""
+        """Like `cat`, but averages the results. Use it in a step of `loop`, before `combine`."""
         fn = self._compiled(fn)
         return para_mean(lambda part: fn(shared, part), batch, towers=self.towers)
 
     def combine(self, tensors: Any) -> Any:
-        """Averages a nest of results over all who make the same step of `loop`."""
+        """Averages a nest of tensors over all workers or TPU replicas, within a step of `loop`."""
         return self.team.mean(tensors)
 
     def loop(self, step: StepBuilder, feed: Feed, rates: Tensor, count: Tensor) -> Tensor:
-        """Makes `count` steps, at the first of the `rates`. Returns a row of metrics for each."""
+        """Builds a loop of `count` training steps, in which step i has learning rate `rates[i]`.
+
+        Returns a matrix with one row for each of `rates`. The first `count` hold the steps'
+        metrics.
+        """
         return loops.repeat(lambda index: step(feed.next, rates[index]), count, rates.shape[0])
 
     def placements(self) -> list[tuple[str, str]]:
-        """Says where each part of a batch runs."""
+        """Returns each tower's name and device, for display."""
         return [(f"tower {n}", device_of(self.towers, n)) for n in range(self.towers.count)]
 
     def _compiled(self, fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -108,6 +115,7 @@ class Layout:
 
 
 def _note_sharing(towers: Towers, system: System) -> None:
+    """Logs a notice if there are more towers than devices."""
     if towers.count > (1 if towers.kind == "CPU" else len(towers.cores)):
         shared = "the CPU" if towers.kind == "CPU" else f"{len(towers.cores)} {towers.kind}s"
         log.info(

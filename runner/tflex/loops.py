@@ -1,4 +1,4 @@
-"""Work that is repeated within one `Session.run`, strictly in turn."""
+"""Sequential loops inside the graph, so that one `Session.run` can process several batches."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from runner.lazy import Tensor, tf
 
 
 def mean_in_turn(fn: Callable[[Any], Any], next_input: Callable[[], Any], count: int) -> Any:
-    """Returns the mean of `fn` over `count` inputs, holding the memory of one at a time."""
+    """Returns the mean of `fn` over `count` inputs, computed one at a time to save memory."""
     if count == 1:
         return fn(next_input())
     # The loop must know the shapes of its sums before its body is built, so `fn` is traced first.
@@ -18,7 +18,7 @@ def mean_in_turn(fn: Callable[[Any], Any], next_input: Callable[[], Any], count:
     def note_spec() -> None:
         specs.append(tf.nest.map_structure(tf.TensorSpec.from_tensor, next_input()))
 
-    tf.function(note_spec, autograph=False).get_concrete_function()  # Never run, it takes no input.
+    tf.function(note_spec, autograph=False).get_concrete_function()  # Only traced: reads no input.
     traced = tf.function(fn, autograph=False).get_concrete_function(specs[0])
 
     def add(index: Tensor, total: Any) -> tuple[Tensor, Any]:
@@ -30,9 +30,11 @@ def mean_in_turn(fn: Callable[[Any], Any], next_input: Callable[[], Any], count:
 
 
 def repeat(step: Callable[[Tensor], tuple[Tensor, Any]], count: Tensor, most: int) -> Tensor:
-    """Runs `step` for each index below `count`. It returns a float32 vector, and an op to finish.
+    """Runs `step(index)` for each index below `count`, one after another.
 
-    Returns those vectors as the first rows of `most`, since a TPU needs every shape in advance.
+    `step` returns a float32 vector, and an op that must finish before the next step starts. The
+    vectors become the first `count` rows of the result. That always has `most` rows, since a TPU
+    needs static shapes.
     """
 
     def body(index: Tensor, rows: Any) -> tuple[Tensor, Any]:

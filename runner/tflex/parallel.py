@@ -1,4 +1,4 @@
-"""Runs one function on each tower's share of a batch."""
+"""Data parallelism: runs a function once for each tower, on that tower's device and batch share."""
 
 from __future__ import annotations
 
@@ -80,6 +80,7 @@ def _sizes(tensors: Sequence[Tensor], count: int) -> Any:
 
 
 def _mean(parts: Sequence[Tensor | None]) -> Tensor | None:
+    """Averages the towers' tensors. None counts as zero, unless all of them are None."""
     present = [_as_float(part) for part in parts if part is not None]
     if not present:
         return None
@@ -87,6 +88,7 @@ def _mean(parts: Sequence[Tensor | None]) -> Tensor | None:
 
 
 def _weighted_mean(parts: Sequence[Tensor | None], sizes: Any) -> Tensor | None:
+    """Like `_mean`, but weights each tower by its number of examples in `sizes`."""
     if all(part is None for part in parts):
         return None
     shares = tf.cast(sizes, tf.float64) / tf.cast(tf.reduce_sum(sizes), tf.float64)

@@ -1,4 +1,4 @@
-"""Whether the devices have arithmetic for a precision, or would only emulate it."""
+"""Checks whether the hardware supports bfloat16 or float16 natively, or only emulates it."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _CPU_FLAGS = {
     "float16": {"avx512_fp16", "amx_fp16", "asimdhp"},
 }
 _LEAST_CAPABILITY = {"bfloat16": (8, 0), "float16": (7, 0)}
+"""The lowest CUDA compute capability that supports each precision."""
 
 
 def check(system: System, kind: str) -> None:

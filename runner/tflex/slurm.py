@@ -39,6 +39,7 @@ def hosts(text: str) -> list[str]:
 
 
 def _expand(item: str) -> Iterator[str]:
+    """Yields the host names of one item such as `gpu[01-03,07]`, keeping leading zeros."""
     head, bracket, rest = item.partition("[")
     if not bracket:
         yield item

@@ -1,4 +1,8 @@
-"""The workers of a cluster in step with each other, through TensorFlow's collective ops."""
+"""Lets the workers of a cluster exchange messages and average tensors, through collective ops.
+
+A worker is one process, and worker 0 is the chief. `Team` is the interface and also the trivial
+team of one, so the same code runs with or without a cluster. `Member` is a worker among several.
+"""
 
 from __future__ import annotations
 
@@ -25,14 +29,14 @@ DEFAULT_TIMEOUT = 300.0
 _BUCKET_NUMBERS = 8 << 20
 """How many numbers go into one all-reduce, unless one tensor has more."""
 _BLOCKS = (256, 1 << 16)
-"""The bytes of a message's first part, and of each further one. A collective has one shape."""
+"""The bytes in a message's first block and in each later one. Collectives need fixed shapes."""
 _WATCH_SECONDS = 2.0
 _FAREWELL = "(leaving)"
-"""A worker's last message. A peer that goes on receives it in place of the one that is due."""
+"""The message that a leaving worker sends. A peer that expects another message raises on it."""
 
 
 class Team:
-    """A process on its own. It starts no server, and all that it shares is its own."""
+    """A team of one process, which starts no server and has no peers to wait for."""
 
     index, count = 0, 1
 
@@ -56,9 +60,9 @@ class Team:
         return self.index == 0
 
     def gather(self, message: Any, *, patient: bool = False) -> list[Any]:
-        """Returns every worker's JSON `message`, once all have come this far.
+        """Sends a JSON `message`, waits for all workers to do so, and returns theirs in order.
 
-        If `patient`, it waits for as long as the peers are alive.
+        If `patient`, it waits past the timeout, for as long as the peers are alive.
         """
         return [message]
 
@@ -71,11 +75,11 @@ class Team:
         return v1.Session(graph=graph, config=session_config(towers, **options))
 
     def wait_for(self, work: Callable[[], Any], *, patient: bool = False) -> Any:
-        """Returns the result of `work`, or raises a RunError that names the peer that fails it."""
+        """Runs `work`, which may block on peers. Raises a RunError if one dies or stalls."""
         return work()
 
     def leave(self) -> None:
-        """Lets the peers finish with this worker."""
+        """Tells the peers that this worker is leaving, and waits until they no longer need it."""
 
 
 @functools.cache  # TensorFlow cannot stop a server, so a process keeps the one that it starts.
@@ -92,9 +96,10 @@ class Member(Team):
         self._server: Any = None
 
     def joined(self, system: System) -> Member:
-        """Starts the server unless that is done, and waits for the peers to start theirs."""
+        """Starts this worker's server unless it is running, and waits for the peers' servers."""
         limit = system.run_timeout() or DEFAULT_TIMEOUT
-        self._limit, self._timeout = limit, max(limit - 2, limit / 2)  # Naming a peer takes time.
+        # Give up a little early, since finding out which peer has failed takes time too.
+        self._limit, self._timeout = limit, max(limit - 2, limit / 2)
         if self._server is None:
             self._start(system)
             deadline = time.monotonic() + limit
@@ -163,13 +168,14 @@ class Member(Team):
             raise self._failure() from error
 
     def leave(self) -> None:
-        # Failure is no matter: a peer that has this answer may be gone before it is ours.
+        # Errors are ignored: a peer may finish the exchange and exit before this worker does.
         outcome = waiting.started(functools.partial(self.gather, _FAREWELL))
         while not (waiting.ends_within(_WATCH_SECONDS, outcome) or self._cluster.silent_peers()):
             pass
         time.sleep(0.2)
 
     def _start(self, system: System) -> None:
+        """Starts TensorFlow's server, and builds the small graph that `gather` runs."""
         cluster = self._cluster
         cluster.check_port()
         log.warning(
@@ -194,6 +200,7 @@ class Member(Team):
         self._messages = self.session(graph, towers)
 
     def _collective(self, group: int) -> dict[str, Any]:
+        """Returns the arguments of a new collective op. Workers must build these in one order."""
         return {
             "group_size": self.count,
             "group_key": group,
@@ -203,6 +210,7 @@ class Member(Team):
         }
 
     def _failure(self) -> RunError:
+        """Returns the error for a failed exchange, naming any peers that no longer answer."""
         cluster = self._cluster
         if silent := cluster.silent_peers():
             cause = f"{cluster.name_of(*silent)} has died or is frozen"
@@ -210,11 +218,12 @@ class Member(Team):
             suspects = cluster.name_of(*cluster.peers)
             cause = f"this worker or {suspects} has stalled past system.timeout, {self._limit:g} s"
         if len(silent) < len(cluster.peers):
-            time.sleep(1)  # Or the others, looking for the cause too, would find this one gone.
+            time.sleep(1)  # Stay up while the other workers probe, or they would blame this one.
         return RunError(f"{cause}. Repeat the command on all workers to resume.")
 
 
 def _buckets(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """Groups consecutive tensors into lists of about `_BUCKET_NUMBERS` numbers."""
     totals = itertools.accumulate(each.shape.num_elements() for each in tensors)
     pairs = zip(totals, tensors, strict=True)
     for _, bucket in itertools.groupby(pairs, lambda pair: pair[0] // _BUCKET_NUMBERS):

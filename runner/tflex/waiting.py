@@ -1,4 +1,7 @@
-"""Waiting for TensorFlow with a limit. Its own timeouts wait for the op that is stuck."""
+"""Waits for a TensorFlow call with a time limit, by running it in a thread.
+
+TensorFlow's own timeouts do not help, since they still wait for the op that is stuck.
+"""
 
 from __future__ import annotations
 
@@ -23,5 +26,5 @@ def started(work: Callable[[], Any]) -> futures.Future[Any]:
 
 
 def ends_within(seconds: float, outcome: futures.Future[Any]) -> bool:
-    """Waits for `outcome`, but no longer than this."""
+    """Waits up to `seconds` for `outcome`, and returns whether it is done."""
     return bool(futures.wait([outcome], min(max(seconds, 0), threading.TIMEOUT_MAX)).done)

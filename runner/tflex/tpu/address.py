@@ -1,4 +1,7 @@
-"""Where a TPU is. No name is looked up, since TensorFlow's resolver asks a cloud service."""
+"""Finds a TPU's addresses in the settings or the environment.
+
+A TPU's name is not accepted, since resolving one would query a cloud service.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ _WORKER = re.compile(r"(grpc://)?10\.(\d{1,3})\.(\d{1,3})\.(\d{1,3}):8470")
 
 
 def find(system: System, variables: Mapping[str, str] = os.environ) -> tuple[str, ...]:
-    """Returns `local`, or each host's host:port; or nothing, if no TPU is to be used."""
+    """Returns `("local",)`, or each TPU host's host:port, or `()` if no TPU is to be used."""
     if system.device not in ("auto", "tpu"):
         return ()
     names, origin = system.tpu.name, system.tpu.origin("name")
@@ -46,7 +49,10 @@ def find(system: System, variables: Mapping[str, str] = os.environ) -> tuple[str
 
 
 def tunnelled(address: str, host: str | None) -> str:
-    """Returns where a worker's address is forwarded on the tunnel's `host`, if it is."""
+    """Maps a TPU's private address, `10.B.C.D:8470`, to its forwarded port on the tunnel `host`.
+
+    Any other address is returned unchanged. `docs/clusters.md` gives the rule for the ports.
+    """
     if not host or not (match := _WORKER.fullmatch(address)):
         return address
     b, c, d = map(int, match.groups()[1:])

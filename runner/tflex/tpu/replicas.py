@@ -1,4 +1,8 @@
-"""The layout of a TPU: one compiled program on every replica, fed by its host."""
+"""Runs training and inference on a TPU.
+
+A replica is one copy of the compiled program, on one or more cores. During training, each host
+machine feeds batches to its replicas through their infeed queues.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,12 @@ _CONNECT_SECONDS = 5
 
 @dataclass(frozen=True)
 class Replicas(Layout):
-    """Each replica is one tower. `hosts` holds `local`, or each host's address."""
+    """The Layout of a TPU, in which each replica is one tower.
+
+    Attributes:
+        assignment: TensorFlow's `DeviceAssignment` of replicas to cores.
+        hosts: `local`, or each host's address.
+    """
 
     is_remote: ClassVar[bool] = True
 
@@ -34,7 +43,7 @@ class Replicas(Layout):
 
     @classmethod
     def on(cls, system: System, hosts: Sequence[str], cores: Any) -> Replicas:
-        """Assigns replicas to the `cores` of a `Topology`."""
+        """Returns the layout that `system` asks for. `cores` is the TPU's `Topology`."""
         precision.check(system, "TPU")
         assignment = topology.assign(cores, system)
         count = assignment.num_replicas
@@ -53,6 +62,7 @@ class Replicas(Layout):
         return tf.nest.map_structure(lambda *each: tf.concat(each, 0), *results)
 
     def mean(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:
+        """Only calls `fn`, since `loop` has already given each replica its own part of a batch."""
         return fn(shared, batch)
 
     def combine(self, tensors: Any) -> Any:
@@ -60,7 +70,10 @@ class Replicas(Layout):
         return tf.nest.map_structure(lambda x: v1.tpu.cross_replica_sum(x) / count, tensors)
 
     def loop(self, step: StepBuilder, feed: Any, rates: Tensor, count: Tensor) -> Tensor:
-        """`feed.stacked` holds the batches of all the steps, which the hosts queue meanwhile."""
+        """Runs the loop on each replica, while the hosts enqueue the batches in `feed.stacked`.
+
+        The tensors of `feed.stacked` have the shape [steps, batch, ...].
+        """
         tensors = tf.nest.flatten(feed.stacked)
         shapes = [[self.batch_size // self.towers.count, *each.shape[2:]] for each in tensors]
 
@@ -91,14 +104,14 @@ class Replicas(Layout):
         return None if LOCAL in self.hosts else _JOB
 
     def _replicate(self, fn: Callable[..., Any], inputs: list[list[Tensor]]) -> list[Any]:
-        """Returns each replica's result. In a mapping, TensorFlow leaves its structure as it is."""
+        """Returns each replica's result of `fn`. A dict around it preserves its nesting."""
         results = v1.tpu.replicate(
             lambda *each: {"result": fn(*each)}, inputs, device_assignment=self.assignment
         )
         return [each["result"] for each in results]
 
     def _queue(self, stacked: Sequence[Tensor], host: str, replicas: Sequence[int]) -> Tensor:
-        """Has one host queue its replicas' parts of each batch, and returns how many batches."""
+        """Builds the loop in which `host` enqueues its `replicas`' parts of every batch."""
         size = self.batch_size // self.towers.count
         parts = {n: [each[:, n * size : (n + 1) * size] for each in stacked] for n in replicas}
 

@@ -1,4 +1,7 @@
-"""Which cores each replica gets. TensorFlow's `DeviceAssignment` believes what it is told."""
+"""Assigns TPU cores to replicas, the copies of the program that each take a share of the batch.
+
+The assignment is checked here, because TensorFlow's `DeviceAssignment` accepts impossible ones.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +16,16 @@ from runner.lazy import np, tf
 
 _CORES_PER_CHIP = 2
 _HOST_SIDE = 2
-"""A host drives a square of chips of this side."""
+"""Each host machine drives a square of chips with this many on a side."""
 _SHAPES = {1: [1, 1, 1, 1], 2: [1, 1, 1, 2], 4: [1, 2, 1, 2], 8: [2, 2, 1, 2], 16: [4, 2, 1, 2]}
-"""The x, y, z and cores that a replica of each size spans."""
+"""For each number of cores in a replica, its extent as [x, y, z, cores of a chip]."""
 
 
 def planned(settings: TpuSettings) -> Any:
-    """Returns the `Topology` of absent hardware, with two cores a chip as on a v2 or v3."""
+    """Builds the `Topology` that `settings` describe, to plan without a TPU.
+
+    It assumes two cores on each chip, as on a v2 or v3.
+    """
     assert settings.topology is not None
     chips = list(itertools.product(*map(range, settings.topology)))
     hosts: dict[Any, list[Any]] = {}
@@ -54,12 +60,14 @@ def assign(topology: Any, system: System) -> Any:
             settings.origin("replicas") if settings.replicas else system.origin("num_gpus"),
         )
     assignment = tf.tpu.experimental.DeviceAssignment
-    if not (settings.cores or len(topology.missing_devices)):  # It orders them for a fast ring.
+    # Where it can be used, `build` is better: it orders the replicas for a fast ring all-reduce.
+    if not (settings.cores or len(topology.missing_devices)):
         return assignment.build(topology, _shape(topology, settings), num_replicas=wanted)
     return assignment(topology, np.array(groups[:wanted], np.int32))
 
 
 def _chosen(present: Any, settings: TpuSettings) -> list[Any]:
+    """Groups the cores in `system.tpu.cores` into replicas. `present` is [cores, 4] coordinates."""
     cores, origin = settings.cores, settings.origin("cores")
     if repeated := [core for core, count in Counter(cores).items() if count > 1]:
         raise UserError(f"system.tpu.cores repeats {listing(repeated)}. Name each once.", origin)
@@ -76,7 +84,7 @@ def _chosen(present: Any, settings: TpuSettings) -> list[Any]:
 
 
 def _blocks(present: Any, topology: Any, settings: TpuSettings) -> list[Any]:
-    """Returns the blocks of a replica's shape that lack no core."""
+    """Tiles the mesh with blocks of one replica's shape, and returns those that lack no core."""
     shape = _shape(topology, settings)
     blocks: dict[Any, list[Any]] = {}
     for core in present:
@@ -85,6 +93,7 @@ def _blocks(present: Any, topology: Any, settings: TpuSettings) -> list[Any]:
 
 
 def _shape(topology: Any, settings: TpuSettings) -> list[int]:
+    """Returns the extent of one replica on this TPU, as [x, y, z, cores of a chip]."""
     # Later generations have one core a chip, so a replica spans twice the chips.
     is_single = topology.mesh_shape[3] == 1
     shapes = {n // 2: [*s[:3], 1] for n, s in _SHAPES.items() if n > 1} if is_single else _SHAPES
