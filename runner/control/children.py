@@ -1,4 +1,4 @@
-"""Processes of runner's own that end when their parent does, however that happens."""
+"""Starts child processes of runner that exit when their parent does, even if it is killed."""
 
 from __future__ import annotations
 
@@ -12,28 +12,33 @@ from typing import Any
 
 _PARENT = "RUNNER_PARENT"
 _PATH = os.pathsep.join(map(os.path.abspath, sys.path))
-"""As it is before any plug-in's folder joins it. A child adds those when it imports them."""
+"""The import path, before any plug-in's folder is added. A child adds those itself."""
 
 RUNNER = (
     sys.executable,
     "-c",
     "import sys; sys.path[:] = filter(None, sys.path); import runner.__main__",
 )
-"""The command. Unlike `python -m runner`, it imports nothing from the working directory, where a
-stranger's files may lie."""
+"""The command that starts runner.
+
+Unlike `python -m runner`, it imports nothing from the working directory, which may be untrusted.
+"""
 
 
 def start(
     command: Sequence[str], variables: Mapping[str, str] | None = None, **streams: Any
 ) -> subprocess.Popen[bytes]:
-    """Starts a child, which Ctrl-C reaches only if it is passed on. It imports as this one does."""
+    """Starts a child with this process's import path, and further environment `variables`.
+
+    The child has its own session, so Ctrl-C reaches it only if the parent passes the signal on.
+    """
     own = {_PARENT: str(os.getpid()), "PYTHONPATH": _PATH}
     environment = {**os.environ, **(variables or {}), **own}
     return subprocess.Popen(command, env=environment, start_new_session=True, **streams)
 
 
 def follow_parent() -> None:
-    """Has this process end with its parent, if `start` started it."""
+    """Makes this process exit when its parent does. It does nothing unless `start` started it."""
 
     def watch(parent: int) -> None:
         while os.getppid() == parent:

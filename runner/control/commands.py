@@ -1,4 +1,7 @@
-"""Commands that arrive as files, which works wherever the run folder can be reached."""
+"""Commands for a running job, sent by creating a file such as `<run folder>/commands/save`.
+
+Unlike a signal, a file can be sent from any machine that shares the folder.
+"""
 
 from __future__ import annotations
 
@@ -43,6 +46,7 @@ def run_waiting(folder: Path, commands: Mapping[str, Command]) -> None:
 
 
 def _waiting(folder: Path) -> list[Path]:
+    """Returns the files in `folder` that are not hidden, oldest first."""
     times = {}
     with suppress(OSError), os.scandir(folder) as files:
         for file in files:

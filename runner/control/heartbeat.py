@@ -1,4 +1,4 @@
-"""A small file that a watchdog can read to see that training moves."""
+"""The heartbeat: a small JSON file that training keeps rewriting, for a watchdog to monitor."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ log = logging.getLogger(__name__)
 
 
 def path_in(folder: Path | None) -> Path | None:
-    """Returns what the variable PONG names, or else the heartbeat file of a run folder."""
+    """Returns the heartbeat's path: the environment variable PONG, or else a file in `folder`."""
     if named := os.environ.get("PONG"):
         return Path(named).expanduser()
     return folder and folder / "heartbeat.json"
 
 
 def beat(path: Path, step: int, state: str) -> None:
-    """Replaces the file. It is not synced, since it is worthless after a crash."""
+    """Rewrites the heartbeat. It is not synced to disk, since it is worthless after a crash."""
     pulse = {"pid": os.getpid(), "time": time.time(), "step": step, "state": state}
     # Renaming onto a link or a device would put a file in its place.
     target = path.resolve()

@@ -1,4 +1,4 @@
-"""What the outside asks of a training job, gathered between its steps."""
+"""Handles requests to save, pause or stop a training job, between its steps."""
 
 from __future__ import annotations
 
@@ -18,18 +18,19 @@ from runner.control.signals import Requests
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
-"""A shared disk is slow, so it is not looked at after every quick step."""
+"""The least time between two checks for command files, since a shared disk is slow."""
 _BEAT_SECONDS = 1.0
 
 
 class Job:
-    """Answers signals and command files, and keeps the heartbeat.
+    """Answers signals and command files, and keeps the heartbeat up to date.
 
     Args:
-        folder: The run folder, if this job holds it. Otherwise its commands are another's.
-        status: Describes the run in a line.
-        more: Further commands, which may stand in for the built-in ones.
-        gather: Returns every worker's copy of a message, the chief's first.
+        folder: The run folder, or None if this process does not write there and so must leave its
+            command files alone.
+        status: Returns a one-line description of the run.
+        more: Further commands by name, which may replace the built-in ones.
+        gather: Sends a message and returns every worker's, with that of the chief (worker 0) first.
 
     Attributes:
         saves_at_end: False once `quit` has asked to stop without saving.
@@ -47,7 +48,7 @@ class Job:
         self._signals, self._status, self._more = signals, status, more
         self._inbox = folder and folder / "commands"
         self._heartbeat, self._gather = heartbeat.path_in(folder), gather
-        self._polled = self._beaten = -math.inf
+        self._last_poll = self._last_beat = -math.inf
         self._is_paused = self._quits = False
         self.saves_at_end, self.stop_signal = True, 0
         if self._inbox:
@@ -60,11 +61,11 @@ class Job:
         return bool(self._quits or self.stop_signal)
 
     def attend(self, step: int, save: Callable[[], object]) -> None:
-        """Does what has been asked since the last call. While paused, it does not return."""
+        """Handles the requests made since the last call. It blocks while the job is paused."""
         while True:
-            if self._inbox and time.monotonic() - self._polled >= _POLL_SECONDS:
+            if self._inbox and time.monotonic() - self._last_poll >= _POLL_SECONDS:
                 commands.run_waiting(self._inbox, self._commands())
-                self._polled = time.monotonic()
+                self._last_poll = time.monotonic()
             if self._agree():
                 save()
             self.beat(step, "paused" if self._is_paused else "training")
@@ -73,10 +74,10 @@ class Job:
             time.sleep(_POLL_SECONDS)
 
     def beat(self, step: int, state: str, *, now: bool = False) -> None:
-        """Rewrites the heartbeat, if it is due."""
-        if self._heartbeat and (now or time.monotonic() - self._beaten >= _BEAT_SECONDS):
+        """Rewrites the heartbeat, at most once a second unless `now` is set."""
+        if self._heartbeat and (now or time.monotonic() - self._last_beat >= _BEAT_SECONDS):
             heartbeat.beat(self._heartbeat, step, state)
-            self._beaten = time.monotonic()
+            self._last_beat = time.monotonic()
 
     def _agree(self) -> bool:
         """Has all workers act on the same requests at the same step. Returns whether to save."""
@@ -100,11 +101,11 @@ class Job:
         }
 
     def _quit(self, *, saving: bool) -> None:
-        # Of two requests to stop, the one that loses nothing wins.
+        # If both kinds of stop are requested, the one that saves wins.
         self.saves_at_end = saving or (self.must_stop and self.saves_at_end)
         self._quits = True
 
     def _pause(self, is_paused: bool) -> None:
-        self._is_paused, self._beaten = is_paused, -math.inf
+        self._is_paused, self._last_beat = is_paused, -math.inf
         if is_paused:
             log.info("Paused. To go on, create %s/resume.", self._inbox)

@@ -1,4 +1,7 @@
-"""Signals, turned into requests that wait for the end of a step."""
+"""Signal handling: during training, a signal becomes a request that waits for the step to end.
+
+SIGINT and SIGTERM ask to stop, and SIGUSR1 asks to save.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from runner.errors import Stopped
 
 STOPS = (signal.SIGINT, signal.SIGTERM)
 _ECHO_SECONDS = 0.05
-"""Tools such as `timeout` signal a process and then its group. So soon, a second is an echo."""
+"""A repeat this soon counts as the same signal: `timeout` signals a process, then its group."""
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Requests:
     _asked_at: float = 0
 
     def note(self, number: int, frame: Any = None) -> None:
-        """Takes a signal. A second request to stop is obeyed without waiting."""
+        """Records a signal, as its handler. A second stop signal raises Stopped at once."""
         if number not in STOPS:
             self.save = True
         elif not self.stop:
@@ -55,10 +58,10 @@ def deferred() -> Iterator[Requests]:
 
 @contextmanager
 def owned() -> Iterator[None]:
-    """Handles signals as the command line does outside training.
+    """Installs the command line's signal handlers, which apply outside training.
 
-    A stop signal raises Stopped, and SIGUSR1 does nothing. Python runs no handler while TensorFlow
-    works, so a thread is told of each signal too, and ends the process at the second stop.
+    A stop signal raises Stopped, and SIGUSR1 does nothing. Python runs no handler during a
+    TensorFlow call, so a thread watches the signals too, and ends the process at the second stop.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -77,7 +80,7 @@ def owned() -> Iterator[None]:
 
 @contextmanager
 def released() -> Iterator[None]:
-    """Gives Ctrl-C its usual meaning in Python, however often it comes, for a console."""
+    """Makes every Ctrl-C raise KeyboardInterrupt again, for a console or a debugger."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -90,6 +93,7 @@ def released() -> Iterator[None]:
 
 
 def _watch(descriptor: int) -> None:
+    """Reads signal numbers from the wake-up pipe, and ends the process at the second stop."""
     requests = Requests()
     with os.fdopen(descriptor, "rb", buffering=0) as pipe:
         while number := pipe.read(1):
@@ -101,6 +105,7 @@ def _watch(descriptor: int) -> None:
 
 @contextmanager
 def _handled(handlers: Mapping[signal.Signals, Callable[..., None]]) -> Iterator[None]:
+    """Installs `handlers` for the block. Python allows that only on the main thread."""
     is_allowed = threading.current_thread() is threading.main_thread()
     previous = {each: signal.signal(each, handlers[each]) for each in handlers if is_allowed}
     try:
