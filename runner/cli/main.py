@@ -54,6 +54,7 @@ def run(*words: str | os.PathLike[str], allow_code: bool = False) -> dict[str, A
 
 
 def _command(argv: Sequence[str]) -> None:
+    """Prints help or the version, or runs the actions: here, or in `system.num_workers` workers."""
     try:
         arguments = docopt(USAGE, list(filter(None, argv)), default_help=False)
     except DocoptExit:
@@ -65,7 +66,7 @@ def _command(argv: Sequence[str]) -> None:
     if arguments["--version"]:
         print(f"runner {shipped.version()}")
     elif (shell := arguments["--completion"]) or arguments["--help"] or not arguments["<word>"]:
-        # Both texts cover the plug-ins, which a Config imports.
+        # Help and completion include plug-ins, and building a Config is what imports those.
         Config(*filter(names_file, arguments["<word>"]), allow_code=arguments["--allow-code"])
         print(completion.script(shell) if shell else help_text() + "\n", end="")
     else:

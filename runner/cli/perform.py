@@ -1,4 +1,7 @@
-"""Running the actions of a line, alone or as one worker of a cluster."""
+"""Runs the actions of a command line in order, alone or as one worker of a cluster.
+
+In a cluster, every worker runs the same command line. Worker 0, the chief, prints and saves.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +23,10 @@ from runner.tflex.team import Team
 
 
 def perform(actions: Sequence[PlannedAction]) -> dict[str, Any]:
-    """Runs the actions that no earlier try completed. Only shared ones run on every worker.
+    """Runs the actions that an earlier attempt at this command line did not complete.
 
-    Returns each action's last result by its name, where it has one.
+    Workers other than the chief take part only if some action needs all workers together. Returns
+    each action's last result by its name, where it has one.
     """
     shared = next((planned for planned in actions if planned.action.workers == "together"), None)
     is_chief = Cluster.find((shared or actions[0]).experiment.system).index == 0
@@ -45,6 +49,11 @@ def perform(actions: Sequence[PlannedAction]) -> dict[str, Any]:
 
 
 def _run_all(actions: Sequence[PlannedAction], team: Team) -> dict[str, Any]:
+    """Runs `actions`, and has all workers wait for each other after each one.
+
+    A `Line` carries the weights and scores from one action to the next. A worker that skips an
+    action loads any weights that the chief made in it from the run folder.
+    """
     line, results = None, {}
     for planned in actions:
         line = line if line and planned.continues else Line(planned.experiment, planned.start)
@@ -62,6 +71,7 @@ def _run_all(actions: Sequence[PlannedAction], team: Team) -> dict[str, Any]:
 
 
 def _call(planned: PlannedAction, line: Line) -> Any:
+    """Runs one action, and opens the debugger on an exception if `system.pdb.use` is set."""
     try:
         return planned.action.function(line)
     except Exception as error:

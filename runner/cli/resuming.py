@@ -1,4 +1,9 @@
-"""Finding where an earlier try of the same command line stopped."""
+"""Resumes a command line at the action where an earlier attempt at it stopped.
+
+"Line" here means the whole command line, which may have several actions. Each checkpoint records
+the line that saved it and the position of the action in that line, so the latest checkpoint shows
+how far an attempt got. `docs/resuming.md` gives the rules.
+"""
 
 from __future__ import annotations
 
@@ -18,22 +23,20 @@ from runner.config.changes import changes
 log = logging.getLogger(__name__)
 
 _MARKER = ".finished"
-"""Names the last save of the line that last ran to its end in a run folder."""
+"""A file in the run folder that identifies the last checkpoint of the last line to finish."""
 _LOAD = "system.checkpoint.load"
-_DECISIVE = (_LOAD, "system.seed")
+_IDENTIFYING_KEYS = (_LOAD, "system.seed")
+"""The only `system` overrides that make two command lines count as different."""
 
 
 def remaining(actions: Sequence[PlannedAction]) -> list[PlannedAction]:
-    """Returns the actions left to run, the first of them with the checkpoint to start from.
-
-    A checkpoint knows the line and the planned that wrote it, so the latest one tells.
-    """
+    """Returns the actions left to run. The first has the checkpoint to resume from, if any."""
     for planned in reversed(actions):
         folder = planned.experiment.run_folder
         if Asset.WEIGHTS not in planned.action.makes or not (metadata := _last_save(folder)):
             continue
-        is_finished = _marked(folder.path) == _mark_of(metadata)
-        if not _is_by(planned, metadata):
+        is_finished = _read_marker(folder.path) == _mark_of(metadata)
+        if not _was_saved_by(planned, metadata):
             if (
                 not is_finished
                 and metadata.author.position
@@ -47,11 +50,12 @@ def remaining(actions: Sequence[PlannedAction]) -> list[PlannedAction]:
         changed = changes(metadata.config, planned.experiment.config.to_yaml())
         if _LOAD in changed or (is_finished and (changed or not _has_nothing_to_redo(actions))):
             break
-        # With damage, the latest that is sound may be an earlier planned's, or another line's.
+        # If the last save is damaged, this may be from an earlier action or from another line.
         start = folder.latest()
-        if start is None or not any(_is_by(each, start.metadata) for each in actions):
+        if start is None or not any(_was_saved_by(each, start.metadata) for each in actions):
             break
         first = start.metadata.author.position
+        # An action that cannot resume saves only when it is done, so the next one is due.
         rest = list(actions[first + (not actions[first].action.resumes) :])
         if skipped := [each.action.name for each in actions[: len(actions) - len(rest)]]:
             log.info("This line has run before, so these are done: %s.", " ".join(skipped))
@@ -68,9 +72,9 @@ def remaining(actions: Sequence[PlannedAction]) -> list[PlannedAction]:
 
 
 def mark_finished(actions: Sequence[PlannedAction]) -> None:
-    """Notes in each run folder that the line which saved there has run to its end."""
+    """Writes the marker file in each run folder where this line made the last save."""
     writers = [planned for planned in actions if Asset.NETWORK in planned.action.needs]
-    # A trial that saves nothing leaves the line as unfinished as it was.
+    # Training with saving turned off must not mark an interrupted attempt as finished.
     writers = [
         each
         for each in writers
@@ -78,13 +82,17 @@ def mark_finished(actions: Sequence[PlannedAction]) -> None:
     ]
     for path in {planned.experiment.run_folder.path for planned in writers}:
         metadata = _last_save(RunFolder(path))
-        is_own = metadata and any(_is_by(planned, metadata) for planned in writers)
-        if metadata and is_own and _marked(path) != _mark_of(metadata):
+        is_own = metadata and any(_was_saved_by(planned, metadata) for planned in writers)
+        if metadata and is_own and _read_marker(path) != _mark_of(metadata):
             atomic.write_text(path / _MARKER, _mark_of(metadata))
 
 
 def _has_nothing_to_redo(actions: Sequence[PlannedAction]) -> bool:
-    """Tells a finished line that is only repeated from one that asks for a new start."""
+    """Tells whether repeating a finished line should skip its completed actions.
+
+    It should if an action that can resume, such as `train`, follows an earlier one that makes
+    weights, and the line asks for no new start through `load` or `reset-num-epochs`.
+    """
     writers = [each for each in actions if Asset.WEIGHTS in each.action.makes]
     before_first = actions[: writers[0].author.position]
     return (
@@ -98,30 +106,35 @@ def _loads_latest(planned: PlannedAction) -> bool:
     return (planned.experiment.system.checkpoint.load or "").lower() == LATEST
 
 
-def _is_by(planned: PlannedAction, metadata: Metadata) -> bool:
+def _was_saved_by(planned: PlannedAction, metadata: Metadata) -> bool:
+    """Tells whether this action, in this same command line, saved the checkpoint."""
     own, other = planned.author, metadata.author
-    return own.position == other.position and _essence(own.line) == _essence(other.line)
+    return own.position == other.position and _identifying_words(own.line) == _identifying_words(
+        other.line
+    )
 
 
-def _essence(line: Sequence[str]) -> list[str]:
-    """Leaves out overrides of `system`, so that a job can resume on another machine."""
+def _identifying_words(line: Sequence[str]) -> list[str]:
+    """Drops most `system` overrides from a line, so that it can resume on another machine."""
     return [
         word
         for word in line
-        if not (word.startswith("system.") and "=" in word) or word.startswith(_DECISIVE)
+        if not (word.startswith("system.") and "=" in word) or word.startswith(_IDENTIFYING_KEYS)
     ]
 
 
 def _last_save(folder: RunFolder) -> Metadata | None:
+    """Returns the metadata of the checkpoint that runner saved last in `folder`, if any."""
     saved = (metadata for metadata in folder.metadata_by_file().values() if metadata.sequence)
     return max(saved, key=lambda metadata: metadata.sequence, default=None)
 
 
 def _mark_of(metadata: Metadata) -> str:
+    """Returns the text that identifies a checkpoint in the marker file."""
     return f"{metadata.run} {metadata.sequence}\n"
 
 
-def _marked(folder: Path) -> str | None:
+def _read_marker(folder: Path) -> str | None:
     with suppress(OSError, UnicodeError):
         return (folder / _MARKER).read_text()
     return None

@@ -1,4 +1,7 @@
-"""`system.num_workers`: the same command line in several local processes, as one cluster."""
+"""Implements `system.num_workers`: runs the command line in several local processes, as a cluster.
+
+The parent process only supervises. Worker 0, the chief, is the one that prints and saves.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +22,11 @@ from runner.errors import listing
 _GRACE_SECONDS = 5
 """How long the chief gets to end by itself once another worker has failed."""
 _POLL_SECONDS = 0.01
-"""A signal to all processes reaches a worker twice. Passed on this soon, it counts as one."""
+"""Short, so that a worker takes a forwarded signal and its own copy of it for one signal."""
 
 
 def supervise(argv: Sequence[str], count: int) -> int:
-    """Runs the workers to their end, passing signals on, and returns the line's exit status."""
+    """Starts `count` workers, forwards signals to them, and returns the command's exit status."""
     addresses = [f"127.0.0.1:{port}" for port in _free_ports(count)]
     with signals.deferred() as requests, ExitStack() as stack:
         workers = []
@@ -34,7 +37,7 @@ def supervise(argv: Sequence[str], count: int) -> int:
         while None in (statuses := [each.poll() for each in workers]):
             deadline = min(deadline, time.monotonic() + _grace(statuses))
             if time.monotonic() >= deadline:
-                print(f"error: {_account(statuses)}.", file=sys.stderr)
+                print(f"error: {_describe_ending(statuses)}.", file=sys.stderr)
                 break
             if requests.save:
                 requests.save = False
@@ -51,7 +54,10 @@ def supervise(argv: Sequence[str], count: int) -> int:
 
 
 def _grace(statuses: Sequence[int | None]) -> float:
-    """Returns the seconds that the workers without a status may still run."""
+    """Returns how many seconds the running workers get to finish before they are killed.
+
+    `statuses` holds each worker's exit status, or None while it runs.
+    """
     orderly = [None, 0, *(128 + each for each in signals.STOPS)]
     if statuses[0] not in orderly:
         return 0
@@ -63,8 +69,8 @@ def _grace(statuses: Sequence[int | None]) -> float:
     return 3600 if statuses[0] is None else _GRACE_SECONDS
 
 
-def _account(statuses: Sequence[int | None]) -> str:
-    """Says who is being ended, and after whom. The first to exit need not be at fault."""
+def _describe_ending(statuses: Sequence[int | None]) -> str:
+    """Says which workers are killed and which had exited. The first to exit may be blameless."""
     left = listing(f"worker {index}" for index, status in enumerate(statuses) if status is None)
     gone = listing(
         f"worker {index} " + (f"exited with {status}" if status > 0 else f"got signal {-status}")
@@ -75,13 +81,14 @@ def _account(statuses: Sequence[int | None]) -> str:
 
 
 def _start(argv: Sequence[str], addresses: Sequence[str], index: int) -> subprocess.Popen[bytes]:
+    """Starts worker `index`, and tells it of the cluster through TF_CONFIG."""
     cluster = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
     worker = children.start(
         [*children.RUNNER, *argv],
         {"TF_CONFIG": json.dumps(cluster)},
         stdin=subprocess.DEVNULL if index else None,
     )
-    with suppress(AttributeError, OSError):  # Each gets its own cores, where that can be said.
+    with suppress(AttributeError, OSError):  # Give each its own cores, if the system allows.
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(worker.pid, cores[index % len(cores) :: len(addresses)])
     return worker
