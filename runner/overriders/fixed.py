@@ -1,4 +1,8 @@
-"""Fixed-point quantizers."""
+"""Fixed-point quantizers.
+
+Each is an overrider: `apply` replaces a tensor, and `update` refits the overrider's state to that
+tensor's values. A `Site` says where the overrider is attached, and holds its state.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,10 @@ Width = Annotated[int, Limits(ge=1, le=64)]
 
 
 class Fixed(Rounding):
-    """`width` bits, of which `point` are the integer part and the sign."""
+    """Signed fixed point of `width` bits, of which `point` hold the integer part and the sign.
+
+    Values are multiples of 2 ** (point - width), clipped to about +-2 ** (point - 1).
+    """
 
     scalars: ClassVar[dict[str, tuple[str, float]]] = {
         "width": ("int32", 64),
@@ -123,7 +130,8 @@ class LogQuantizer(Overrider):
 
     @cached_property
     def _inner(self) -> DGQuantizer:
-        # Read from the same place, it knows whether an argument has set its width.
+        """The fixed-point quantizer of the logarithms."""
+        # Reading the same section keeps each setting's origin, which shows if an argument set it.
         return DGQuantizer.read(self._section) if self._section else DGQuantizer(**self.as_dict())
 
     def _below(self, site: Site) -> Site:
@@ -131,7 +139,10 @@ class LogQuantizer(Overrider):
 
 
 def overflows(x: Array, width: int, point: int) -> float | None:
-    """Returns the share of the non-zero quantized values that are out of range, if any are."""
+    """Returns the fraction of the values that round to non-zero which overflow this format.
+
+    Returns None if every value rounds to zero.
+    """
     steps, half = np.round(x.astype(np.float64) * 2.0 ** (width - point)), 2.0 ** (width - 1)
     count = np.count_nonzero(steps)
     return np.count_nonzero((steps < -half) | (steps > half - 1)) / count if count else None

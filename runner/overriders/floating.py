@@ -1,4 +1,8 @@
-"""Floating-point quantizers."""
+"""Floating-point quantizers.
+
+Each is an overrider: `apply` replaces a tensor, and `update` refits the overrider's state to that
+tensor's values. A `Site` says where the overrider is attached, and holds its state.
+"""
 
 from __future__ import annotations
 
@@ -30,6 +34,7 @@ class Floating(Rounding):
         return straight_through(self._quantized(x, site, *(self.state(site, n) for n in names)), x)
 
     def update(self, x: Array, site: Site, round: Round) -> None:
+        """Sets the exponent bias so that at most `overflow_rate` of the values overflow."""
         magnitudes = np.sort(abs(x), axis=None)[::-1]
         allowed = math.floor(self.overflow_rate * x.size + 1e-9)
         largest = float(magnitudes[allowed]) if allowed < x.size else 0
@@ -45,6 +50,11 @@ class Floating(Rounding):
     def _quantized(
         self, x: Tensor, site: Site, width: Tensor, mantissa: Tensor, bias: Tensor
     ) -> Tensor:
+        """Rounds `x` to a float of `width` bits, `mantissa` of them in the mantissa.
+
+        Exponents start at `-bias`. Large values saturate, and those up to half of the smallest
+        magnitude become 0.
+        """
         highest = power_of_two(width - mantissa) - 1 - bias
         largest = power_of_two(highest) * (2 - power_of_two(-tf.minimum(mantissa, 23)))
         size = tf.minimum(tf.maximum(tf.abs(x), power_of_two(-bias)), largest)
@@ -59,10 +69,14 @@ class Floating(Rounding):
         return int(self.get(site, "mantissa_width"))
 
     def _bias_holding(self, magnitude: float, mantissa: int, site: Site) -> int:
+        """Returns the bias that makes the exponent of `magnitude` the greatest one."""
         return self._bias(math.frexp(magnitude)[1] - 1 if magnitude else None, mantissa, site)
 
     def _bias(self, top: int | None, mantissa: int, site: Site) -> int:
-        """Returns the bias whose greatest exponent is `top`, or else is the least allowed."""
+        """Returns the bias that makes `top` the greatest exponent.
+
+        `top` is clipped to a range that depends on the exponent's bits. None means its lower end.
+        """
         exponents = 2 ** max(0, int(self.get(site, "width")) - mantissa)
         least, greatest = min(-exponents, -4), max(exponents, 10) - 1
         return exponents - 1 - (least if top is None else min(max(top, least), greatest))
@@ -88,6 +102,7 @@ class FloatingPointQuantizer(Floating):
             raise ValueError(f"'mantissa_width' is {mantissa}, and cannot pass 'width', {width}.")
 
     def suggest(self, x: Array, magnitude: float, site: Site) -> dict[str, Any]:
+        """Tries every mantissa width, and returns the format of least squared error on `x`."""
         width = int(self.get(site, "width"))
 
         def error(choice: tuple[int, int]) -> float:
@@ -109,6 +124,6 @@ class ShiftQuantizer(Floating):
     @classmethod
     def read(cls, section: Section) -> Any:
         if section.get("bias") is not None and section.get("exponent_bias") is None:
-            spelt = from_python({"exponent_bias": section["bias"]}, section.origin_of("bias"))
-            section = section.overlaid(replace(section, table=spelt))
+            renamed = from_python({"exponent_bias": section["bias"]}, section.origin_of("bias"))
+            section = section.overlaid(replace(section, table=renamed))
         return super().read(section)

@@ -1,4 +1,8 @@
-"""Pruners of weights."""
+"""Pruners, which multiply weights by a mask. Density is the fraction of the weights kept.
+
+Each is an overrider: `apply` replaces a tensor, and `update` recomputes the mask from that tensor's
+values. A `Site` says where the overrider is attached, and holds its state.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ Density = Annotated[float, Limits(gt=0, le=1)]
 
 
 def kept(count: int, density: float) -> int:
-    """Returns ceil(count * density), without being tipped by a float32 density's last bit."""
+    """Returns ceil(count * density), ignoring the rounding error of a float32 density."""
     return min(count, max(0, math.ceil(count * density * (1 - 1e-7))))
 
 
@@ -25,7 +29,7 @@ class Pruner(Overrider):
     fits_input: ClassVar[bool] = True
 
     def mask_shape(self, x: Tensor, site: Site) -> tuple[int, ...]:
-        """Returns the last axes of `x` that the mask spans."""
+        """Returns the shape of the mask, which is broadcast over any leading axes of `x`."""
         return tuple(x.shape)
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
@@ -111,6 +115,7 @@ class FilterPruner(Pruner):
 
 
 def _largest(scores: Array, density: float) -> Array:
+    """Returns a mask of the highest `density` of the 1-D `scores`. Earlier ones win ties."""
     mask = np.zeros(scores.shape, bool)
     mask[np.argsort(-scores, kind="stable")[: kept(scores.size, density)]] = True
     return mask

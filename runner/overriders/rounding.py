@@ -1,4 +1,4 @@
-"""What the quantizers that round have in common."""
+"""The base class of the fixed-point and floating-point quantizers."""
 
 from __future__ import annotations
 
@@ -11,18 +11,21 @@ from runner.overriders.base import Overrider, straight_through
 from runner.overriders.site import Site
 
 LEAST_EXPONENT, GREATEST_EXPONENT = -126.0, 127.0
-"""Those of float32's normal numbers."""
+"""The range of exponents of float32's normal numbers."""
 
 
 class Rounding(Overrider):
-    """A quantizer that may round at random."""
+    """A quantizer that rounds to the nearest value or, if `stochastic` is set, at random."""
 
     stochastic: Annotated[
         Literal["ulp", "naive"] | None, AnyCase, Before(lambda value: value or None)
     ] = setting(None, "ulp rounds up by the chance of the fraction, naive by a chance of a half.")
 
     def rounded(self, x: Tensor, site: Site) -> Tensor:
-        """Returns whole numbers, with the gradient of `x`. Halves go to the even neighbour."""
+        """Rounds `x` to whole numbers, with a straight-through gradient.
+
+        Where the `site` offers no randomness, as in updates, it rounds to nearest, halves to even.
+        """
         draws = site.store.uniform(self.name_at(site), tf.shape(x)) if self.stochastic else None
         if draws is None:
             return straight_through(tf.round(x), x)
@@ -30,7 +33,10 @@ class Rounding(Overrider):
         return straight_through(tf.where(draws < chance, tf.math.ceil(x), tf.floor(x)), x)
 
     def suggest(self, x: Array, magnitude: float, site: Site) -> dict[str, Any]:
-        """Returns state whose range holds `magnitude`, given the mean input `x`."""
+        """Returns values for its state, by name, that let it represent up to `magnitude`.
+
+        `x` is the mean of the measured inputs, on which candidate formats may be compared.
+        """
         raise NotImplementedError
 
 

@@ -1,4 +1,8 @@
-"""Quantizers that decide where, or around what, other quantizers work."""
+"""Quantizers that wrap other quantizers, and choose which values those get or how they are centred.
+
+Each is an overrider: `apply` replaces a tensor, and `update` refits the overrider's state to that
+tensor's values. A `Site` holds that state, and each inner quantizer gets a nested one.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,7 @@ from runner.overriders.pruners import kept
 from runner.overriders.site import Site
 
 _MEANS = {"positives_mean": 1, "negatives_mean": -1}
+"""The names of Recentralizer's two means, each with its sign, which is also its first value."""
 
 
 class Wrapper(Overrider):
@@ -68,8 +73,8 @@ class Recentralizer(Wrapper):
     reg: NonNegative = setting(0, "The weight of an L1 penalty on the quantization error.")
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
-        centres, is_set = self._centres(x, site), tf.cast(tf.not_equal(x, 0), tf.float32)
-        y = is_set * (self.quantizer(is_set * (x - centres), self.inside(site)) + centres)
+        centres, is_nonzero = self._centres(x, site), tf.cast(tf.not_equal(x, 0), tf.float32)
+        y = is_nonzero * (self.quantizer(is_nonzero * (x - centres), self.inside(site)) + centres)
         if self.reg:
             self.penalize(site, self.reg * tf.reduce_sum(tf.abs(x - y)))
         return y
@@ -94,6 +99,7 @@ class Recentralizer(Wrapper):
         return row
 
     def _centres(self, x: Tensor, site: Site) -> Tensor:
+        """Returns, for each value of `x`, the mean of the group that the last update put it in."""
         means = {name: self.state(site, name, (), first) for name, first in _MEANS.items()}
         if (quantizer := self.mean_quantizer) is not None:
             means = {name: quantizer(means[name], self.inside(site).below(name)) for name in means}
@@ -132,6 +138,10 @@ class MixedQuantizer(Overrider):
         return y
 
     def update(self, x: Array, site: Site, round: Round) -> None:
+        """Assigns the next quantizer to the unassigned channels on which it errs least.
+
+        In `channel_mask`, 0 marks an unquantized channel and i + 1 a channel of quantizer i.
+        """
         labels = self.get(site, "channel_mask").copy()
         index = min(max(self.index, labels.max()), len(self.quantizers) - 1)
         quantizer, inner = self._members(site)[index]
@@ -146,5 +156,6 @@ class MixedQuantizer(Overrider):
         return float(np.take(widths, self.get(site, "channel_mask")).mean())
 
     def _members(self, site: Site) -> list[tuple[Overrider, Site]]:
+        """Returns each inner quantizer with its site."""
         name = type(self).__name__
         return [(each, site.below(name + key)) for key, each in self.quantizers.items()]
