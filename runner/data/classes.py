@@ -1,4 +1,4 @@
-"""The class map: which name goes with which label."""
+"""A dataset's class names, and the matching of one list of names with another."""
 
 from __future__ import annotations
 
@@ -25,10 +25,11 @@ class Classes:
 
 
 def match(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
-    """Returns where in `names` each of `wanted` is: a folder, say, among the lines of a file.
+    """Returns the index in `names` of each of `wanted`, or None for one that is not there.
 
-    Letter case and underscores count only where they tell two names apart. A part of each name
-    is used if more agree that way, so that the folder `cat` finds `cat,Katze` or `0 cat`.
+    Typically, `wanted` are folder names and `names` are the lines of a labels file. Letter case and
+    underscores count only where they tell two names apart. Just one field of each name is compared
+    if that gives more matches, so that the folder `cat` finds `cat,Katze` or `0 cat`.
     """
     if list(wanted) == list(names):  # Which also keeps repeated names apart.
         return list(range(len(names)))
@@ -38,11 +39,12 @@ def match(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
 
 
 def plain(name: str) -> str:
-    """Spells accents in one way. macOS stores them in file names as characters of their own."""
+    """Normalizes a name to Unicode NFC, since macOS splits off the accents in file names."""
     return unicodedata.normalize("NFC", name)
 
 
 def _part(pattern: str, name: str) -> str:
+    """Returns the field of `name` that `pattern` picks, or all of it if there is no match."""
     found = re.match(pattern, name)
     return found[found.lastindex or 0].strip(" \"'") if found else name
 
@@ -52,6 +54,7 @@ def _loosely(name: str) -> str:
 
 
 def _look_up(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    """Returns the first index of each of `wanted` in `names`, preferring an exact match."""
     last_first = list(enumerate(map(plain, names)))[::-1]
     exact = {name: index for index, name in last_first}
     loose = {_loosely(name): index for index, name in last_first}

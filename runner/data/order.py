@@ -1,4 +1,8 @@
-"""Which example stands at each position of a stream. To resume, one needs only the position."""
+"""The order in which examples are read.
+
+A position counts the examples read so far, over all epochs. An Order maps it to an index in the
+dataset and keeps no other state, so a run can resume from its position alone.
+"""
 
 from __future__ import annotations
 
@@ -36,12 +40,12 @@ class Shuffled:
         self._count = count
         # NumPy promises that RandomState's numbers never change, and does not for Generator's.
         self._permutation = functools.lru_cache(3)(
-            lambda lap: np.random.RandomState([seed, lap]).permutation(count)
+            lambda epoch: np.random.RandomState([seed, epoch]).permutation(count)
         )
 
     def indices(self, positions: Array) -> Array:
-        laps, places = np.divmod(positions, self._count)
+        epochs, places = np.divmod(positions, self._count)
         indices = np.empty_like(positions)
-        for lap in set(laps.tolist()):
-            indices[laps == lap] = self._permutation(lap)[places[laps == lap]]
+        for epoch in set(epochs.tolist()):
+            indices[epochs == epoch] = self._permutation(epoch)[places[epochs == epoch]]
         return indices

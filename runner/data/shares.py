@@ -1,6 +1,6 @@
-"""Shares of a source that a hash of each example's name chooses.
+"""Chooses a subset of a dataset's examples by a hash of each example's name.
 
-They do not depend on the seed, and adding or removing some examples does not move the others.
+The choice does not depend on the seed, and adding or removing examples does not reshuffle the rest.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from runner.lazy import Array, np
 
 
 def fraction(source: Source, share: float) -> Array:
-    """Returns a mask of about `share` of the examples. A smaller share lies within a larger."""
+    """Returns a mask of about `share` of the examples, which includes any smaller share's."""
     return _hashes(source, b"fraction") < share
 
 
@@ -23,6 +23,7 @@ def held_out(source: Source, share: float) -> Array:
     """
     hashes = _hashes(source, b"held out")
     mask = hashes < share
+    # In each class, the lowest hash goes to validation and then the highest to training.
     order = np.lexsort((hashes, source.labels))
     ends = np.flatnonzero(np.diff(source.labels[order]))
     mask[order[np.r_[0, ends + 1]]] = True
@@ -31,7 +32,7 @@ def held_out(source: Source, share: float) -> Array:
 
 
 def _hashes(source: Source, purpose: bytes) -> Array:
-    """Returns a number from 0 up to 1 for each example."""
+    """Returns a number in [0, 1) for each example. Each `purpose` gives independent numbers."""
     from hashlib import blake2b
 
     keys = (os.fsencode(source.key_of(index)) for index in range(len(source)))

@@ -1,4 +1,4 @@
-"""Steps that change the values of pixels."""
+"""Preprocessing steps that change the values of pixels. Images are [N, height, width, channels]."""
 
 from __future__ import annotations
 
@@ -100,11 +100,13 @@ class DistortColor(Step):
 
 
 def _channels(images: Tensor, stage: Stage) -> int:
-    # Grey images for a colour network may meet its three values, and so turn RGB before the fit.
+    """Returns how many channels a per-channel setting must cover."""
+    # A grey image counts as having the network's channels: per-channel values broadcast it to RGB.
     return images.shape[3] if images.shape[3] > 1 else stage.target.channels
 
 
 def _moment(stage: Stage, key: str, fallback: float, images: Tensor, step: Origin) -> list[float]:
+    """Returns `dataset.task.moment.<key>` for each channel, or warns and uses `fallback`."""
     if values := getattr(stage.moment, key):
         return _per_channel(values, images, stage, stage.moment.origin(key))
     log.warning("%s: dataset.task.moment.%s is not set, so %g is used.", step, key, fallback)
@@ -114,6 +116,7 @@ def _moment(stage: Stage, key: str, fallback: float, images: Tensor, step: Origi
 def _per_channel(
     values: Sequence[float], images: Tensor, stage: Stage, origin: Origin
 ) -> list[float]:
+    """Returns `values`, after checking that there is a single one or one for each channel."""
     if len(values) not in (1, _channels(images, stage)):
         raise UserError(
             f"{len(values)} values are given for images of {images.shape[3]} channels. "

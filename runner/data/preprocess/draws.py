@@ -1,4 +1,7 @@
-"""Random numbers that follow from the seed and an example's position, however it is batched."""
+"""Random numbers for augmentation, which depend only on the seed and an example's position.
+
+The position is the example's place in the training stream, so batching and resuming change nothing.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from runner.lazy import Tensor, tf
 
 
 class Draws:
-    """Hands out independent random numbers, one for each of the examples at `positions`."""
+    """Each call returns new random numbers, one for each of the N examples at `positions`."""
 
     def __init__(self, seed: int, positions: Tensor) -> None:
         self._keys = _mix(_mix(_unsigned(seed)) + tf.cast(positions, tf.uint64))
@@ -25,6 +28,7 @@ class Draws:
         return tf.stack([self._bits(63), self._bits(63)], axis=1)
 
     def _bits(self, width: int) -> Tensor:
+        """Returns int64 [N], each of `width` new random bits."""
         self._count += 1
         bits = _mix(self._keys + _unsigned(self._count * 0x9E3779B97F4A7C15))
         return tf.cast(tf.bitwise.right_shift(bits, _unsigned(64 - width)), tf.int64)

@@ -1,4 +1,4 @@
-"""Which part of each original image the steps so far have left, and where its boxes then lie."""
+"""Tracks the crops, padding and flips of each image, so that its bounding boxes can follow them."""
 
 from __future__ import annotations
 
@@ -8,18 +8,20 @@ from runner.data import boxes
 from runner.lazy import Tensor, tf
 
 _LEAST_SEEN = 0.3
-"""With a smaller share of its area left, a box counts as difficult."""
+"""A box is marked as difficult if cropping leaves less than this fraction of its area."""
 _WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True)
 class Framing:
-    """Two rectangles of each original image: [N, 4] of top, left, bottom and right, as shares.
+    """Where a batch of preprocessed images lies within the original images.
+
+    Both attributes are [N, 4]: top, left, bottom and right, as fractions of the original's size.
 
     Attributes:
-        window: What the current image spans. Padding takes it past 0..1, and mirroring swaps its
-            sides.
-        seen: What no crop has cut off.
+        window: The region that the current image spans. Padding takes it outside 0..1, and
+            mirroring swaps its left and right.
+        seen: The region of the original that no crop has cut off.
     """
 
     window: Tensor
@@ -27,37 +29,43 @@ class Framing:
 
     @classmethod
     def whole(cls, count: Tensor) -> Framing:
-        """Returns that of `count` images which are as they were read."""
+        """Returns the framing of `count` images that no step has changed yet."""
         window = tf.tile([_WHOLE], [count, 1])
         return cls(window, window)
 
     def narrowed(self, part: Tensor) -> Framing:
-        """Returns the framing once a step has kept this `part` of the current image."""
+        """Returns the framing after a step keeps `part`, [N, 4] fractions of the current image."""
         start, extent = _start_and_extent(self.window)
         window = start + extent * part
         return Framing(window, _within(_ordered(window), self.seen))
 
     def place(self, rows: Tensor) -> Tensor:
-        """Returns the boxes [N, B, 6] of the original images as they lie in the current ones."""
-        left = _within(rows[..., :4], self.seen[:, None])
+        """Maps boxes [N, B, 6] from the original images to the current ones.
+
+        Each is clipped to what is still visible. One that is cropped away becomes a row of zeros.
+        """
+        visible = _within(rows[..., :4], self.seen[:, None])
         start, extent = _start_and_extent(self.window[:, None])
-        is_faint = boxes.area(left) < _LEAST_SEEN * boxes.area(rows)
+        is_faint = boxes.area(visible) < _LEAST_SEEN * boxes.area(rows)
         kinds = tf.maximum(rows[..., boxes.KIND], boxes.DIFFICULT * tf.cast(is_faint, tf.float32))
         details = tf.stack([rows[..., boxes.LABEL], kinds], axis=-1)
-        placed = tf.concat([_ordered((left - start) / extent), details], axis=-1)
-        return tf.where(boxes.is_real(left)[..., None], placed, 0.0)
+        placed = tf.concat([_ordered((visible - start) / extent), details], axis=-1)
+        return tf.where(boxes.is_real(visible)[..., None], placed, 0.0)
 
 
 def _start_and_extent(window: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns (top, left) and (height, width), each repeated to line up with four corners."""
     start, extent = window[..., :2], window[..., 2:] - window[..., :2]
     return tf.concat([start, start], -1), tf.concat([extent, extent], -1)
 
 
 def _ordered(corners: Tensor) -> Tensor:
+    """Undoes any mirroring, so that top <= bottom and left <= right."""
     first, second = corners[..., :2], corners[..., 2:]
     return tf.concat([tf.minimum(first, second), tf.maximum(first, second)], axis=-1)
 
 
 def _within(corners: Tensor, bounds: Tensor) -> Tensor:
+    """Clips `corners` to the rectangle `bounds`."""
     low, extent = _start_and_extent(bounds)
     return tf.minimum(tf.maximum(corners, low), low + extent)

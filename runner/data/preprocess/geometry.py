@@ -1,4 +1,4 @@
-"""Steps that move pixels."""
+"""Preprocessing steps that resize or flip images, which are [N, height, width, channels]."""
 
 from __future__ import annotations
 
@@ -53,6 +53,7 @@ class ResizeShort(Step):
     method: Annotated[Literal["bilinear", "bicubic"], AnyCase] = setting("bilinear", "The filter.")
 
     def anticipate(self, pixels: Array) -> Array:
+        """Resizes one decoded image with Pillow, which is quicker than doing so in `apply`."""
         from PIL import Image
 
         height, width, channels = pixels.shape
@@ -78,6 +79,7 @@ class ResizeShort(Step):
         return tf.cond(is_done, lambda: images, lambda: self._scale(images))
 
     def _is_within_limit(self, height: Tensor, width: Tensor) -> Tensor:
+        """Tells whether the resized image would stay under `MAX_PIXELS`."""
         longest = MAX_PIXELS // self.size**2
         return (height // width < longest) & (width // height < longest)
 

@@ -1,4 +1,4 @@
-"""What is slow to work out from a data file, kept for the next run. It is safe to delete."""
+"""A disk cache of files that are slow to derive from data files. It is safe to delete."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from runner.errors import RunError
 
 
 def cached(source: Path, suffix: str, write: Callable[[Path], object]) -> Path:
-    """Returns the file that `write` makes from `source`, calling it only if that has changed."""
+    """Returns the path of a cached file derived from `source`.
+
+    `write(path)` creates it. That happens again only if the path, size or time of `source` changes.
+    """
     import hashlib
 
     status = source.stat()
@@ -26,6 +29,7 @@ def cached(source: Path, suffix: str, write: Callable[[Path], object]) -> Path:
 
 
 def _folder() -> Path:
+    """Returns a cache folder that this user owns and can write to."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     # On a cluster, the home folder is often read-only.
     for folder in (Path(home, "runner"), Path(tempfile.gettempdir(), f"runner-{os.getuid()}")):

@@ -1,4 +1,4 @@
-"""One TFRecord file, read in any order.
+"""Random access to the records of one TFRecord file, without TensorFlow.
 
 A record is its length (8 bytes), a checksum of that (4), its data, and a checksum of the data (4).
 """
@@ -22,7 +22,7 @@ _FOOTER = struct.Struct("<I")
 
 
 def length_in(header: bytes) -> int | None:
-    """Returns the length that the start of a record gives, or None if it is no such start."""
+    """Returns the length of a record's data from its `header`, or None if that is invalid."""
     if len(header) < _HEADER.size:
         return None
     length, checksum = _HEADER.unpack_from(header)
@@ -30,10 +30,10 @@ def length_in(header: bytes) -> int | None:
 
 
 class Shard:
-    """The records of a file, up to any place where it is cut short or its framing is damaged.
+    """The records of a file, up to the first one that is truncated or has a damaged header.
 
     Attributes:
-        damage: Describes that place, if there is one.
+        damage: The error that describes that record, or None if the file is whole.
     """
 
     def __init__(self, path: Path) -> None:
@@ -64,7 +64,7 @@ class Shard:
         return data
 
     def name_of(self, index: int) -> str:
-        """Says where a record is."""
+        """Returns the file and number of a record, for messages."""
         return f"{self.path}, record {index}"
 
     def error(self, index: int, cause: str) -> BadExample:
@@ -77,6 +77,7 @@ class Shard:
             shutil.copyfileobj(file, plain)
 
     def _scan(self, target: Path) -> None:
+        """Writes to `target` the byte offset of each record, and of the end of the last one."""
         offsets, size = [0], self._plain.stat().st_size
         with self._plain.open("rb", buffering=0) as file:
             while (length := length_in(file.read(_HEADER.size))) is not None:

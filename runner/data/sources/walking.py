@@ -1,4 +1,4 @@
-"""Listing folders as a file manager shows them, in an order that is the same on every system."""
+"""Lists folders without their hidden files, in an order that is the same on every system."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def entries(folder: str) -> list[os.DirEntry[str]]:
 
 
 def files_below(folder: str, seen: set[str] | None = None) -> Iterator[str]:
-    """Yields the files at any depth. Links may lead in a circle, so folders are `seen` once."""
+    """Yields the files at any depth. `seen` holds the visited folders, since links may loop."""
     seen = set() if seen is None else seen
     if (real := os.path.realpath(folder)) not in seen:
         seen.add(real)
