@@ -15,7 +15,10 @@ _MOST_POINTS = 300
 
 
 def lines(title: str, series: Mapping[str, Points]) -> str:
-    """Draws a line for each run against epochs, coloured by its place in `series`."""
+    """Returns an SVG line chart, or "" if there is nothing to draw.
+
+    `series` maps each run's name to its (epoch, value) points. Runs take `COLOURS` in order.
+    """
     thinned = {name: _thinned(points) for name, points in series.items()}
     if not (everything := [point for points in thinned.values() for point in points]):
         return ""
@@ -45,7 +48,7 @@ def lines(title: str, series: Mapping[str, Points]) -> str:
 
 
 def _thinned(points: Points) -> Points:
-    """Averages neighbours, which also calms a noisy loss."""
+    """Drops non-finite points, and averages neighbours until at most `_MOST_POINTS` are left."""
     finite = [(x, y) for x, y in points if math.isfinite(y)]
     size = math.ceil(len(finite) / _MOST_POINTS) or 1
     groups = (finite[start : start + size] for start in range(0, len(finite), size))

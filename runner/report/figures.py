@@ -1,4 +1,4 @@
-"""matplotlib figures that use no global state, and show any text as it is written."""
+"""Helpers for matplotlib figures that use no global state and never treat text as TeX."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from runner.report.tables import cell
 
 DPI = 100
 _MOST_PIXELS = 32_000
-"""On one side. Larger figures are saved at a lower resolution, since viewers refuse them."""
+"""The longest side of a picture. Viewers refuse more, so larger figures get a lower DPI."""
 
 
 def figure(width: float, height: float) -> Any:

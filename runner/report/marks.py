@@ -1,4 +1,4 @@
-"""Labelled boxes, drawn on an image."""
+"""Draws labelled bounding boxes on an image."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ def colour(mark: Mark) -> str:
 
 
 def drawn(pixels: Array, marks: Sequence[Mark], side: int = 400) -> Array:
-    """Returns RGB `pixels`, `enlarged` so that text fits, with the `marks`. The first is on top."""
+    """Returns the RGB image `pixels` with `marks` drawn on it, the first one on top.
+
+    The image is first enlarged to at least `side` pixels on its longer side, so that text fits.
+    """
     import matplotlib
     from PIL import Image, ImageDraw, ImageFont
 
@@ -45,6 +48,6 @@ def drawn(pixels: Array, marks: Sequence[Mark], side: int = 400) -> Array:
 
 
 def enlarged(pixels: Array, side: int) -> Array:
-    """Repeats the pixels of an image until its longer side has at least `side`."""
+    """Enlarges an image by a whole factor, until its longer side is at least `side` pixels."""
     factor = math.ceil(side / max(pixels.shape[:2]))
     return pixels.repeat(factor, axis=0).repeat(factor, axis=1)

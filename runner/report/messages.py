@@ -19,7 +19,10 @@ _LEVELS = {
 
 
 class _Handler(logging.Handler):
-    """Writes around any progress bar, and gives warnings and notices marked `once` only once."""
+    """Prints log records without breaking a progress bar.
+
+    Repeats of a warning, or of a message logged with `extra={"once": True}`, are dropped.
+    """
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""A profile, for people."""
+"""Prints the result of the `profile` action: time and memory by layer, a summary, and advice."""
 
 from __future__ import annotations
 

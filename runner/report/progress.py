@@ -16,7 +16,10 @@ _SPEED = "{rate_noinv_fmt}"
 
 
 class Meter:
-    """Shows how many units are done, how fast, and the time left."""
+    """Shows how many units are done, how fast, and the time left.
+
+    `bar` is a tqdm bar. If `is_plain`, it is not drawn, and its text is logged now and then.
+    """
 
     def __init__(self, bar: Any, *, is_plain: bool) -> None:
         self._bar = bar
@@ -39,6 +42,8 @@ class Meter:
 
 
 class _Silence:
+    """A file that discards what tqdm writes to it."""
+
     def write(self, text: str) -> None:
         pass
 
@@ -50,7 +55,10 @@ class _Silence:
 def meter(
     status: str, total: int | None, *, done: int = 0, unit: str = "images", keep: bool = False
 ) -> Iterator[Meter]:
-    """Yields a meter. With `keep`, its last state stays in view."""
+    """Yields a Meter that counts from `done` up to `total`, which is None if it is unknown.
+
+    `status` is the text before the bar. With `keep`, the last state stays in view afterwards.
+    """
     from tqdm import tqdm
 
     is_plain = not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO))

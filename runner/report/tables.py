@@ -1,4 +1,4 @@
-"""Tables for people, and the same rows as data for programs."""
+"""Tables that can be printed as aligned text, or exported as CSV or plain data."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Table:
         """Returns the columns and rows as CSV."""
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(
-            map(_inert, row) for row in [self.columns, *self.rows]
+            map(_escape_formula, row) for row in [self.columns, *self.rows]
         )
         return text.getvalue()
 
@@ -68,14 +68,14 @@ class Table:
         print(head, rule, *([*body[:-1], rule, body[-1]] if self.footer else body), "", sep="\n")
 
 
-def _inert(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     """Keeps a spreadsheet from taking text for a formula."""
     is_formula = isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@")
     return f"'{value}" if is_formula and not _NUMBER.fullmatch(value) else value
 
 
 def cell(value: Any) -> str:
-    """Returns a value as people read it."""
+    """Formats a value for a table: a shape as `7 x 7`, a float to four digits, None as blank."""
     if isinstance(value, list):
         return " x ".join(map(str, value))
     if isinstance(value, float):

@@ -1,4 +1,7 @@
-"""A picture of a network: one row for each layer, with its connections in lanes at the left."""
+"""Draws a network as a commit graph is drawn: a row for each layer, with its edges at the left.
+
+The edges run in vertical lanes, so that a skip connection passes beside the layers that it skips.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ class Box(NamedTuple):
 
 
 def lanes(boxes: Sequence[Box]) -> dict[str, int]:
-    """Gives each box the first free lane, which its output holds until the last box to read it."""
+    """Returns the lane of each box: the first free one, held until its output is last read."""
     last_reader = {name: box.name for box in boxes for name in box.inputs}
     result: dict[str, int] = {}
     held: set[int] = set()
