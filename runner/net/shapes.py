@@ -1,4 +1,4 @@
-"""The shape of one example, without the batch axis, and the arithmetic of windows and padding."""
+"""Shape arithmetic for layers, in plain Python. A `Shape` is one example's, with no batch axis."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from runner.config.types import Before, Count
 
 Shape = tuple[int, ...]
 Margins = tuple[tuple[int, int], tuple[int, int]]
-"""Pixels before and after, for the height and then the width."""
+"""Padding in pixels: ((top, bottom), (left, right))."""
 
 MAX_SIZE = 2**31 - 1
 """The most numbers in a variable, or in a layer's output for one example. Ops index with int32."""
 
 
 class ShapeError(Exception):
-    """A layer cannot take its inputs. The text goes on from "layer 'name' "."""
+    """A layer cannot take its inputs. The message is printed after the layer's name."""
 
 
 def show(shape: Sequence[object]) -> str:
@@ -47,6 +47,7 @@ def margins(value: Any) -> Margins:
 
 
 def _padding(value: Any) -> str | Margins:
+    """Reads a `padding` setting: `same`, `valid`, or pixels as `margins` takes them."""
     if not isinstance(value, str):
         return margins(value)
     if value.lower() not in ("same", "valid"):
@@ -59,21 +60,21 @@ Padding = Annotated[str | Margins, Before(_padding)]
 
 
 def image(shape: Shape) -> tuple[int, int, int]:
-    """Returns the height, width and channels of `shape`, which must have those."""
+    """Returns the height, width and channels of `shape`, or raises ShapeError if it is no image."""
     if len(shape) != 3:
         raise ShapeError(f"needs images, N x height x width x channels, and gets {show(shape)}.")
     return shape[0], shape[1], shape[2]
 
 
 def channels_of(shape: Shape) -> int:
-    """Returns the size of the last axis of `shape`, which must have one."""
+    """Returns the size of the last axis of `shape`, or raises ShapeError for a scalar."""
     if not shape:
         raise ShapeError("needs an axis of channels besides the batch.")
     return shape[-1]
 
 
 def axis_of(axis: int, shape: Shape) -> int:
-    """Turns an axis of the whole batch, as files give it, into an index of `shape`."""
+    """Converts an `axis` of the batched tensor, where 0 is the batch, to an index into `shape`."""
     if axis == 0 or abs(axis) > len(shape):
         raise ShapeError(
             f"cannot use axis {axis} of {show(shape)}. Axis 0 is the batch; "
@@ -85,7 +86,7 @@ def axis_of(axis: int, shape: Shape) -> int:
 def slide(
     shape: Shape, kernel: Sequence[int], stride: Sequence[int], border: str
 ) -> tuple[int, int]:
-    """Returns how many places a window has on an image, down and across."""
+    """Returns the output height and width of a convolution or pool. `border` is SAME or VALID."""
     sides = image(shape)[:2]
     if border == "VALID":
         if any(extent > side for extent, side in zip(kernel, sides, strict=True)):

@@ -1,4 +1,4 @@
-"""A sweep's trials in Optuna's storage: which one is next, and what each came to."""
+"""Keeps the trials of a hyperparameter sweep in an Optuna study, and chooses their values."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def require_optuna() -> None:
 
 
 class Study:
-    """Opens the study `name`, or makes it. One with another space is refused."""
+    """Opens the Optuna study `name`, or creates it. It refuses one with another search space.
+
+    Unless `sweep.storage` is set, the study is kept in a file in `folder`.
+    """
 
     def __init__(self, settings: SweepSettings, folder: Path, name: str, seed: int) -> None:
         self._optuna = optuna = importlib.import_module("optuna")
@@ -60,7 +63,7 @@ class Study:
 
     @property
     def size(self) -> int:
-        """The trials that the sweep is to have."""
+        """The number of trials that the whole sweep should have."""
         settings = self._settings
         if settings.sampler != "grid":
             return settings.trials or _DEFAULT_TRIALS
@@ -76,13 +79,14 @@ class Study:
         return self._study.ask() if len(self.trials()) < self.size else None
 
     def reopen(self, frozen: Any) -> Any:
-        """Returns a trial that has begun, to go on with."""
+        """Turns an unfinished `FrozenTrial` from `trials` into a live trial, to resume it."""
         return self._optuna.trial.Trial(self._study, frozen._trial_id)
 
     def values(self, trial: Any) -> dict[str, Any]:
-        """Returns the trial's value for each key, which is chosen the first time."""
+        """Returns the trial's value for each swept key. Only the first call samples them."""
         samplers, settings = self._optuna.samplers, self._settings
-        seed = (self._seed * 1_000_003 + trial.number) % 2**32  # A restart must not draw the same.
+        # Each trial has its own seed, or a restarted sweep would repeat its first draws.
+        seed = (self._seed * 1_000_003 + trial.number) % 2**32
         sampler = samplers.RandomSampler(seed)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -98,16 +102,17 @@ class Study:
             )
 
     def decoded(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Returns a trial's stored parameters as the values that they stand for."""
+        """Decodes a trial's stored parameters, in which choices from a list are JSON text."""
         return {
             key: json.loads(each) if isinstance(each, str) else each for key, each in params.items()
         }
 
     def end(self, trial: Any, state: str, score: float | None = None) -> None:
-        """Records that a trial is COMPLETE with a `score`, or PRUNED, or a FAIL."""
+        """Records a trial's final `state`: "COMPLETE" with a `score`, "PRUNED" or "FAIL"."""
         self._study.tell(trial, score, self._optuna.trial.TrialState[state])
 
     def _point(self, number: int) -> dict[str, Any]:
+        """Returns the grid point of trial `number`. The last key varies fastest."""
         point = {}
         for key, values in reversed(self._settings.axes().items()):
             number, place = divmod(number, len(values))
@@ -116,6 +121,7 @@ class Study:
 
     @contextmanager
     def _connecting(self) -> Iterator[None]:
+        """Turns a failure to open the storage into a UserError that hides any password."""
         try:
             yield
         except Exception as error:  # Each database's driver has errors of its own.

@@ -1,4 +1,7 @@
-"""Learning rates as functions of the fractional epoch. Argument names are TensorFlow 1's."""
+"""Learning-rate schedules, as functions of the fractional epoch.
+
+The settings have TensorFlow 1's names, but count epochs, even those named `decay_steps`.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,10 @@ from runner.config.types import Fraction, Many, NonNegative, Positive
 
 @dataclass(frozen=True)
 class Clock:
-    """Where a step lies in the run, in epochs. `total` is infinite for a run without a limit."""
+    """The fractional epochs at which a step starts and ends, and the run's `total` epochs.
+
+    `total` is infinite for a run without a limit.
+    """
 
     start: float
     end: float
@@ -28,8 +34,8 @@ class Schedule(Component):
 
     def rate(self, clock: Clock) -> float:
         """Returns the learning rate of a step."""
-        warmth = min(1, clock.end / self.warmup_epochs) if self.warmup_epochs else 1
-        return warmth * self.curve(clock)
+        warmup_factor = min(1, clock.end / self.warmup_epochs) if self.warmup_epochs else 1
+        return warmup_factor * self.curve(clock)
 
     def curve(self, clock: Clock) -> float:
         """Returns the rate before warm-up."""
@@ -202,6 +208,8 @@ class Piecewise(Schedule):
 
 @SCHEDULES.adapter
 class _Imported(Imported, Schedule):
+    """A schedule that the user names by its Python import path. `global_step` gets the epoch."""
+
     def curve(self, clock: Clock) -> float:
         rate = self.function(global_step=clock.start, **self.keywords)
-        return float(rate() if callable(rate) else rate)  # TensorFlow's return a callable.
+        return float(rate() if callable(rate) else rate)  # TensorFlow's are callables.

@@ -13,7 +13,7 @@ class Activation(Component):
     """A function applied to each value."""
 
     is_rectifier: ClassVar[bool] = False
-    """Whether it never falls and keeps 0, so that a max pool may as well come before it."""
+    """Whether it is non-decreasing and maps 0 to 0, so that a max pool can move before it."""
 
     def apply(self, x: Tensor) -> Tensor:
         """Returns a tensor of the shape of `x`."""
@@ -138,5 +138,7 @@ class Silu(Activation):
 
 @ACTIVATIONS.adapter
 class _Imported(Imported, Activation):
+    """An activation that the user names by its Python import path."""
+
     def apply(self, x: Tensor) -> Tensor:
         return self.function(x, **self.keywords)

@@ -32,7 +32,7 @@ class Random(Initializer):
         return self.sampler(seed if self.seed is None else self.seed)(shape, dtype=tf.float32)
 
     def sampler(self, seed: int) -> Any:
-        """Returns TensorFlow's initializer."""
+        """Returns the TensorFlow initializer that draws the values with this `seed`."""
         raise NotImplementedError
 
 
@@ -217,5 +217,7 @@ class Orthogonal(Random):
 
 @INITIALIZERS.adapter
 class _Imported(Imported, Initializer):
+    """An initializer that the user names by its Python import path."""
+
     def value(self, shape: tuple[int, ...], seed: int) -> Tensor:
         return self.function(**self.keywords)(shape, dtype=tf.float32)

@@ -52,5 +52,7 @@ class L1L2(Regularizer):
 
 @REGULARIZERS.adapter
 class _Imported(Imported, Regularizer):
+    """A regularizer that the user names by its Python import path."""
+
     def penalty(self, weights: Tensor) -> Tensor:
         return self.function(**self.keywords)(weights)
