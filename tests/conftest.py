@@ -1,9 +1,12 @@
+import compileall
+import gc
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import runner
 from runner.cli.main import main
 from runner.config import plugins
 from runner.training.trainer import Learning
@@ -37,6 +40,21 @@ class Result:
     status: int
     out: str
     err: str
+
+
+def pytest_configure(config):
+    # Building a graph makes many objects that last, which the default of 700 scans over and over.
+    gc.set_threshold(50_000, 5, 10)
+    if not hasattr(config, "workerinput"):
+        # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile runner anew.
+        compileall.compile_dir(Path(runner.__file__).parent, quiet=2)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _with_survivors_frozen():
+    """Spares later collections what is here to stay, such as TensorFlow's modules."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

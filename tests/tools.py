@@ -1,5 +1,7 @@
 """What tests in several folders need."""
 
+import copy
+import os
 from pathlib import Path
 
 import h5py
@@ -17,6 +19,7 @@ from runner.net.modules import Model
 from runner.net.network import Network, Node
 
 DATA = Path(__file__).parent / "data"
+_DONE = {}
 
 
 def config_of(text, *words, name="given.yaml", **options):
@@ -58,6 +61,33 @@ def trained(*words):
     with Train(Config("tiny.yaml", "system.checkpoint.save=false", *words)) as session:
         session.train()
         return dict(session.state().arrays())
+
+
+def once(function, *words):
+    """Is `function(*words)`, for a baseline or a starting point that several tests share.
+
+    If this process has made that call among the same files, the files that it wrote and its result
+    are copied. So it is not for the call under test, nor for one that a patch or a plug-in affects.
+    """
+    before = _files()
+    given = frozenset((path, content) for path, (content, _) in before.items())
+    key = function.__module__, function.__qualname__, words, given
+    if key not in _DONE:
+        result = function(*words)
+        after = _files()
+        assert before.keys() <= after.keys(), "a deletion would not be repeated"
+        _DONE[key] = result, dict(after.items() - before.items())
+    else:
+        for path, (content, time) in _DONE[key][1].items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+            os.utime(path, ns=(time, time))
+    return copy.deepcopy(_DONE[key][0])
+
+
+def _files():
+    paths = filter(Path.is_file, Path().rglob("*"))
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
 
 
 def arrays_of(path):

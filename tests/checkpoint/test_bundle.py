@@ -11,7 +11,7 @@ from runner.checkpoint import formats
 from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.formats import bundle
 from runner.lazy import tf, v1
-from tests.tools import DATA, arrays_of, assert_same_arrays
+from tests.tools import DATA, arrays_of, assert_same_arrays, once
 
 W = {"w": np.arange(3, dtype=np.float32)}
 
@@ -135,7 +135,7 @@ def test_training_takes_up_the_optimizer_and_progress(
 
 
 def test_resuming_from_mayos_checkpoint_matches_an_unbroken_run(cli, tiny):
-    cli("tiny.yaml train")
+    once(cli, "tiny.yaml train")
     whole = tiny.rename("whole")
     write(tiny / "checkpoint-1", arrays_of(whole / "checkpoint-1.hdf5") | {"imgs_seen": 40})
     cli("tiny.yaml train")

@@ -15,7 +15,7 @@ from runner.checkpoint import retention
 from runner.checkpoint.formats import hdf5
 from runner.checkpoint.stored import Metadata
 from runner.config.system import Saving
-from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in
+from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in, once
 
 
 def fill_the_disk(*ignored):
@@ -50,7 +50,7 @@ def test_saving_by_minutes(cli, tiny, at_step):
     ],
 )
 def test_another_runs_checkpoints_are_moved_aside(cli, tiny, words, moved):
-    cli("tiny.yaml train.eval_interval=2 train")
+    once(cli, "tiny.yaml train.eval_interval=2 train")
     before = {name: (tiny / f"{name}.hdf5").read_bytes() for name in moved}
     assert f"moved to {tiny}/earlier-1" in cli(f"tiny.yaml system.seed=1 {words} train").err
     assert {path.stem: path.read_bytes() for path in tiny.glob("earlier-1/*.hdf5")} == before
@@ -66,7 +66,7 @@ def test_a_full_or_unwritable_folder_is_found_before_training(cli, tiny, monkeyp
 
 
 def test_a_disk_that_fills_later_leaves_earlier_checkpoints_whole(cli, tiny, monkeypatch, at_step):
-    cli("tiny.yaml system.max_epochs=1 train")
+    once(cli, "tiny.yaml system.max_epochs=1 train")
     at_step(1, lambda: monkeypatch.setattr("os.fsync", fill_the_disk))
     line = "tiny.yaml system.max_epochs=0 system.checkpoint.save.keep=1 train"
     assert "checkpoint-2.hdf5: No space left" in cli(line, status=1).err
@@ -84,7 +84,7 @@ def test_a_disk_that_fills_later_leaves_earlier_checkpoints_whole(cli, tiny, mon
     ],
 )
 def test_damage_is_named_and_passed_over(cli, tiny, spoil, cause):
-    cli("tiny.yaml system.max_epochs=3 train")
+    once(cli, "tiny.yaml system.max_epochs=3 train")
     whole = arrays_of(tiny / "checkpoint-3.hdf5")
     spoil(tiny / "checkpoint-3.hdf5")
     assert cause in cli("tiny.yaml system.checkpoint.load=3 eval", status=2).err
@@ -104,7 +104,7 @@ def test_damage_is_named_and_passed_over(cli, tiny, spoil, cause):
 
 
 def test_no_damage_goes_unseen(cli, tiny):
-    cli("tiny.yaml train")
+    once(cli, "tiny.yaml train")
     path, dice = tiny / "checkpoint-2.hdf5", random.Random(0)
     sound, arrays, record = path.read_bytes(), arrays_of(path), hdf5.read_metadata(path)
     caught = 0
@@ -123,14 +123,14 @@ def test_no_damage_goes_unseen(cli, tiny):
 
 
 def test_a_newer_format_says_to_upgrade(cli, tiny):
-    cli("tiny.yaml train")
+    once(cli, "tiny.yaml train")
     with h5py.File(tiny / "checkpoint-2.hdf5", "a") as file:
         file.attrs["format_version"] = 99
     assert "Upgrade runner" in cli("tiny.yaml train", status=2).err
 
 
 def test_listing_needs_no_tensorflow(cli, tiny):
-    cli("tiny.yaml train.eval_interval=2 train")
+    once(cli, "tiny.yaml train.eval_interval=2 train")
     program = (
         "import sys; from runner.cli.main import main;"
         "sys.exit(main(['tiny.yaml', 'checkpoints']) or 'tensorflow' in sys.modules)"
@@ -150,7 +150,7 @@ def test_another_runs_named_save_is_moved_aside(cli, tiny):
 
 
 def test_an_epoch_that_more_data_brings_round_again_is_moved_aside(cli, tiny):
-    cli("tiny.yaml train")
+    once(cli, "tiny.yaml train")
     before = (tiny / "checkpoint-2.hdf5").read_bytes()
     cli("tiny.yaml dataset.num_examples_per_epoch.train=80 train")
     assert (tiny / "earlier-1/checkpoint-2.hdf5").read_bytes() == before

@@ -13,6 +13,7 @@ from runner.cli.describe import reference
 from runner.config.language import syntax
 from runner.config.language.tree import Tagged
 from runner.errors import DEFAULT
+from tests.tools import once
 
 
 def test_explain_says_who_set_a_value_and_what_it_replaced(cli, tiny):
@@ -42,7 +43,7 @@ def test_check_needs_no_data(cli):
 
 
 def test_the_quick_actions_need_no_tensorflow(cli, tiny):
-    cli("tiny.yaml train")
+    once(cli, "tiny.yaml train")
     program = (
         "import sys; from runner.cli.main import main;"
         "words = 'tiny.yaml explain check schema runs report'.split();"

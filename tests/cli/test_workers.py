@@ -73,6 +73,7 @@ def test_a_lost_peer_is_named_and_the_restart_is_exact(tiny):
     assert "worker 1 (127.0.0.1:" in err
     assert not any(Path(f"/proc/{each}").exists() for each in workers)
     assert latest(tiny).metadata.progress.epoch < 60
+    words[-1] = f"system.max_epochs={int(latest(tiny).metadata.progress.epoch) + 5}"
     with start(
         *words, "train", "system.checkpoint.load=", "system.search_path.checkpoint=whole", "train"
     ) as process:

@@ -22,7 +22,7 @@ from runner.net.layers import LAYERS
 from runner.net.passes.early_pooling import pooling_early
 from runner.training.optimizers import OPTIMIZERS
 from runner.training.schedules import SCHEDULES
-from tests.tools import arrays_of, assert_same_arrays, network_of, trained
+from tests.tools import arrays_of, assert_same_arrays, network_of, once, trained
 
 EVERY_LAYER = """
 model:
@@ -113,7 +113,7 @@ def test_every_layer_trains_under_each_option(tiny, word, monkeypatch):
     Path("every.yaml").write_text(EVERY_LAYER)
     steady = [f"model.layers.{name}.keep_prob=1" for name in ("attention", "depth", "drop")]
     words = ["model=", "every.yaml", *steady, "system.max_steps=1"]
-    plain, found = trained(*words), trained(*words, f"system.{word}")
+    plain, found = once(trained, *words), trained(*words, f"system.{word}")
     gradient = "every/logits/weights/Momentum"
     assert np.abs(plain[gradient]).max() > 0.1
     np.testing.assert_allclose(

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from runner.compress.search import Search
-from tests.tools import arrays_of, assert_same_arrays, latest, trained
+from tests.tools import arrays_of, assert_same_arrays, latest, once, trained
 
 EVERYWHERE = """
 model.layers.conv:
@@ -73,7 +73,7 @@ def test_overriders_compose_with_the_options(everywhere, word):
     other = "train.accumulate=2" if "gpus" in word else "system.xla=false"
     if "gpus" in word:  # A sample is one tower's batch in either case.
         words.append("system.batch_size_per_gpu=4")
-    assert_same_arrays(trained(*words, word), trained(*words, other), 5e-3)
+    assert_same_arrays(trained(*words, word), once(trained, *words, other), 5e-3)
 
 
 def test_a_gradient_overrider_changes_only_the_gradient(tiny):

@@ -17,7 +17,7 @@ from runner.lazy import tf
 from runner.net import segments
 from runner.net.components.activations import Relu
 from runner.net.layers.simple import Dropout
-from tests.tools import assert_same_arrays, trained
+from tests.tools import assert_same_arrays, once, trained
 
 BRANCHING = """
 model:
@@ -65,12 +65,12 @@ def test_options_compose(tiny, pair):
     state = trained(*SHORT, *words, f"system.batch_size_per_gpu={size}", "train.ema=true")
     state = {name: array for name, array in state.items() if not name.startswith("loss_scale/")}
     tolerance = {"bfloat16": 0.05, "float16": 0.02}.get(pair[1], 1e-5)
-    assert_same_arrays(state, trained(*SHORT, "train.ema=true"), tolerance)
+    assert_same_arrays(state, once(trained, *SHORT, "train.ema=true"), tolerance)
 
 
 @pytest.mark.parametrize("cuts", ["auto", "[block*]", "[block/a, block2/drop]"])
 def test_recomputing_changes_no_gradient_weight_or_statistic(branching, cuts):
-    plain = trained(branching, *SHORT)
+    plain = once(trained, branching, *SHORT)
     assert_same_arrays(trained(branching, *SHORT, f"train.recompute={cuts}"), plain, 1e-6)
 
 
@@ -133,13 +133,13 @@ def test_an_overflow_skips_the_step_and_halves_the_scale(tiny, monkeypatch):
 
 @pytest.mark.parametrize("word", ["system.xla=true", "system.precision=bfloat16"])
 def test_evaluation_takes_the_options(cli, branching, word):
-    cli(f"tiny.yaml {branching} train")
+    once(cli, f"tiny.yaml {branching} train")
 
     def top1(*words):
         with Evaluate(Config("tiny.yaml", branching, *words)) as session:
             return session.evaluate().metrics["top1"]
 
-    assert top1(word) == pytest.approx(top1(), abs=0.05)
+    assert top1(word) == pytest.approx(once(top1), abs=0.05)
 
 
 def test_what_cannot_run_well_names_its_setting(cli, tiny, monkeypatch):
@@ -156,7 +156,8 @@ def test_what_cannot_run_well_names_its_setting(cli, tiny, monkeypatch):
 
 def test_running_out_of_memory_names_the_remedies(cli, tiny, monkeypatch):
     def vast(layer, context, x):
-        return x + tf.reduce_sum(tf.fill([tf.cast(x[0, 0] * 0, tf.int64) + 2**46], x[0, 0]))
+        # So many bytes are refused at once. For fewer, the allocator would wait 10 s for room.
+        return x + tf.reduce_sum(tf.fill([tf.cast(x[0, 0] * 0, tf.int64) + 2**62], x[0, 0]))
 
     monkeypatch.setattr(Dropout, "apply", vast)
     error = cli("tiny.yaml train", status=1).err

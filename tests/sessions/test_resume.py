@@ -12,7 +12,7 @@ from PIL import Image
 from benchmarks import faults
 from runner.checkpoint.formats import hdf5
 from runner.data.view import View
-from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in
+from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in, once
 
 EVERYTHING = (
     "tiny.yaml model.layers.drop.keep_prob=0.7 model.layers.conv.normalizer_fn=batch_norm "
@@ -22,7 +22,7 @@ STAGES = f"{EVERYTHING} train train.learning_rate=0.01 reset-num-epochs train"
 
 
 def unbroken(cli, folder, line):
-    cli(line)
+    once(cli, line)
     state = dict(latest(folder).arrays())
     shutil.rmtree(folder)
     return state
@@ -92,7 +92,7 @@ def test_a_finished_line_of_stages_does_nothing(cli, tiny):
 
 
 def test_a_line_resumes_whatever_load_says(cli, tiny, killed):
-    cli("tiny.yaml train")
+    once(cli, "tiny.yaml train")
     line = "tiny.yaml system.checkpoint.load=2 reset-num-epochs train"
     killed(7, line)
     assert "epoch 1, step 5" in cli(f"system.num_gpus=1 {line}").err
@@ -163,7 +163,7 @@ def test_another_layout_goes_on_from_the_same_example(cli, tiny, monkeypatch):
 
 
 def test_a_changed_setting_takes_effect(cli, tiny):
-    cli("tiny.yaml system.max_epochs=1 train")
+    once(cli, "tiny.yaml system.max_epochs=1 train")
     assert "learning_rate from 0.05 to 0" in cli("tiny.yaml train.learning_rate=0 train").err
     before, after = (arrays_of(tiny / f"checkpoint-{n}.hdf5")["tiny/conv/weights"] for n in (1, 2))
     assert (before == after).all()

@@ -7,7 +7,7 @@ import pytest
 
 from runner import Config, Evaluate, Train, UserError
 from runner.checkpoint.formats import hdf5
-from tests.tools import arrays_of, assert_same_arrays, trained
+from tests.tools import arrays_of, assert_same_arrays, once, trained
 
 RUINOUS_LAST_STEP = (
     "train.learning_rate=3e38 system.max_steps=6 "
@@ -25,7 +25,7 @@ def test_towers_equal_one_big_batch(tiny, towers, steps):
     ]
     split = trained(*words, f"system.num_gpus={towers}", f"system.batch_size_per_gpu={8 // towers}")
     assert np.abs(split["tiny/conv/weights/Momentum"]).max() > 0.01
-    assert_same_arrays(split, trained(*words), 1e-5)
+    assert_same_arrays(split, once(trained, *words), 1e-5)
 
 
 def test_eval_counts_each_example_once_in_any_layout(tiny):
@@ -91,14 +91,14 @@ def test_latest_is_the_most_recent_save_even_in_a_copy(cli, tiny):
     ],
 )
 def test_divergence_fails_and_replaces_nothing(cli, tiny, words):
-    cli("tiny.yaml system.max_epochs=1 train")
+    once(cli, "tiny.yaml system.max_epochs=1 train")
     before = {path: path.read_bytes() for path in tiny.glob("*.hdf5")}
     assert "diverged" in cli(f"tiny.yaml {words} train", status=1).err
     assert {path: path.read_bytes() for path in tiny.glob("*.hdf5")} == before
 
 
 def test_weights_of_another_shape_start_afresh_only_from_a_named_checkpoint(cli, tiny):
-    cli("tiny.yaml train")
+    once(cli, "tiny.yaml train")
     wider = "tiny.yaml model.layers.conv.num_outputs=5 system.max_epochs=3"
     assert "tiny/conv/biases is stored as float32 [4]" in cli(f"{wider} train", status=2).err
     assert "does not fit" in cli(f"{wider} system.checkpoint.load=2 eval", status=2).err

@@ -8,7 +8,7 @@ from runner import Config, Evaluate, Train
 from runner.checkpoint.formats import hdf5
 from runner.tasks import Scores
 from runner.training.hooks.validation import Validator
-from tests.tools import arrays_of, assert_same_arrays, latest, names_in
+from tests.tools import arrays_of, assert_same_arrays, latest, names_in, once
 
 WEIGHTS = "tiny/conv/weights"
 AVERAGE = f"{WEIGHTS}/ExponentialMovingAverage"
@@ -59,7 +59,7 @@ def test_best_is_never_the_latest(cli, tiny, killed, scripted):
 
 
 def test_validating_leaves_training_as_it_is(cli, tiny):
-    cli("tiny.yaml train")
+    once(cli, "tiny.yaml train")
     plain = dict(latest(tiny).arrays())
     shutil.rmtree(tiny)
     cli("tiny.yaml train.eval_interval=0.4 train")
@@ -83,7 +83,7 @@ def test_the_average_follows_its_definition(cli, tiny):
 
 @pytest.mark.parametrize(("words", "name"), [((), AVERAGE), (("eval.ema=false",), WEIGHTS)])
 def test_evaluation_uses_the_average_unless_told_not_to(cli, tiny, words, name):
-    cli("tiny.yaml train.ema=true train")
+    once(cli, "tiny.yaml train.ema=true train")
     assert ("moving average" in cli("tiny.yaml", *words, "eval").err) == (not words)
     stored = dict(latest(tiny).arrays())
     assert (stored[AVERAGE] != stored[WEIGHTS]).any()
@@ -92,7 +92,7 @@ def test_evaluation_uses_the_average_unless_told_not_to(cli, tiny, words, name):
 
 
 def test_training_without_the_average_leaves_no_stale_one(cli, tiny):
-    cli("tiny.yaml train.ema=true train")
+    once(cli, "tiny.yaml train.ema=true train")
     with Train(Config("tiny.yaml", "system.max_epochs=3", "system.checkpoint.save=false")) as run:
         run.train()
         assert AVERAGE not in run.state().entries

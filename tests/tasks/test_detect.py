@@ -12,7 +12,7 @@ from runner.experiment.experiment import Experiment
 from runner.export.formats import EXPORTERS, run_tflite
 from runner.lazy import tf, v1
 from tests import scenes
-from tests.tools import assert_same_arrays, latest
+from tests.tools import assert_same_arrays, latest, once
 
 RUN = Path("checkpoints/spot/scenes")
 INPUTS = "system.search_path.run.inputs=scenes"
@@ -99,7 +99,8 @@ def test_images_of_one_stem_each_get_a_picture(cli):
 )
 def test_splitting_the_batch_keeps_the_sum(words):
     plain = "train.optimizer=sgd", "system.max_steps=3"
-    assert_same_arrays(trained(*plain, *words.split()), trained(*plain), 1e-5)
+    expected = once(trained, *plain)
+    assert_same_arrays(trained(*plain, *words.split()), expected, 1e-5)
 
 
 def test_a_resumed_run_is_the_unbroken_one(cli, killed):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.tools import arrays_of, assert_same_arrays
+from tests.tools import arrays_of, assert_same_arrays, once
 
 DOCS = Path(__file__).parents[3] / "docs/pretrained.md"
 LINE = "tiny.yaml from_torch.yaml"
@@ -119,7 +119,7 @@ def test_a_permute_rule_for_no_tensor_is_reported(cli, weights):
 
 
 def test_runners_own_checkpoint_moves_to_another_model_without_its_progress(cli, tiny):
-    cli("tiny.yaml system.max_epochs=1 train")
+    once(cli, "tiny.yaml system.max_epochs=1 train")
     words = f"tiny.yaml model.name=other convert.from={tiny}/checkpoint-1 convert.rename.tiny=other"
     assert "at epoch 0," in cli(f"{words} convert train").err
     old, new = arrays_of(tiny / "checkpoint-1.hdf5"), "checkpoints/other/blobs/converted.hdf5"
