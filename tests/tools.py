@@ -95,6 +95,7 @@ def arrays_of(path):
 
 
 def assert_same_arrays(actual, expected, tolerance=0):
+    assert expected, "there is nothing to compare"
     assert actual.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(

@@ -40,7 +40,9 @@ def test_a_round_trip_keeps_names_dtypes_and_values(session):
         {name: np.zeros_like(v) for name, v in VALUES.items() if name != "text"} | {"text": b""},
     )
     saver.restore(session, path)
-    for name, value in saver.fetch(session):
+    restored = dict(saver.fetch(session))
+    assert restored.keys() == VALUES.keys()
+    for name, value in restored.items():
         assert_array_equal(value, VALUES[name], strict=True)
 
 

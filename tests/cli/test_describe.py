@@ -64,6 +64,7 @@ def test_the_schema_takes_every_shipped_file_and_catches_mistakes(cli):
     schema = json.loads(Path("runner.schema.json").read_text())
     jsonschema.Draft7Validator.check_schema(schema)
     validator = jsonschema.Draft7Validator(schema)
+    assert list(shipped.files())
     for path in shipped.files():
         validator.validate(as_an_editor_reads(path.read_text()))
     for mistake in (

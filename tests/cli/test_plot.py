@@ -1,8 +1,10 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
+from PIL import Image
 
-from runner.report import pictures
+from runner.report import figures, pictures
 from runner.report.wiring import Box, lanes
 
 FOLDER = Path("plots/tiny/blobs")
@@ -44,11 +46,33 @@ def test_a_shortcut_keeps_its_lane():
     assert lanes(boxes) == {"in": 0, "a": 1, "b": 1, "add": 0}
 
 
-def test_odd_values_are_drawn():
-    for value in (np.nan, 0, 1e30):
-        values = np.full((2, 2, 3), value, np.float32)
-        pictures.channels(Path("maps.png"), values)
-        pictures.Histogram().draw(Path("histogram.png"), values, title=r"$\nosuch$")
+@pytest.mark.parametrize(
+    ("value", "facts", "has_a_bar"),
+    [
+        (np.nan, "12 values, 12 NaN or infinite", False),
+        (0, "12 values, mean 0, deviation 0", True),
+        (1e30, "12 values, mean 1e+30, deviation 0", True),
+    ],
+)
+def test_odd_values_are_drawn(monkeypatch, value, facts, has_a_bar):
+    values = np.full((2, 2, 3), value, np.float32)
+    pictures.channels(Path("maps.png"), values)
+    # Three black maps in white frames, and a white fourth cell.
+    black = np.pad(np.zeros((48, 48)), 1, constant_values=255)
+    expected = np.block([[black, black], [black, np.full_like(black, 255)]])
+    np.testing.assert_array_equal(Image.open("maps.png"), expected)
+
+    save, texts = figures.save, []
+
+    def noted(figure, path):
+        texts.extend(text.get_text() for text in figure.texts)
+        save(figure, path)
+
+    monkeypatch.setattr(figures, "save", noted)
+    pictures.Histogram().draw(Path("histogram.png"), values, title=r"$\nosuch$")
+    assert texts == [r"$\nosuch$", facts]
+    red, _, blue = np.asarray(Image.open("histogram.png").convert("RGB"), int).T
+    assert (blue - red > 100).any() == has_a_bar
 
 
 def test_what_is_missing_is_found_before_the_first_action(cli, tiny):

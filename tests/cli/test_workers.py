@@ -78,6 +78,7 @@ def test_a_lost_peer_is_named_and_the_restart_is_exact(tiny):
         *words, "train", "system.checkpoint.load=", "system.search_path.checkpoint=whole", "train"
     ) as process:
         _, err = process.communicate(timeout=200)
+    assert process.returncode == 0, err
     assert "Going on from" in err
     assert_same_arrays(dict(latest(tiny).arrays()), dict(latest("whole").arrays()))
 

@@ -107,6 +107,22 @@ def test_every_layer_is_built_trained_saved_loaded_and_exported(cli, tiny):
     assert {path.name for path in Path("exports").iterdir()} == files
 
 
+def every_gradient():
+    """Returns the gradient of each weight of EVERY_LAYER, which after one step is its momentum."""
+    Path("every.yaml").write_text(EVERY_LAYER)
+    state = once(trained, "model=", "every.yaml", "system.max_steps=1")
+    experiment = Experiment(Config("tiny.yaml", "model=", "every.yaml"))
+    assert {node.layer.type for node in experiment.network.nodes} == set(LAYERS)
+    parameters = experiment.parameters.items()
+    return {name: state[f"{name}/Momentum"] for name, each in parameters if each.trainable}
+
+
+def test_every_layer_passes_a_gradient(tiny):
+    gradients = every_gradient()
+    assert [name for name, x in gradients.items() if not (np.isfinite(x).all() and x.any())] == []
+    np.savez("gradients.npz", **gradients)  # For test_the_layers_without_onednn.
+
+
 @pytest.mark.parametrize("word", ["xla=true", "precision=bfloat16", "precision=float16"])
 def test_every_layer_trains_under_each_option(tiny, word, monkeypatch):
     monkeypatch.setattr("runner.training.scaling._FIRST", 128.0)
@@ -127,6 +143,7 @@ def test_every_layer_trains_under_each_option(tiny, word, monkeypatch):
     ids=lambda registry: registry.kind,
 )
 def test_aliases_lead_from_real_names_to_registered_ones(registry):
+    assert aliases.of(registry.kind)
     for dotted, short in aliases.of(registry.kind).items():
         assert short in registry
         if not any(gone in dotted for gone in ("mayo", "contrib", "keras", "gelu")):

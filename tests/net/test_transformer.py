@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -74,5 +75,7 @@ def test_stochastic_depth_drops_whole_examples_and_follows_from_the_position():
 
 
 def test_the_shipped_transformer_trains(cli):
-    line = "vit.yaml digits.yaml model._patch=2 model._width=8 system.max_steps=1 train eval"
-    assert "[355 images]" in cli(line).out
+    line = "vit.yaml digits.yaml model._patch=2 model._width=16 train.learning_rate=0.01"
+    out = cli(f"{line} system.max_epochs=3 system.checkpoint.save.interval=0 train eval").out
+    assert "[355 images]" in out
+    assert float(re.search(r"top1: ([\d.]+)%", out)[1]) > 50  # Chance is 10.

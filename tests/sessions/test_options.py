@@ -17,6 +17,7 @@ from runner.lazy import tf
 from runner.net import segments
 from runner.net.components.activations import Relu
 from runner.net.layers.simple import Dropout
+from tests.net.test_registry import every_gradient
 from tests.tools import assert_same_arrays, once, trained
 
 BRANCHING = """
@@ -179,17 +180,17 @@ def test_the_profile_is_by_layer(cli, tiny):
     assert not tiny.exists()
 
 
-def test_the_layers_without_onednn():
-    root = Path(__file__).parents[2]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-x",
-        root / "tests/net",
-        "-k",
-        "every_layer_builds or reference",
+def test_the_layers_without_onednn(tiny):
+    # Unlike a pattern, a name that matches no test is an error.
+    names = [
+        "test_registry.py::test_every_layer_passes_a_gradient",
+        "test_reference.py::test_logits_and_every_layers_output",
     ]
-    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}
+    tests = [f"{Path(__file__).parents[1]}/net/{name}" for name in names]
+    command = [sys.executable, "-m", "pytest", "-x", "--basetemp=plain", *tests]
+    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0", "PYTEST_ADDOPTS": ""}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
+    assert result.returncode == 0, result.stdout + result.stderr
+    (path,) = {path.resolve() for path in Path("plain").glob("*/gradients.npz")}
+    with np.load(path) as found:
+        assert_same_arrays(dict(found), every_gradient(), 1e-4)
