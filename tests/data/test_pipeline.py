@@ -61,7 +61,7 @@ def test_a_dataset_preprocesses_only_where_the_model_does_not(order):
         "dataset.task.preprocess: {shape: {height: 9}, final_cpu: linear_map}"
     )
     recipe = Experiment(Config(*["model.yaml", "digits.yaml"][::order])).task.recipe("train")
-    assert [type(step).__name__ for step in recipe.steps] == ["LinearMap", "Fit"]
+    assert [type(step).__name__ for step in recipe.steps] == ["LinearMap", "FitToInput"]
     assert recipe.shape == (9, 8, 1)
 
 

@@ -338,5 +338,5 @@ def test_data_for_another_task_is_refused(tiny):
     scenes.write_coco()
     with pytest.raises(UserError, match=r"holds boxes around objects, and the task learns a class"):
         boxes_in("scenes/boxes.json", "dataset.task.type=classify")
-    with pytest.raises(UserError, match=r"the task learns boxes .* formats voc, coco, tfrecord"):
+    with pytest.raises(UserError, match=r"the task learns boxes .* formats voc, tfrecord, coco"):
         boxes_in("blobs.npz")
