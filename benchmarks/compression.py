@@ -18,13 +18,17 @@ import shutil
 import statistics
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from docopt import docopt
 
-from runner import Config, Evaluate, Profile
+from runner import Config, Profile
 from runner.cli.main import main as runner
+from runner.data.fields import IMAGE, LABELS
+from runner.engine.engine import Engine
+from runner.engine.inference import Predictor, trained
 from runner.export.formats import run_tflite
 from runner.report import figures
 
@@ -83,7 +87,7 @@ def lenet(picture: Path) -> None:
 def step() -> None:
     words = [*LENET.split(), "system.batch_size_per_gpu=256"]
     with Profile(Config(*words)) as plain, Profile(Config(*words, "prune.yaml")) as pruned:
-        pruned._update_overriders()
+        pruned._trainer.update_overriders()
         ratios = [pruned._time(4) / plain._time(4) for _ in range(41)]
     print(f"pruning slows a step by {statistics.median(ratios[1:]) - 1:.1%}")
 
@@ -97,12 +101,13 @@ def int8(photos: Path, labels: Path) -> None:
         f"{line} convert eval export.format=tflite export-model export.int8=true export-model"
     )
     exact, small = (next(Path("exports").glob(f"*18{tag}.tflite")) for tag in ("", ".int8"))
-    hits = []
-    with Evaluate(Config(*line.split())) as session:
-        session._input.seek(session._session, 0)
-        for _ in range(0, session._count, 10):
-            images, truth, weights, _ = session._session.run(session._batch)
-            hits += list((run_tflite(small, images).argmax(1) == truth - 1)[weights > 0])
+    hits, (experiment, start) = [], trained(Config(*line.split()), None)
+    engine, source = Engine(experiment), experiment.source("validate")
+    predictor = Predictor(engine, start, source, "validate", fields=[IMAGE, LABELS])
+    with closing(engine):
+        for batch in predictor.batches("int8"):
+            outputs = run_tflite(small, {"images": batch.fields[IMAGE]})["outputs"]
+            hits += list(outputs.argmax(1) == batch.fields[LABELS] - 1)
     ratio = exact.stat().st_size / small.stat().st_size
     print(
         f"float: {top1(printed):.1f}%; int8: {np.mean(hits):.1%} of {len(hits)}, 1/{ratio:.2f} size"

@@ -19,7 +19,7 @@ from docopt import docopt
 from runner import Config, Train
 from runner.checkpoint import writer
 from runner.checkpoint.folder import RunFolder
-from runner.training.trainer import Learning
+from runner.training.trainer import Trainer
 
 VGG = [
     "vgg16.yaml",
@@ -33,10 +33,10 @@ VGG = [
 def stall() -> None:
     """Compares the steps that follow a save, and the save itself, with all other steps."""
     starts, saves = [], []
-    advance, save = Learning._advance, writer.CheckpointWriter.save
+    advance, save = Trainer.advance, writer.CheckpointWriter.save
 
     def timed_advance(*arguments: object, **options: object) -> object:
-        starts.append((time.perf_counter(), arguments[0]._progress.examples))
+        starts.append((time.perf_counter(), arguments[0].progress.examples))
         return advance(*arguments, **options)
 
     def timed_save(*arguments: object) -> object:
@@ -44,7 +44,7 @@ def stall() -> None:
         return save(*arguments)
 
     with (
-        mock.patch.object(Learning, "_advance", timed_advance),
+        mock.patch.object(Trainer, "advance", timed_advance),
         mock.patch.object(writer.CheckpointWriter, "save", timed_save),
         Train(Config("lenet5.yaml", "fashion_mnist.yaml", "system.max_epochs=5")) as session,
     ):
@@ -65,7 +65,7 @@ def memory() -> None:
         session.train()
         folder = RunFolder("run")
         saving = _rise(lambda: writer.store(folder, "saved", session.state()))
-        loading = _rise(lambda: session._load(folder.latest()))
+        loading = _rise(lambda: session._trainer.load(folder.latest()))
     size = os.path.getsize("run/saved.hdf5")
     print(f"the state is {size / 1e6:.0f} MB; saving adds {saving / size:.2f} copies of it")
     print(f"loading adds {loading / size:.2f} copies")

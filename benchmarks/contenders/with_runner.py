@@ -29,7 +29,8 @@ def training(work: str, precision: str) -> float:
 
         def train(steps: int) -> None:
             # One session trains twice, and has no public way to move its goal.
-            vars(session._system)["max_steps"] = session._progress.step + steps
+            trainer = session._trainer
+            vars(trainer.experiment.system)["max_steps"] = trainer.progress.step + steps
             session.train()
 
         return protocol.training_speed(work, train)
