@@ -9,7 +9,9 @@ import pytest
 import runner
 from runner.cli.main import main
 from runner.config import plugins
+from runner.lazy import v1
 from runner.training.trainer import Learning
+from tests import tools
 
 TINY = """\
 dataset:
@@ -33,6 +35,8 @@ model:
 system: {batch_size_per_gpu: 8, max_epochs: 2}
 train: {optimizer: momentum, learning_rate: 0.05}
 """
+_DONE_WITHOUT_GRAPPLER = {}
+"""What `tools.once` keeps of such tests, since the last bits may differ."""
 
 
 @dataclass
@@ -69,6 +73,28 @@ def _without_plugins():
     plugins.forget(lambda each: True)
     yield
     plugins.forget(lambda each: True)
+
+
+@pytest.fixture(autouse=True)
+def _with_grappler_as_marked(request, monkeypatch):
+    """`grappler(False)` saves a quarter of a tiny session's time.
+
+    It is for tests of files, messages and the course of a run. Tests of what a graph computes, or
+    of its cost, keep the graph that users get, and so does any process that a test starts.
+    """
+    marker = request.node.get_closest_marker("grappler")
+    if marker is None or marker.args[0]:
+        return
+    start = v1.Session.__init__
+
+    def unoptimized(session, target="", graph=None, config=None):
+        own = v1.ConfigProto()
+        own.MergeFrom(config or v1.ConfigProto())
+        own.graph_options.rewrite_options.disable_meta_optimizer = True
+        start(session, target, graph, own)
+
+    monkeypatch.setattr(v1.Session, "__init__", unoptimized)
+    monkeypatch.setattr(tools, "DONE", _DONE_WITHOUT_GRAPPLER)
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from runner.net.modules import Model
 from runner.net.network import Network, Node
 
 DATA = Path(__file__).parent / "data"
-_DONE = {}
+DONE = {}
 
 
 def config_of(text, *words, name="given.yaml", **options):
@@ -72,17 +72,17 @@ def once(function, *words):
     before = _files()
     given = frozenset((path, content) for path, (content, _) in before.items())
     key = function.__module__, function.__qualname__, words, given
-    if key not in _DONE:
+    if key not in DONE:
         result = function(*words)
         after = _files()
         assert before.keys() <= after.keys(), "a deletion would not be repeated"
-        _DONE[key] = result, dict(after.items() - before.items())
+        DONE[key] = result, dict(after.items() - before.items())
     else:
-        for path, (content, time) in _DONE[key][1].items():
+        for path, (content, time) in DONE[key][1].items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
             os.utime(path, ns=(time, time))
-    return copy.deepcopy(_DONE[key][0])
+    return copy.deepcopy(DONE[key][0])
 
 
 def _files():

@@ -17,6 +17,8 @@ from runner.checkpoint.stored import Metadata
 from runner.config.system import Saving
 from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in, once
 
+pytestmark = pytest.mark.grappler(False)
+
 
 def fill_the_disk(*ignored):
     raise OSError(errno.ENOSPC, "No space left on device")

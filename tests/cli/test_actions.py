@@ -13,7 +13,10 @@ from runner.checkpoint.formats import hdf5
 from runner.cli.actions import ACTIONS
 from tests.tools import arrays_of, assert_same_arrays
 
+pytestmark = pytest.mark.grappler(False)
 
+
+@pytest.mark.grappler(True)
 def test_the_main_job(cli):
     line = "lenet5.yaml digits.yaml system.num_gpus=2 system.max_epochs=4"
     result = cli(f"{line} train eval eval-all export info profile-timeline")
@@ -85,6 +88,7 @@ def test_info_needs_no_data_and_counts_as_mayo_does(cli):
     }
 
 
+@pytest.mark.grappler(True)
 def test_profiling_leaves_the_run_as_it_was(cli, tiny):
     cli("tiny.yaml train eval")
     before = {path: path.read_bytes() for path in tiny.glob("*.*")}
@@ -137,6 +141,7 @@ def test_test_names_the_class_of_every_image(cli, tiny):
 @pytest.mark.parametrize(
     "trainer", sorted(path.name for path in shipped.ROOT.glob("configs/trainers/*"))
 )
+@pytest.mark.grappler(True)
 def test_each_shipped_trainer_learns(cli, tiny, trainer):
     result = cli(
         f"tiny.yaml train= {trainer} system.max_epochs=30 system.checkpoint.save=false train eval"

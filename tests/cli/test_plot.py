@@ -7,6 +7,8 @@ from PIL import Image
 from runner.report import figures, pictures
 from runner.report.wiring import Box, lanes
 
+pytestmark = pytest.mark.grappler(False)
+
 FOLDER = Path("plots/tiny/blobs")
 
 

@@ -9,6 +9,8 @@ from runner.data.sources import Examples
 from runner.data.sources.images import decode
 from runner.lazy import tf
 
+pytestmark = pytest.mark.grappler(False)
+
 PHOTOS = "folder.yaml dataset.path.train=photos dataset.hold_out=0"
 
 

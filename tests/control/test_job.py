@@ -14,6 +14,8 @@ from runner import Config, Train
 from runner.data.view import View
 from tests.tools import latest, names_in
 
+pytestmark = pytest.mark.grappler(False)
+
 
 @pytest.fixture
 def send(tiny):

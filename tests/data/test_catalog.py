@@ -11,6 +11,8 @@ from runner import Config, UserError
 from runner.data.classes import Classes
 from runner.experiment.experiment import Experiment
 
+pytestmark = pytest.mark.grappler(False)
+
 COLOURS = {"red": (220, 0, 0), "grün": (0, 220, 0), "青": (0, 0, 220), "grey": (99, 99, 99)}
 MODEL = """
 dataset.task.preprocess: {shape: {height: 4, width: 4, channels: 3}, train: []}

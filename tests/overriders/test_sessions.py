@@ -85,6 +85,7 @@ def test_a_gradient_overrider_changes_only_the_gradient(tiny):
     np.testing.assert_array_equal(found, np.round(32 * plain) / 32)
 
 
+@pytest.mark.grappler(False)
 def test_an_argument_beats_the_checkpoints_overrider_which_beats_a_file(cli, tiny):
     cli("tiny.yaml fixed_point.yaml overriders-update save")
     key = "compress.rules.fixed_point.overrider.weights.quantize.width"
@@ -97,6 +98,7 @@ def test_an_argument_beats_the_checkpoints_overrider_which_beats_a_file(cli, tin
     assert (latest(tiny).read(WIDTH), latest(tiny).read(WIDTH.replace("width", "point"))) == (4, 8)
 
 
+@pytest.mark.grappler(False)
 def test_assigning_and_dumping_overriders(cli, tiny, everywhere):
     line = f"tiny.yaml {everywhere} train.ema=true"
     assert (
@@ -138,6 +140,7 @@ def test_running_thresholds_learn(tiny, gate):
     assert next(value for name, value in state.items() if name.endswith("threshold")) > 0.5
 
 
+@pytest.mark.grappler(False)
 def test_gates_are_counted_and_drawn(cli, tiny):
     words = [GATED, "model.layers.conv.gate_params={policy: parametric, density: 0.5}"]
     quick = "system.plot={features: false, parameters: false, wiring: false}"
@@ -147,6 +150,7 @@ def test_gates_are_counted_and_drawn(cli, tiny):
     assert Path("plots/tiny/blobs/gates/tiny-conv.png").exists()
 
 
+@pytest.mark.grappler(False)
 def test_a_search_resumes_and_ends_as_an_unbroken_one(cli, tiny, monkeypatch):
     cli("tiny.yaml system.max_epochs=6 train")
     shutil.copytree(tiny, "trained")
@@ -171,12 +175,14 @@ def test_a_search_resumes_and_ends_as_an_unbroken_one(cli, tiny, monkeypatch):
     assert_same_arrays(dict(latest(tiny).arrays()), whole)
 
 
+@pytest.mark.grappler(False)
 def test_a_search_after_train_resumes(cli, tiny, killed):
     line = "tiny.yaml train search_width.yaml search.max_steps=2 search"
     killed(10 + 3 + 3 + 1, line)  # Training, the baseline, one trial, and a step of the next.
     assert "after 1 trials" in cli(line).err
 
 
+@pytest.mark.grappler(False)
 def test_failed_trials_halve_the_step_and_keep_nothing(cli, tiny, monkeypatch):
     def measure(search, epochs, learns):
         return float(search._snapshot().read(WIDTH) >= 5)
@@ -188,6 +194,7 @@ def test_failed_trials_halve_the_step_and_keep_nothing(cli, tiny, monkeypatch):
     assert latest(tiny).read(WIDTH) == 5
 
 
+@pytest.mark.grappler(False)
 def test_a_search_measures_its_baseline_after_new_overriders_are_updated(cli, tiny):
     result = cli(
         f"{SEARCH.replace(' ', ' system.max_epochs=6 train eval ', 1)} search.max_steps=1 search"
@@ -195,6 +202,7 @@ def test_a_search_measures_its_baseline_after_new_overriders_are_updated(cli, ti
     assert f"The baseline is {result.out.split()[1].rstrip(',')}." in result.err
 
 
+@pytest.mark.grappler(False)
 def test_profile_suggests_ranges(cli, tiny):
     asks = "overriders: {DGQuantizer: {targets: [point], percentile: {weights: 100}}}"
     section = (

@@ -214,6 +214,7 @@ def test_a_tasks_mistakes_are_named(method, function):
         ({"labels": np.full(8, 3)}, "has the label 3, outside 0..2"),
     ],
 )
+@pytest.mark.grappler(False)
 def test_a_source_is_held_to_its_word(change, message):
     data = dict(np.load("blobs.npz"))
 
@@ -239,6 +240,7 @@ def test_a_source_is_held_to_its_word(change, message):
         np.testing.assert_array_equal(trained(*words)[name], trained(words[1])[name])
 
 
+@pytest.mark.grappler(False)
 def test_a_score_of_nan_is_never_the_best():
     errors = iter([np.nan, 0.3, np.nan, 0.2])
     register("mine")(type("Mine", (Counting,), {"score": lambda *_: {"error": next(errors)}}))

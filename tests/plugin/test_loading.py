@@ -14,6 +14,8 @@ from runner.control import children
 from runner.net.layers import LAYERS
 from runner.plugin import Action, Format, Layer, register, setting
 
+pytestmark = pytest.mark.grappler(False)
+
 HELLO = """\
 from __future__ import annotations
 from runner.plugin import Action, register, setting

@@ -16,6 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import runner
 from runner.report import journal
 
+pytestmark = pytest.mark.grappler(False)
+
 HOSTILE = "=1+<img src=x onerror=alert(1)>"
 
 

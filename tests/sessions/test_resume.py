@@ -14,6 +14,8 @@ from runner.checkpoint.formats import hdf5
 from runner.data.view import View
 from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in, once
 
+pytestmark = pytest.mark.grappler(False)
+
 EVERYTHING = (
     "tiny.yaml model.layers.drop.keep_prob=0.7 model.layers.conv.normalizer_fn=batch_norm "
     "dataset.task.preprocess.train=random_flip train.optimizer=adam train.ema=true"
@@ -141,6 +143,7 @@ def test_another_line_is_told_of_the_unfinished_one(cli, tiny, killed):
     assert f"To resume that, run: runner {STAGES}" in cli(f"{EVERYTHING} train").err
 
 
+@pytest.mark.grappler(True)
 def test_damage_takes_a_line_back_to_its_last_sound_save(cli, tiny, killed):
     line = f"system.checkpoint.save.interval=0.4 {STAGES}"
     whole = unbroken(cli, tiny, line)
@@ -177,6 +180,7 @@ def test_steps_before_a_bad_example_are_saved(cli, tiny):
     assert step == len((tiny / "metrics.jsonl").read_text().splitlines()) > 0
 
 
+@pytest.mark.grappler(True)
 def test_real_kills(cli, tiny, tmp_path):
     words = [*EVERYTHING.split(), *faults.SETTINGS, "system.max_epochs=40", "train"]
     cli("", *words)

@@ -60,11 +60,13 @@ def test_the_seed_fixes_the_weights(tiny):
         ("system.max_steps=7", ["checkpoint-1", "step-7"]),
     ],
 )
+@pytest.mark.grappler(False)
 def test_training_always_saves_at_its_end(cli, tiny, words, names):
     cli(f"tiny.yaml {words} train")
     assert sorted(path.stem for path in tiny.glob("*.hdf5")) == names
 
 
+@pytest.mark.grappler(False)
 def test_a_second_run_goes_on_and_a_finished_one_does_nothing(cli, tiny):
     whole = trained()
     cli("tiny.yaml system.max_steps=7 train")
@@ -75,6 +77,7 @@ def test_a_second_run_goes_on_and_a_finished_one_does_nothing(cli, tiny):
     assert (tiny / "checkpoint-2.hdf5").stat().st_mtime_ns == before
 
 
+@pytest.mark.grappler(False)
 def test_latest_is_the_most_recent_save_even_in_a_copy(cli, tiny):
     cli("tiny.yaml train system.checkpoint.load=1 save")
     shutil.copytree(tiny, "copy")
@@ -97,6 +100,7 @@ def test_divergence_fails_and_replaces_nothing(cli, tiny, words):
     assert {path: path.read_bytes() for path in tiny.glob("*.hdf5")} == before
 
 
+@pytest.mark.grappler(False)
 def test_weights_of_another_shape_start_afresh_only_from_a_named_checkpoint(cli, tiny):
     once(cli, "tiny.yaml train")
     wider = "tiny.yaml model.layers.conv.num_outputs=5 system.max_epochs=3"
@@ -106,6 +110,7 @@ def test_weights_of_another_shape_start_afresh_only_from_a_named_checkpoint(cli,
     assert hdf5.read(tiny / "checkpoint-3.hdf5").entries["tiny/conv/biases"].shape == (5,)
 
 
+@pytest.mark.grappler(False)
 def test_resuming_with_other_classes_is_refused(cli, tiny):
     for name in ("abc", "acb"):
         Path(name).write_text("\n".join(name))

@@ -10,6 +10,8 @@ from runner.tasks import Scores
 from runner.training.hooks.validation import Validator
 from tests.tools import arrays_of, assert_same_arrays, latest, names_in, once
 
+pytestmark = pytest.mark.grappler(False)
+
 WEIGHTS = "tiny/conv/weights"
 AVERAGE = f"{WEIGHTS}/ExponentialMovingAverage"
 

@@ -110,6 +110,7 @@ def test_a_resumed_run_is_the_unbroken_one(cli, killed):
     assert_same_arrays(dict(latest(RUN).arrays()), trained(*words))
 
 
+@pytest.mark.grappler(False)
 def test_the_other_actions(cli):
     cli("spot.yaml prune.yaml int8.yaml train.eval_interval=1 train overriders-update eval-all")
     assert Path("eval_all.csv").read_text().startswith("epoch,mAP\n1,0.")

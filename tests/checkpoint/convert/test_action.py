@@ -9,6 +9,8 @@ from PIL import Image
 
 from tests.tools import arrays_of, assert_same_arrays, once
 
+pytestmark = pytest.mark.grappler(False)
+
 DOCS = Path(__file__).parents[3] / "docs/pretrained.md"
 LINE = "tiny.yaml from_torch.yaml"
 

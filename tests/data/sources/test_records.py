@@ -71,6 +71,7 @@ def test_the_index_is_kept_until_the_shard_changes():
         ("cut", "is cut short"),
     ],
 )
+@pytest.mark.grappler(False)
 def test_a_bad_record_is_named_and_may_be_skipped(cli, tiny, bad, cause):
     last = (
         example(9, **bad)
