@@ -23,7 +23,7 @@ def scripted(monkeypatch):
 
     def score(session, between_batches):
         between_batches()
-        return Scores({"top1": values[round(session._record.progress.epoch) - 1]}, 1)
+        return Scores({"top1": values[round(session._metadata.progress.epoch) - 1]}, 1)
 
     monkeypatch.setattr(Validator, "_score", score)
 
