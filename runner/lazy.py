@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -68,6 +69,18 @@ def _keras_held_back() -> Iterator[None]:
             del modules[name]
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pauses the garbage collector, which would scan a large import's objects over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def prepare_tensorflow() -> None:
     """Sets the environment variables that TensorFlow reads at start-up, unless they are set."""
     # Without this, every Session gets the number of threads that the process's first one had.
@@ -87,7 +100,8 @@ def _tensorflow() -> ModuleType:
     with _IMPORTING:
         prepare_tensorflow()
         if "tensorflow" not in sys.modules:
-            with _keras_held_back(), hushed():  # The oneDNN banner ignores the log level.
+            # The oneDNN banner ignores the log level.
+            with _keras_held_back(), _without_collections(), hushed():
                 importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
     return importlib.import_module("tensorflow")
 

@@ -10,7 +10,7 @@ import runner
 from runner.cli.main import main
 from runner.config import plugins
 from runner.lazy import v1
-from runner.training.trainer import Learning
+from runner.training.trainer import Trainer
 from tests import tools
 
 TINY = """\
@@ -131,7 +131,7 @@ class Killed(BaseException):
 @pytest.fixture
 def at_step(monkeypatch):
     """`at_step(n, function)` calls that once, after the n-th training step from now."""
-    advance, due = Learning._advance, []
+    advance, due = Trainer.advance, []
 
     def counted(session, *arguments, **options):
         metrics = advance(session, *arguments, **options)
@@ -141,7 +141,7 @@ def at_step(monkeypatch):
                 entry[1]()
         return metrics
 
-    monkeypatch.setattr(Learning, "_advance", counted)
+    monkeypatch.setattr(Trainer, "advance", counted)
     monkeypatch.setattr("runner.control.job._POLL_SECONDS", 0)
     monkeypatch.setattr("runner.training.pace._RUN_SECONDS", 0)
     return lambda steps, function: due.append([steps, function])

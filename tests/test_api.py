@@ -4,13 +4,13 @@ import inspect
 import re
 
 import pytest
-from runner.plugin.contracts import CONTRACTS
 
 import runner
 from runner.data.preprocess import Stage
 from runner.data.preprocess.draws import Draws
-from runner.data.sources import Request
 from runner.plugin.actions import Line
+from runner.plugin.formats import Request
+from runner.plugin.hooks import Run
 from runner.plugin.layers import Context
 from tests.test_docs import ROOT
 from tests.tools import DATA
@@ -53,6 +53,7 @@ NAMES = {
             "ShapeError",
         ),
         *("Source", "Step", "Task", "register", "setting", "tf"),
+        *("Hook", "Metric", "Scale", "Term"),
     ],
 }
 DOCS = "".join((ROOT / "docs" / page).read_text() for page in ("python.md", "plugins.md"))
@@ -80,31 +81,36 @@ def test_a_class_offers_what_is_documented_and_no_more(name):
     assert [each for each in members if f".{each}" not in DOCS] == []
 
 
+def described(owner, names):
+    for name in names:
+        given = arguments(getattr(owner, name))
+        yield f"{owner.__name__}.{name}" + ("" if given is None else f"({given})")
+
+
 def surface():
-    """Yields a line for each public function, and one for the names that each base class takes."""
+    """Yields a line for each public function, and for every member of a plug-in's base class."""
     plugin = runner.plugin
     owners = {
         runner: "run UserError",
         runner.tflex: "average_gradients device para_cat para_list para_mean",
         runner.tflex.Towers: "find session",
-        plugin: "register setting Arrays BadExample Examples",
-        plugin.Source: "read name_of",
-        plugin.Overrider: "state get put",
+        plugin: "register setting Arrays BadExample Examples Scale",
         Context: "variable seed penalize update",
         Stage: "move",
         Draws: "uniform below seeds",
         Line: "state",
+        Run: "step_at state stop",
     }
-    pairs = [*owners.items(), *((c.base, f"{c.required} {c.optional} origin") for c in CONTRACTS)]
-    for owner, names in pairs:
-        for name in names.split():
-            given = arguments(getattr(owner, name))
-            yield f"{owner.__name__}.{name}" + ("" if given is None else f"({given})")
+    for owner, names in owners.items():
+        yield from described(owner, names.split())
     yield f"Request({arguments(Request)})"
-    for base in (*(each.base for each in CONTRACTS), plugin.Source):
-        taken = (name for name in dir(base) if "__" not in name)
-        yield f"{base.__name__} takes the names {' '.join(taken)}"
+    for name in "Action Format Hook Layer Metric Overrider Source Step Task Term".split():
+        base = getattr(plugin, name)
+        yield from described(
+            base, (each for each in dir(base) if not each.startswith(("__", "_abc")))
+        )
 
 
 def test_what_plugins_rely_on_is_as_released():
+    """A base class may not even gain a member, since a plug-in may use that name already."""
     assert list(surface()) == (DATA / "api.txt").read_text().splitlines()

@@ -31,7 +31,7 @@ def network_of(model, shape=(8, 8, 3)):
     """Returns the network of a `model` section, given as YAML text or as data."""
     config = config_of(model) if isinstance(model, str) else Config()
     config["model"] = {"name": "net", **({} if isinstance(model, str) else model)}
-    return Network.of(Model.read(reader_of(config).root.child("model")), tuple(shape))
+    return Network.of(Model.read(reader_of(config).root.child("model")), {"input": tuple(shape)})
 
 
 def run_layer(definition, *inputs, training=False, position=0):

@@ -5,13 +5,16 @@ SIGINT and SIGTERM ask to stop, and SIGUSR1 asks to save.
 
 from __future__ import annotations
 
+import _thread
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from runner.errors import Stopped
@@ -70,10 +73,12 @@ def owned() -> Iterator[None]:
     os.set_blocking(writer, False)
     threading.Thread(target=_watch, args=[reader], name="signals", daemon=True).start()
     previous = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    report, sys.unraisablehook = sys.unraisablehook, partial(_stop_again, sys.unraisablehook)
     try:
         with _handled({**dict.fromkeys(STOPS, stop_now), signal.SIGUSR1: lambda *_: None}):
             yield
     finally:
+        sys.unraisablehook = report
         signal.set_wakeup_fd(previous)
         os.close(writer)
 
@@ -90,6 +95,14 @@ def released() -> Iterator[None]:
             yield
     finally:
         signal.set_wakeup_fd(previous, warn_on_full_buffer=False)
+
+
+def _stop_again(report: Callable[[Any], object], unraisable: Any) -> None:
+    """Repeats a stop signal whose handler ran within a finaliser, where Python drops exceptions."""
+    if isinstance(stop := unraisable.exc_value, Stopped) and isinstance(stop.code, int):
+        threading.Timer(_ECHO_SECONDS / 10, _thread.interrupt_main, [stop.code - 128]).start()
+    else:
+        report(unraisable)
 
 
 def _watch(descriptor: int) -> None:

@@ -5,7 +5,6 @@ import pytest
 from PIL import Image
 
 from runner.data.prepare.sharding import serialized
-from runner.data.sources import Examples
 from runner.data.sources.images import decode
 from runner.lazy import tf
 
@@ -85,7 +84,7 @@ def test_floats_past_the_range_are_refused(cli, tiny):
 def test_boxes_lose_their_padding():
     boxes = np.float32([[[0, 0.25, 0.5, 1, 2, 0], [0] * 6]])
     features = tf.train.Example.FromString(
-        serialized(b"", Examples(None, [2], boxes), {})
+        serialized(b"", {"labels": [2], "boxes": boxes}, {})
     ).features.feature
     assert features["image/object/bbox/xmin"].float_list.value == [0.25]
     assert features["image/object/bbox/label"].int64_list.value == [2]

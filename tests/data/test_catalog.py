@@ -141,7 +141,7 @@ def test_selecting_classes_and_a_fraction():
     assert some.network.shapes["lenet5/logits"] == (2,)
     sevens = some.source("train").read(np.flatnonzero(some.source("train").labels == 0))
     np.testing.assert_array_equal(
-        sevens.images, whole.read(np.flatnonzero(whole.labels == 7)).images
+        sevens["input"], whole.read(np.flatnonzero(whole.labels == 7))["input"]
     )
 
     tenth, half = (experiment("digits.yaml", f"dataset.select.fraction={f}") for f in (0.1, 0.5))

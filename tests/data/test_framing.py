@@ -6,6 +6,7 @@ import pytest
 from runner import Config
 from runner.config.config import reader_of
 from runner.data import boxes
+from runner.data.fields import Boxes
 from runner.data.preprocess import STEPS, Moment, Preprocess
 from runner.data.preprocess.draws import Draws
 from runner.lazy import tf
@@ -27,9 +28,11 @@ def prepared(steps, images, rows):
     config["steps"] = {"train": steps, "shape": {"height": 64, "width": 64, "channels": 1}}
     preprocess = Preprocess.read(reader_of(config).root.child("steps"))
     positions = tf.range(len(images), dtype=tf.int64)
-    recipe = preprocess.recipe("train", Preprocess(), Moment(), "boxes")
-    found, stage = recipe.apply(tf.constant(images), Draws(0, positions), positions, rows)
-    return found.numpy()[..., 0], stage.boxes.numpy()[:, 0]
+    recipe = preprocess.recipe("train", Preprocess(), Moment(), may_crop=False)
+    found, stage = recipe.apply(
+        tf.constant(images), Draws(0, positions), positions, {"boxes": (Boxes(), rows)}
+    )
+    return found.numpy()[..., 0], stage.field("boxes").numpy()[:, 0]
 
 
 def painted(count):

@@ -40,8 +40,10 @@ def test_a_stream_does_not_depend_on_its_batches_or_where_it_starts(tiny):
 
     def stream(size, start, stop):
         with tf.Graph().as_default(), v1.Session() as session:
-            batches = Batches(source, Shuffled(40, 0), recipe, size=size, seed=0, threads=2)
-            images = batches.next().images
+            batches = Batches(
+                source, Shuffled(40, 0), recipe, fields=["input"], size=size, seed=0, threads=2
+            )
+            images = batches.next().fields["input"]
             batches.seek(session, start)
             found = np.concatenate([session.run(images) for _ in range(start, stop, size)])
             batches.stop(session)
@@ -49,7 +51,7 @@ def test_a_stream_does_not_depend_on_its_batches_or_where_it_starts(tiny):
 
     whole = stream(10, 0, 60)
     assert_array_equal(stream(7, 25, 60), whole[25:])
-    stored = source.read(Shuffled(40, 0).indices(np.arange(60))).images
+    stored = source.read(Shuffled(40, 0).indices(np.arange(60)))["input"]
     is_flipped = np.isclose(whole, stored[:, :, ::-1] / 255).all((1, 2, 3))
     assert (is_flipped | np.isclose(whole, stored / 255).all((1, 2, 3))).all()
     assert 15 < is_flipped.sum() < 45
@@ -89,8 +91,10 @@ def photographs(sides):
 def two_passes(source, recipe, **options):
     with tf.Graph().as_default(), v1.Session() as session:
         order = Shuffled(len(source), 0)
-        batches = Batches(source, order, recipe, size=len(source), seed=0, threads=1, **options)
-        images = batches.next().images
+        batches = Batches(
+            source, order, recipe, fields=["input"], size=len(source), seed=0, threads=1, **options
+        )
+        images = batches.next().fields["input"]
         batches.seek(session, 0)
         found = np.concatenate([session.run(images) for _ in range(2)])
         batches.stop(session)

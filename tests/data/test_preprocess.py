@@ -7,6 +7,7 @@ from PIL import Image
 
 from runner import Config
 from runner.config.config import reader_of
+from runner.data.fields import Boxes
 from runner.data.preprocess import STEPS, ImageShape, Moment, Preprocess, Stage
 from runner.data.preprocess.draws import Draws
 from runner.errors import UserError
@@ -32,13 +33,14 @@ def run(steps, images, *, dynamic=False, fit=False, shape=(8, 8, 3), start=0, bo
         "shape": dict(zip(ImageShape.declared(), shape, strict=True)),
     }
     preprocess = Preprocess.read(reader_of(config).root.child("steps"))
-    recipe = preprocess.recipe("train", Preprocess(), Moment(**MOMENT), "labels")
+    recipe = preprocess.recipe("train", Preprocess(), Moment(**MOMENT))
     with tf.Graph().as_default(), v1.Session() as session:
         sides = (None, None) if dynamic else images.shape[1:3]
         given = v1.placeholder(tf.float32, [None, *sides, images.shape[3]])
         positions = v1.placeholder(tf.int64, [None])
         if boxes is not None:
             boxes = tf.gather(np.pad(np.float32(boxes), [(0, 0), (0, 0), (0, 2)]), positions)
+            boxes = {"boxes": (Boxes(), boxes)}
         output, shared = given, (Draws(0, positions), positions, boxes)
         if fit:
             output, _ = recipe.apply(given, *shared)

@@ -77,7 +77,7 @@ def test_what_a_format_cannot_express_is_named(cli, tiny, monkeypatch, name):
 def test_an_export_that_disagrees_is_not_kept(cli, tiny, monkeypatch):
     with Train(Config("tiny.yaml")) as session:
         session.train()
-    monkeypatch.setattr(TfLite, "run", lambda *arguments: np.zeros((8, 3)))
+    monkeypatch.setattr(TfLite, "run", lambda *arguments: {"outputs": np.zeros((8, 3))})
     assert "off the session's" in cli("tiny.yaml export.format=tflite export-model", status=1).err
     assert not list(Path("exports").iterdir())
     assert "holds other things" in cli("tiny.yaml export.path=. export-model", status=2).err

@@ -19,7 +19,7 @@ from runner.net.components.regularizers import REGULARIZERS
 from runner.net.context import Mode
 from runner.net.forward import forward
 from runner.net.layers import LAYERS
-from runner.net.passes.early_pooling import pooling_early
+from runner.net.passes.early_pooling import pool_early
 from runner.training.optimizers import OPTIMIZERS
 from runner.training.schedules import SCHEDULES
 from tests.tools import arrays_of, assert_same_arrays, network_of, once, trained
@@ -196,7 +196,9 @@ POOLERS = {
 def test_every_layer_that_pools_early_is_tested(tiny):
     Path("every.yaml").write_text(EVERY_LAYER.replace("activation_fn: ", "_off: "))
     nodes = Experiment(Config("tiny.yaml", "model=", "every.yaml")).network.nodes
-    assert {node.layer.type for node in nodes if node.layer.can_pool} == set(POOLERS)
+    assert {
+        node.layer.type for node in nodes if getattr(node.layer, "commutes_with_max_pool", 0)
+    } == set(POOLERS)
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -213,7 +215,7 @@ def test_pooling_early_changes_no_output(name, normalizer, training):
         mode = Mode(
             lambda p: np.float32(random.normal(size=p.shape) ** (1 + ("var" in p.name))), training
         )
-        return forward(network, tf.constant(random.normal(size=(2, 6, 6, 4))), mode)[0]["net/b"]
+        return forward(network, {"input": random.normal(size=(2, 6, 6, 4))}, mode)[0]["net/b"]
 
-    assert pooling_early(plain).nodes[0].pool is not None
-    np.testing.assert_allclose(output(pooling_early(plain)), output(plain), atol=1e-4)
+    assert pool_early(plain).shapes["net/a"] == (3, 3, 4)
+    np.testing.assert_allclose(output(pool_early(plain)), output(plain), atol=1e-4)

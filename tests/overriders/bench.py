@@ -8,6 +8,7 @@ from runner.lazy import tf
 from runner.overriders.chains import chains_of, read_entries
 from runner.overriders.site import Site, Values
 from runner.overriders.updating import Attachment, update_all
+from runner.roles import Role
 
 SCOPE = "net/layer/x"
 
@@ -16,10 +17,11 @@ class Bench(Values):
     """Holds the state of the `overriders`, which are given in running order."""
 
     def __init__(self, x, *overriders, kind="variable", gamma=None):
-        self.arrays = {SCOPE: np.float32(x)}
+        self.arrays, self.roles = {SCOPE: np.float32(x)}, {}
         if gamma is not None:
             self.arrays["net/layer/BatchNorm/gamma"], kind = np.float32(gamma), "activation"
-        super().__init__(self.arrays, self.arrays.__getitem__)
+            self.roles["net/layer/BatchNorm/gamma"] = Role.NORM_SCALE
+        super().__init__(self.arrays.__getitem__)
         config = Config()
         config["x.x"] = {f"o{n}": {**each, "_priority": -n} for n, each in enumerate(overriders)}
         self.chain = chains_of([read_entries(reader_of(config).root.child("x"))])["x"]
@@ -30,7 +32,7 @@ class Bench(Values):
         x, self.losses, self.learnt = tf.constant(self[SCOPE]), [], {}
         with tf.GradientTape() as self.tape:
             self.tape.watch(x)
-            y = self.chain(x, Site(SCOPE, "net/layer", self.kind, self))
+            y = self.chain(x, Site(SCOPE, "net/layer", self.kind, self, self.roles))
             probe = tf.reduce_sum(y * np.float32(upstream))
         dx, rest = self.tape.gradient(probe, [x, self.learnt], unconnected_gradients="zero")
         return {
@@ -42,7 +44,7 @@ class Bench(Values):
         }
 
     def update(self, progress=1):
-        attachment = Attachment(self.chain, "net/layer", "x", SCOPE, self.kind)
+        attachment = Attachment(self.chain, "net/layer", "x", SCOPE, self.kind, self.roles)
         update_all([attachment], self, self.__getitem__, progress)
         return self
 

@@ -44,10 +44,10 @@ def test_gates_among_the_overriders_agree_with_mayo(case):
     with tf.Graph().as_default(), v1.Session() as session:
         weights = {name: tf.constant(np.float32(x)) for name, x in case["variables"].items()}
         passes = [
-            forward(network, tf.constant(images), Mode(lambda p: weights[p.name], training))
+            forward(network, {"input": images}, Mode(lambda p: weights[p.name], training))
             for training in (case["training"], True)
         ]
-        output, (choice,) = passes[0][0]["net/conv"], passes[1][1].gates
+        output, ((choice,),) = passes[0][0]["net/conv"], passes[1][1].reports.values()
         probe = tf.reduce_sum(output * case["upstream"])
         found = {
             "output": output,

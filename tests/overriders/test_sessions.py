@@ -185,7 +185,7 @@ def test_a_search_after_train_resumes(cli, tiny, killed):
 @pytest.mark.grappler(False)
 def test_failed_trials_halve_the_step_and_keep_nothing(cli, tiny, monkeypatch):
     def measure(search, epochs, learns):
-        return float(search._snapshot().read(WIDTH) >= 5)
+        return float(search._trainer.snapshot().read(WIDTH) >= 5)
 
     monkeypatch.setattr(Search, "_measure", measure)
     span = r"search.variables.conv/weights/DGQuantizer\.width={from: 10, to: 2, step: -4}"

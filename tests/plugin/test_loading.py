@@ -77,13 +77,17 @@ def test_a_file_that_fails_is_named_and_leaves_nothing(cli, ending, message):
     assert "unknown action" in cli("--allow-code hello.py say-hello", status=2).err
 
 
-@pytest.mark.parametrize("name", ["train", "system"])
-def test_a_file_cannot_take_a_name(cli, name):
+@pytest.mark.parametrize("name", ["system", "dataset", "model"])
+def test_a_file_cannot_take_a_section_that_all_actions_need(cli, name):
     Path("hello.py").write_text(HELLO.replace("say-hello", name))
     error = cli("--allow-code hello.py check", status=2).err
-    assert "hello.py:4: the " in error
-    assert f"{name!r} is registered twice" in error
-    assert "unknown action" in cli("system", status=2).err
+    assert f"hello.py:4: the section {name!r} is runner's own" in error
+    assert "unknown action" in cli(name, status=2).err
+
+
+def test_a_file_may_take_a_built_in_name(cli):
+    Path("hello.py").write_text(HELLO.replace("say-hello", "train"))
+    assert cli("--allow-code hello.py train.to=me train").out == "hello me\n"
 
 
 def test_installed_ones_that_fail_or_clash_are_named_and_the_rest_works():
@@ -116,15 +120,13 @@ def with_setting(name, kind, **options):
 @pytest.mark.parametrize(
     ("name", "cls", "message"),
     [
-        ("convolution", type("A", (Layer,), {"apply": apply}), "registered twice"),
         ("module", type("A", (Layer,), {"apply": apply}), "runner's own"),
         ("my-layer", type("A", (Layer,), {"apply": apply}), "with _ between"),
         ("a", type("A", (Layer,), {}), "A must define apply"),
         ("a", type("A", (Action,), {}), "A must define run"),
-        ("a", type("A", (Layer,), {"apply": apply, "pad": apply}), "would hide Layer.pad"),
         ("a", type("A", (Layer,), {"apply": apply, "__init__": apply}), "cannot have an __init__"),
-        ("a", with_setting("padding", int), "would hide Layer.padding"),
-        ("a", with_setting("own", int, key="padding"), "which every Layer has"),
+        ("a", with_setting("origin", int), "would hide Layer.origin"),
+        ("a", with_setting("own", int, key="type"), "names the layer type"),
         ("a", with_setting("file", Path), "a type that files cannot"),
         ("a", with_setting("size", int, min=3), "'min' is no bound"),
         ("a", type("A", (Format,), {"open": apply, "targets": "values"}), "must be a tuple"),

@@ -17,6 +17,7 @@ from runner.lazy import tf
 from runner.net import segments
 from runner.net.components.activations import Relu
 from runner.net.layers.simple import Dropout
+from runner.training.settings import TrainSettings
 from tests.net.test_registry import every_gradient
 from tests.tools import assert_same_arrays, once, trained
 
@@ -87,7 +88,9 @@ def test_only_bottlenecks_are_cut_unasked(branching):
     network = experiment.network
     names = [network.nodes[index].name[5:] for index in segments.bottlenecks(network)]
     assert names == ["conv", "block/add", "block2/add", "block3/add", "pool", "flat", "drop"]
-    assert [nodes[-1].name[5:] for nodes in experiment.trainer.segments(network)] == [
+    assert [
+        nodes[-1].name[5:] for nodes in experiment.section(TrainSettings).segments(network)
+    ] == [
         *names[1:4],
         "logits",
     ]

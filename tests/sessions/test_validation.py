@@ -6,8 +6,9 @@ import pytest
 
 from runner import Config, Evaluate, Train
 from runner.checkpoint.formats import hdf5
+from runner.report.metrics import AMOUNT, FRACTION, Ranking
 from runner.tasks import Scores
-from runner.training.hooks.validation import Validator
+from runner.training.trainer import Trainer
 from tests.tools import arrays_of, assert_same_arrays, latest, names_in, once
 
 pytestmark = pytest.mark.grappler(False)
@@ -21,11 +22,12 @@ def scripted(monkeypatch):
     """Has the validation after epoch n score the n-th of these values."""
     values = [0.3, 0.6, 0.5, 0.6, 0.55, 0.9]
 
-    def score(session, between_batches):
+    def validate(trainer, between_batches):
         between_batches()
-        return Scores({"top1": values[round(session._metadata.progress.epoch) - 1]}, 1)
+        ranking = Ranking("top1", {"top1": FRACTION, "loss": AMOUNT})
+        return Scores({"top1": values[round(trainer.progress.epoch) - 1]}, 1, 0.0, ranking)
 
-    monkeypatch.setattr(Validator, "_score", score)
+    monkeypatch.setattr(Trainer, "validate", validate)
 
 
 def test_best_is_the_best_that_eval_all_finds(cli, tiny):

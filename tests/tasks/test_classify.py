@@ -5,6 +5,7 @@ from runner.data.classes import Classes
 from runner.data.pipeline import Batch
 from runner.lazy import tf
 from runner.tasks.classify import Classify
+from runner.tasks.objective import Objective
 
 
 def task(**background):
@@ -14,7 +15,9 @@ def task(**background):
 
 
 def score(predictions, labels):
-    return task().score(task().judge(np.array(predictions), np.array(labels)))
+    return task().score(
+        task().judge({"output": np.array(predictions)}, {"labels": np.array(labels)})
+    )
 
 
 def test_top_k_shares_credit_among_ties():
@@ -28,12 +31,16 @@ def test_top_5_of_fewer_classes_is_everything():
 
 def test_the_loss_is_smoothed_cross_entropy_of_the_examples_that_count():
     logits = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
-    batch = Batch(None, tf.constant([3, 1, 0, 2], tf.int64), tf.constant([1.0, 1, 1, 0]), None)
+    batch = Batch(
+        {"labels": tf.constant([3, 1, 0, 2], tf.int64)}, tf.constant([1.0, 1, 1, 0]), None
+    )
     logs = logits - np.log(np.exp(logits).sum(1, keepdims=True))
     expected = (
         -sum(0.9 * logs[row, label] + 0.1 * logs[row].mean() for row, label in [(0, 2), (1, 0)]) / 4
     )
-    loss = task(has=True).loss(tf.constant(logits), batch, label_smoothing=0.1)
+    loss = Objective(task(has=True), 0.1).measure({"output": tf.constant(logits)}, [batch], 4)[
+        "loss"
+    ]
     assert float(loss) == pytest.approx(expected, rel=1e-5)
 
 
@@ -47,4 +54,7 @@ def test_the_loss_is_smoothed_cross_entropy_of_the_examples_that_count():
     ],
 )
 def test_names_follow_the_background(has, use, names, expected):
-    assert task(has=has, use=use).describe(np.eye(2), Classes(3, tuple(names))) == expected
+    found = task(has=has, use=use).describe(
+        {"output": np.eye(2)}, None, Classes(3, tuple(names)), None
+    )
+    assert [each.data for each in found] == expected

@@ -44,9 +44,9 @@ def score_of(predictions, truth):
 def score_of_export(path):
     experiment = Experiment(runner.Config("spot.yaml"))
     examples = [experiment.source("validate").read(np.array([index])) for index in range(24)]
-    images = np.concatenate([each.images for each in examples]) / np.float32(255)
-    targets = np.concatenate([padded(each.boxes, 2) for each in examples])
-    outputs = run_tflite(path, v1.image.resize_bilinear(images, (16, 16)).numpy())
+    images = np.concatenate([each["input"] for each in examples]) / np.float32(255)
+    targets = np.concatenate([padded(each["boxes"], 2) for each in examples])
+    outputs = run_tflite(path, {"images": v1.image.resize_bilinear(images, (16, 16)).numpy()})
     return experiment.task.score(list(experiment.task.judge(outputs, targets)))["mAP"]
 
 

@@ -6,6 +6,7 @@ import pytest
 from runner.data.pipeline import Batch
 from runner.lazy import tf
 from runner.tasks.detect import Detect
+from runner.tasks.objective import Objective
 from runner.tasks.overlap import iou, suppress
 
 CELLS, CLASSES, ANCHORS = 3, 4, [[0.8, 1.5], [2, 1]]
@@ -55,7 +56,7 @@ def random_corners(random, *shape):
 
 
 def task():
-    return Detect(num_cells=CELLS, anchors=ANCHORS, scales=SCALES, train_iou_threshold=0.25)
+    return Detect(num_cells=CELLS, anchors=ANCHORS, loss_weights=SCALES, train_iou_threshold=0.25)
 
 
 def test_the_loss_is_the_sum_that_the_paper_describes():
@@ -67,15 +68,17 @@ def test_the_loss_is_the_sum_that_the_paper_describes():
     losses, excused = np.transpose([plain_loss(outputs[n], rows[n, :n]) for n in range(9)])
     targets = tf.constant(rows * np.tri(9, 8, -1)[..., None], tf.float32)
     weights = np.float32(np.arange(9) != 4)
-    batch = Batch(None, targets, tf.constant(weights), None)
-    found = task().loss(tf.constant(outputs, tf.float32), batch, label_smoothing=0)
+    batch = Batch({"boxes": targets}, tf.constant(weights), None)
+    found = Objective(task()).measure({"output": tf.constant(outputs, tf.float32)}, [batch], 9)[
+        "loss"
+    ]
     assert excused.sum() > 5
     assert float(found) == pytest.approx(losses @ weights, rel=1e-5)
 
 
 def test_a_slot_is_read_by_row_then_column_then_anchor():
     output = np.random.default_rng(1).normal(size=(CELLS, CELLS, 2, 5 + CLASSES))
-    found = task().predict(tf.constant(output.reshape(1, CELLS, CELLS, -1), tf.float32))
+    found = task().predict({"output": np.float32(output.reshape(1, CELLS, CELLS, -1))})["output"]
     slot = output[1, 2, 1]
     scores = sigmoid(slot[4]) * np.exp(slot[5:]) / np.exp(slot[5:]).sum()
     expected = [*np.clip(box_of(slot, 1, 2, 1), 0, 1), *scores]
@@ -84,10 +87,10 @@ def test_a_slot_is_read_by_row_then_column_then_anchor():
 
 def test_wild_outputs_have_a_finite_loss_and_gradient():
     outputs = tf.fill([1, CELLS, CELLS, 2 * (5 + CLASSES)], 200.0)
-    batch = Batch(None, tf.constant([[[0, 0, 1, 1, 0, 0], [0.0] * 6]]), tf.ones([1]), None)
+    batch = Batch({"boxes": tf.constant([[[0, 0, 1, 1, 0, 0], [0.0] * 6]])}, tf.ones([1]), None)
     with tf.GradientTape() as tape:
         tape.watch(outputs)
-        loss = task().loss(outputs, batch, label_smoothing=0.1)
+        loss = Objective(task(), 0.1).measure({"output": outputs}, [batch], 1)["loss"]
     assert np.isfinite([loss, *np.ravel(tape.gradient(loss, outputs))]).all()
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from runner import Config, Train
+from runner.data.fields import Image, Values
 from runner.data.pipeline import Batch
 from runner.lazy import tf
 from runner.training.mixup import mix
@@ -36,9 +37,12 @@ def test_mixup_blends_images_and_labels_alike():
     count = 4000
     labels = tf.range(count, dtype=tf.int64)
     images = tf.reshape(tf.cast(labels % 2, tf.float32), [count, 1, 1, 1])
-    own, other = mix(Batch(images, labels % 2, tf.ones(count), labels), alpha=0.4, seed=0)
-    blend = sum(side.weights.numpy() * side.targets.numpy() for side in (own, other))
-    np.testing.assert_allclose(own.images[:, 0, 0, 0], blend, atol=1e-6)
+    fields = {"input": images, "age": 3 * images[:, 0, 0], "labels": labels % 2}
+    inputs = {"input": Image(), "age": Values()}
+    own, other = mix(Batch(fields, tf.ones(count), labels), inputs, alpha=0.4, seed=0)
+    blend = sum(side.weights.numpy() * side.fields["labels"].numpy() for side in (own, other))
+    np.testing.assert_allclose(own.fields["input"][:, 0, 0, 0], blend, atol=1e-6)
+    np.testing.assert_allclose(other.fields["age"][:, 0], 3 * blend, atol=1e-6)
     shares = np.random.default_rng(0).beta(0.4, 0.4, 100_000)
     assert np.mean(other.weights) == pytest.approx(np.minimum(shares, 1 - shares).mean(), abs=0.01)
 

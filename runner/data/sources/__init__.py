@@ -3,8 +3,8 @@
 # Formats are tried from last to first, and those with no header to be sure by must wait.
 from runner.data.sources import cifar  # isort: skip
 from runner.data.sources.annotations import voc  # isort: skip
-from runner.data.sources import folders, idx, npz, records  # isort: skip
 from runner.data.sources.annotations import coco  # isort: skip
+from runner.data.sources import folders, idx, npz, records  # isort: skip
 from runner.data.sources.base import FORMATS, Request, Source
 from runner.data.sources.opening import open_source
 

@@ -29,7 +29,7 @@ def boxes_in(path, *words, split="train"):
     """Returns the boxes of each image, in pixels."""
     source, found = experiment_of(path, *words).source(split), []
     for index in range(len(source)):
-        images, _, rows, _ = source.read(np.array([index]))
+        images, rows = map(source.read(np.array([index])).get, ("input", "boxes"))
         scale = (*images.shape[1:3] * 2, 1, 1)
         found.append((rows[boxes.is_real(rows)] * scale).round(3).tolist())
     return found
@@ -86,7 +86,7 @@ def test_vocs_own_folders_are_split_by_their_lists():
     for note in Path(root).rglob("*.xml"):
         note.write_text(note.read_text().replace("green", "Cat").replace("red", "aeroplane"))
     source = Experiment(Config("voc.yaml")).source("train")
-    labels = source.read(np.array([0])).boxes[0, :, boxes.LABEL]
+    labels = source.read(np.array([0]))["boxes"][0, :, boxes.LABEL]
     assert labels.tolist() == [(8, 1)[row[4]] for row in EXPECTED[2]]
 
 
@@ -147,7 +147,7 @@ def test_a_half_turn_is_named_or_decided(caplog):
     (exif := Image.Exif())[0x0112] = 3
     Image.fromarray(pixels := next(scenes.scenes())[0]).save("a/00.png", exif=exif)
     for words, step in ((["dataset.format={type: voc, exif: false}"], 1), ([], -1)):
-        image = experiment_of("a", *words).source("train").read(np.array([0])).images[0]
+        image = experiment_of("a", *words).source("train").read(np.array([0]))["input"][0]
         np.testing.assert_array_equal(image, pixels[::step, ::step])
         assert ("has an EXIF rotation" in caplog.text) == (not words)
 
@@ -223,7 +223,7 @@ def test_the_stated_size_tells_whether_the_boxes_follow_the_exif_tag(size, shape
     one_image(scenes.xml_of([(1, 4, 6, 8, 12)], size=size))
     (exif := Image.Exif())[0x0112] = 6
     Image.new("RGB", (32, 24)).save("a/00.png", exif=exif)
-    assert experiment_of("a").source("train").read(np.array([0])).images.shape[1:3] == shape
+    assert experiment_of("a").source("train").read(np.array([0]))["input"].shape[1:3] == shape
     assert boxes_in("a") == [[[6, 4, 18, 12, 0, 0]]]
 
 
@@ -338,5 +338,5 @@ def test_data_for_another_task_is_refused(tiny):
     scenes.write_coco()
     with pytest.raises(UserError, match=r"holds boxes around objects, and the task learns a class"):
         boxes_in("scenes/boxes.json", "dataset.task.type=classify")
-    with pytest.raises(UserError, match=r"the task learns boxes .* formats voc, tfrecord, coco"):
+    with pytest.raises(UserError, match=r"the task learns boxes .* formats voc, coco, tfrecord"):
         boxes_in("blobs.npz")

@@ -33,8 +33,8 @@ def test_idx(images, labels):
     for name, array in ((images, IMAGES), (labels, LABELS)):
         Path(name).write_bytes(gzip.compress(idx(array)) if name.endswith("gz") else idx(array))
     examples = opened(images).read(np.array([3, 0]))
-    assert_array_equal(examples.images, IMAGES[[3, 0], ..., None])
-    assert_array_equal(examples.labels, [1, 0])
+    assert_array_equal(examples["input"], IMAGES[[3, 0], ..., None])
+    assert_array_equal(examples["labels"], [1, 0])
 
 
 @pytest.mark.parametrize(
@@ -64,10 +64,10 @@ def test_npz_names_dtypes_and_shards():
         y_test=LABELS[:2],
     )
     source = opened("a.npz", "b.npz")
-    assert_array_equal(source.read(np.array([1, 7])).images[..., 0], IMAGES[[1, 2]])
+    assert_array_equal(source.read(np.array([1, 7]))["input"][..., 0], IMAGES[[1, 2]])
     assert source.name_of(7) == "b.npz, example 2"
     assert_allclose(
-        opened("b.npz", split="validate").read(np.array([1])).images[0, ..., 0], IMAGES[1] / 255
+        opened("b.npz", split="validate").read(np.array([1]))["input"][0, ..., 0], IMAGES[1] / 255
     )
 
 

@@ -42,7 +42,7 @@ def test_shards_that_tensorflow_wrote_are_read_in_any_order():
     source = open_source(Request(paths, "train", channels=3))
     assert_array_equal(source.labels, np.arange(9) % 3)
     for index in (8, 0, 4, 3):
-        images, labels, boxes, _ = source.read(np.array([index]))
+        images, labels, boxes = source.read(np.array([index])).values()
         assert_array_equal(images, np.full((1, 6, 6 + index % 2, 3), index))
         assert labels == [index % 3]
         assert_allclose(boxes[0, :, :4], [[0.1, 0.2, 0.8, 0.9]])
@@ -103,8 +103,8 @@ def test_cifar_binaries(label_bytes):
     data = b"".join(bytes(label_bytes) + image.tobytes() for image in pixels)
     Path("data.bin").write_bytes(data)
     examples = open_source(Request((Path("data.bin"),), "train", 3)).read(np.array([1]))
-    assert_array_equal(examples.images[0], np.moveaxis(pixels[1], 0, -1))
-    assert examples.labels == label_bytes[-1:]
+    assert_array_equal(examples["input"][0], np.moveaxis(pixels[1], 0, -1))
+    assert examples["labels"] == label_bytes[-1:]
     Path("data.bin").write_bytes(data[:-5])
     with pytest.raises(UserError, match="no whole number of CIFAR images"):
         open_source(Request((Path("data.bin"),), "train", 3))

@@ -1,0 +1,121 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import runner
+from runner import UserError
+from runner.plugin import Metric, Scale, Task, Term, register, tf
+from tests.test_docs import blocks
+from tests.tools import assert_same_arrays, latest, trained
+
+SIZE = """
+model:
+    outputs: [output, size]
+    layers.head: {type: fully_connected, num_outputs: 1, activation_fn: null}
+    graph:
+        - {from: input, with: [conv, pool, flat, logits], to: output}
+        - {from: flat, with: head, to: size}
+"""
+
+
+@pytest.fixture
+def sized(tiny):
+    """Gives each blob a `size`, and the network an output for it."""
+    data = dict(np.load("blobs.npz"))
+    sizes = {f"size_{split}": data[f"x_{split}"].mean((1, 2)) / 255 for split in ("train", "val")}
+    np.savez("blobs.npz", **data, **sizes)
+    Path("size.yaml").write_text(SIZE)
+    return "size.yaml"
+
+
+@pytest.fixture
+def documented():
+    Path("mine.py").write_text("\n".join(blocks("docs/plugins.md", "python")[1:]))
+    runner.Config("mine.py", allow_code=True)
+
+
+def test_the_term_of_the_docs_is_half_the_squared_error_up_to_its_delta(sized, documented):
+    huber = "dataset.task.objective={type: huber, output: size, delta: %s, weight: 2}"
+    plain = trained(sized, "dataset.task.objective={type: squared_error, output: size}")
+    assert_same_arrays(trained(sized, huber % 100), plain, 1e-6)
+    name = "tiny/head/weights"
+    assert abs(trained(sized, huber % 0.001)[name] - plain[name]).max() > 0.01
+
+
+def test_the_metric_of_the_docs_is_a_plain_number_that_should_fall(cli, tiny, documented):
+    line = "tiny.yaml dataset.task.metrics=perplexity eval.metric=perplexity train.eval_interval=1"
+    scores = runner.run(*line.split(), "train", "eval")["eval"]
+    assert scores.metrics["perplexity"] == pytest.approx(np.exp(scores.loss), rel=1e-5)
+    assert f"perplexity: {scores.metrics['perplexity']:#.4g} [" in str(scores)
+    assert latest(tiny).metadata.validation.best == scores.metrics["perplexity"]
+    assert "best epoch: 2" in cli(f"{line} eval-all").out
+    stored = json.loads((tiny / "eval.json").read_text())
+    assert stored["scales"]["perplexity"] == {"higher_is_better": False, "percentage": False}
+
+
+class Both(Task):
+    learns = "labels", "size"
+    surprise = Scale(higher_is_better=False, percentage=False)
+
+    def output_shape(self, classes):
+        return {"output": (classes.count,), "size": (1,)}
+
+    def losses(self, outputs, targets):
+        entropy = tf.nn.sparse_softmax_cross_entropy_with_logits(
+            targets["labels"], outputs["output"]
+        )
+        return entropy + tf.square(outputs["size"] - targets["size"])[:, 0]
+
+    def predict(self, outputs):
+        return {"output": tf.nn.log_softmax(outputs["output"])}
+
+    def judge(self, predictions, targets):
+        return -predictions["output"][np.arange(len(targets["size"])), targets["labels"]]
+
+    def score(self, verdicts):
+        return {"surprise": np.mean(verdicts), "share": 0.5, "some_error": 0.5}
+
+
+def test_a_task_takes_outputs_and_fields_by_name_and_declares_its_scales(cli, tiny, sized):
+    register("both")(Both)
+    built_in = trained(sized, "dataset.task.objective={type: squared_error, output: size}")
+    out = cli(f"tiny.yaml {sized} dataset.task.type=both train eval-all").out
+    assert_same_arrays(dict(latest(tiny).arrays()), built_in, 1e-6)
+    first, second = (float(line.split()[3][:-1]) for line in out.splitlines()[:2])
+    assert first > second
+    assert out.endswith("share: 50.00%, some_error: 0.5000 [23 images]\nbest epoch: 2\n")
+    error = cli(f"tiny.yaml {sized} dataset.task.type=both eval.metric=shar eval", status=2).err
+    assert "Did you mean 'share'?" in error
+
+
+def test_a_term_without_a_target_penalises_an_output(tiny):
+    losses = lambda self, outputs, targets: tf.reduce_sum(outputs, 1) if targets is None else 0
+    register("mine")(type("Mine", (Term,), {"losses": losses}))
+    name, step = "tiny/logits/biases/Momentum", "system.max_steps=1"
+    found = trained(step, "dataset.task.objective={type: mine, target: null, weight: 0.5}")
+    np.testing.assert_allclose(found[name] - trained(step)[name], 0.5, atol=1e-6)
+
+
+SCALE = Scale(higher_is_better=True, percentage=True)
+
+
+@pytest.mark.parametrize(
+    ("base", "members", "message"),
+    [
+        (Term, {"losses": lambda self, x, y: x}, "Mine.losses gives .* a number for each example"),
+        (Metric, {"judge": lambda self, x, y: y}, "Mine needs a scale"),
+        (Metric, {"judge": lambda self, x, y: 1, "scale": SCALE}, "a verdict for each example"),
+        (
+            Metric,
+            {"judge": lambda self, x, y: y, "scale": SCALE, "score": lambda *_: {}},
+            "a number",
+        ),
+    ],
+)
+def test_their_mistakes_are_named(tiny, base, members, message):
+    key = "objective" if base is Term else "metrics"
+    with pytest.raises(UserError, match=message):
+        register("mine")(type("Mine", (base,), members))
+        runner.run("tiny.yaml", f"dataset.task.{key}=mine", "system.checkpoint.load=", "eval")
