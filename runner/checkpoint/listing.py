@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def table(folder: RunFolder) -> Table:
-    """Reads each checkpoint whole, and returns a row for it. runner's own are in saving order."""
+    """Verifies each checkpoint and returns a row for it. runner's own are in the order saved."""
     files, saved = folder.files(), folder.metadata_by_file()
     names = sorted(files, key=lambda k: (saved.get(files[k], Metadata()).sequence, len(k), k))
     rows = []
@@ -42,6 +42,7 @@ def _files_of(path: Path) -> list[Path]:
 
 
 def _examine(path: Path) -> tuple[Metadata | None, str]:
+    """Reads a checkpoint. Returns its metadata, if any, and the text of the `state` column."""
     try:
         if path.suffix == bundle.SUFFIX:
             first_bytes(path)
@@ -53,7 +54,7 @@ def _examine(path: Path) -> tuple[Metadata | None, str]:
 
 
 def _figures(metadata: Metadata | None) -> tuple[Any, ...]:
-    """Returns the epoch, the step, and the score if this very state was validated."""
+    """Returns the epoch, the step, and the score if validation ran at exactly that step."""
     if metadata is None:
         return None, None, None
     progress, found = metadata.progress, metadata.validation

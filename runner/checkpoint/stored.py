@@ -57,7 +57,7 @@ def first_bytes(path: Path, count: int = 64) -> bytes:
 
 
 class Entry(NamedTuple):
-    """What a stored array looks like."""
+    """The shape and dtype of a stored array."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -87,8 +87,9 @@ class Validation:
 
     Attributes:
         examples: The position in the training stream of the last validation.
-        scores: Its metrics by name.
-        metric: The one of them that counts, which is shown as a `percentage` or not.
+        scores: That validation's metrics, by name.
+        metric: The name of the metric that picks the best checkpoint.
+        percentage: Whether that metric is shown as a percentage.
         best: The best value of that metric so far.
         stale: The validations since the one that scored `best`.
     """
@@ -103,7 +104,7 @@ class Validation:
 
 @dataclass(frozen=True)
 class Author:
-    """The command line that wrote a checkpoint, and the `position` of the action that did."""
+    """The command line that wrote a checkpoint, and the index and name of the writing action."""
 
     line: tuple[str, ...] = ()
     position: int = 0
@@ -118,12 +119,13 @@ class Metadata:
         classes: The class names in label order, if they are known.
         config: The configuration, as YAML.
         hooks: The state of each of training's hooks that has any, by name, as JSON data.
-        run: Shared by the checkpoints that count their progress from one start.
+        run: The run's id, shared by all checkpoints that count their steps from the same start.
         seconds: The time spent in training steps.
         layout: The devices, threads and compiler, which the last bits of its results depend on.
-        given: The values for overriders' state that arguments have set, and need not set again.
+        given: The values of overriders' state that `key=value` arguments have already set. The
+            same argument does not reset that state when the run resumes.
         search: How far a search has come, as plain data.
-        name: What it was saved as. Under any other name, it is a user's copy.
+        name: The name that it was saved under. A file with another name is a user's copy.
         sequence: Counts the saves into a run folder, so the latest is known without file times.
             With 0, it is never the latest.
     """
@@ -157,8 +159,8 @@ class Checkpoint:
 
     Attributes:
         path: The file, or None for a state that is only in memory.
-        is_named: The user named or converted it, so training may start afresh what it lacks.
-        keeps_dtypes: If not, an array stands for a variable of any dtype.
+        is_named: The user named or converted it, so training may initialize weights that it lacks.
+        keeps_dtypes: Whether dtypes must match. If not, an array fits a variable of any dtype.
     """
 
     path: Path | None
@@ -202,5 +204,5 @@ class Checkpoint:
 
 
 def checksum(arrays: Iterable[Array]) -> int:
-    """Returns a number that tells these values from others."""
+    """Returns one CRC-32 of the bytes of all the `arrays`."""
     return functools.reduce(lambda found, array: zlib.crc32(array.tobytes(), found), arrays, 0)

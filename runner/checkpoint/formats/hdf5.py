@@ -1,6 +1,6 @@
 """runner's checkpoint format: one HDF5 file with a dataset for each variable.
 
-HDF5 cannot have both a dataset `w` and a group `w`. So where a variable's name goes on from
+HDF5 cannot have both a dataset `w` and a group `w`. So where a variable's name extends
 another's, as `w/Momentum` does, that slash is stored as a colon, which no variable's name holds.
 """
 
@@ -50,7 +50,7 @@ def write(
         file.attrs["format_version"] = FORMAT_VERSION
         _write_metadata(file.attrs, metadata)
         for name, array in arrays:
-            _write_array(file, _place(name, names), array)
+            _write_array(file, _dataset_path(name, names), array)
 
 
 def read(path: Path) -> Checkpoint:
@@ -150,7 +150,7 @@ def _read_metadata(attrs: Any, path: Path) -> Metadata:
 
 
 def _migrate_from_1(metadata: dict[str, Any]) -> None:
-    """Version 1 had no hooks. It kept one score of the last validation, and called it that."""
+    """Upgrades version 1 metadata in place. It had no `hooks`, and only one validation score."""
     metadata["author"]["position"] = metadata["author"].pop("stage")
     validation, metadata["hooks"] = metadata.pop("validation"), {}
     if (score := validation.pop("score")) is not None:
@@ -192,7 +192,8 @@ def _check(attrs: Any, checksum: int, subject: str) -> None:
         raise ValueError(f"{subject} does not match its checksum")
 
 
-def _place(name: str, names: Collection[str]) -> str:
+def _dataset_path(name: str, names: Collection[str]) -> str:
+    """Returns the HDF5 path of `name`, with a colon for each slash that follows one of `names`."""
     *owners, last = name.split("/")
     prefixes = itertools.accumulate(owners, lambda prefix, part: f"{prefix}/{part}")
     pairs = zip(owners, prefixes, strict=True)
