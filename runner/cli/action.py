@@ -1,4 +1,8 @@
-"""What an action is, and what it is handed."""
+"""Actions, such as `train` and `eval`, and their registry.
+
+A "line" is one command line. Its actions run from left to right, and each may leave a "state" (an
+in-memory or saved `Checkpoint`) for the next one to continue from.
+"""
 
 from __future__ import annotations
 
@@ -36,10 +40,10 @@ class Asset(enum.Flag):
 
 @dataclass
 class Line:
-    """The configuration at an action's place in the line, and what earlier actions left.
+    """An action's argument: the configuration at its position, and earlier actions' results.
 
     Attributes:
-        state: What later actions go on from, in place of `system.checkpoint.load`.
+        state: The state that later actions continue from, in place of `system.checkpoint.load`.
         scores: The last evaluation of that state.
         is_chief: Whether this is the worker that writes files.
     """
@@ -54,15 +58,15 @@ class Line:
         return self.state or self.experiment.checkpoint()
 
     def whole_state(self) -> Checkpoint:
-        """Returns the current state, with first values for whatever it lacks."""
+        """Returns the current state, with initial values for the variables that it lacks."""
         return completed(self.experiment, self.state)
 
     def values(self) -> Values:
-        """Returns that state, for overriders to work on."""
+        """Returns `whole_state` as the NumPy store that overriders read and write."""
         return Values(self.whole_state().read)
 
     def change(self, state: Checkpoint) -> None:
-        """Has later actions go on from `state`."""
+        """Makes later actions continue from `state`, and drops the scores of the old one."""
         self.state, self.scores = state, None
 
     def store(self, name: str, state: Checkpoint) -> None:
@@ -84,9 +88,9 @@ class Action:
     """A word of the command line that does something. Its function's docstring is its help.
 
     Attributes:
-        also_needs: What it needs besides, where that depends on the settings.
+        also_needs: Returns the needs that depend on the settings. It may raise a UserError.
         resumes: Whether it saves before it is done, and goes on from there when run again.
-        workers: Who runs it in a cluster: the chief alone, each for itself, or all together.
+        workers: Who runs it in a cluster: the chief alone, each worker separately, or all jointly.
     """
 
     name: str
@@ -104,7 +108,7 @@ class PlannedAction:
 
     Attributes:
         continues: Whether it goes on from the state that the actions before it left.
-        start: The state that an earlier try of the line left for it.
+        start: The state to resume from, saved by an interrupted run of the same command line.
     """
 
     action: Action

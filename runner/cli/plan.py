@@ -68,7 +68,10 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[PlannedAction]:
 
 
 def prepare(actions: Sequence[PlannedAction], *, is_chief: bool) -> list[PlannedAction]:
-    """Returns the actions that no earlier try completed, once all that they need is found."""
+    """Returns the actions still to run, after checking that their data and weights exist.
+
+    Actions that an interrupted run of the same command line completed are left out.
+    """
     for planned in actions if is_chief else ():
         if Asset.WEIGHTS in planned.action.makes and planned.experiment.system.checkpoint.save:
             lock.check_free(planned.experiment.run_folder.path)
@@ -91,14 +94,15 @@ def _action(word: str) -> Action:
 
 
 def _run_of(experiment: Experiment) -> tuple[Any, ...]:
-    """Returns what must stay the same for a state to be carried from one planned to the next."""
+    """Identifies a run. One action's state is passed to the next only if this is unchanged."""
     root = reader_of(experiment.config).root
     loads = root.child("system").child("checkpoint").table.history.get("load")
     return loads, root.child("model").get("name"), experiment.name
 
 
 def _check_assets(actions: Sequence[PlannedAction]) -> None:
-    """Looks for what each action needs, unless one before it may yet make that."""
+    """Raises a UserError if an action needs something that is missing and no earlier one makes."""
+    # Earlier actions hand weights on (`carried`), download data (`fetched`) or write to a folder.
     carried = fetched = Asset.NOTHING
     saved: dict[Path, Asset] = defaultdict(lambda: Asset.NOTHING)
     networks: list[Experiment] = []

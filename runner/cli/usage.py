@@ -53,6 +53,7 @@ def help_text() -> str:
 
 
 def _about(addition: Addition) -> str:
+    """Describes a plug-in's class for `--help`: its kind, its summary and its own settings."""
     inherited = getattr(addition.table, "base", Settings).declared()
     own = [k for k, each in addition.cls.declared().items() if each is not inherited.get(k)]
     kind = addition.kind + ", in the place of runner's own" * (addition.displaced is not None)

@@ -31,14 +31,15 @@ class ReportSettings(Settings):
     path: str = setting("report.html", "The page that `report` writes.")
 
 
-def _to_sweep(experiment: Experiment) -> Asset:
+def _sweep_needs(experiment: Experiment) -> Asset:
+    """Checks that a sweep can start. Its trials look for their own data and weights."""
     require_optuna()
     experiment.require("model")
     check_space(experiment)
     return Asset.NOTHING
 
 
-@ACTIONS.register("sweep", Asset.DATASET, also_needs=_to_sweep)
+@ACTIONS.register("sweep", Asset.DATASET, also_needs=_sweep_needs)
 def sweep(line: Line) -> dict[str, Any]:
     """Train and score values from sweep.space, and write the best to a YAML file."""
     trials = Sweep(line.experiment)

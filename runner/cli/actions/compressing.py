@@ -1,4 +1,4 @@
-"""Actions that work on overriders, and that export their result."""
+"""Actions that work on overriders (pruners and quantizers), and that export the result."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ from runner.training.updater import Updater, needs_samples
 log = logging.getLogger(__name__)
 
 
-def _overriders(experiment: Experiment) -> Asset:
+def _require_overriders(experiment: Experiment) -> Asset:
+    """Refuses a model that has no overriders."""
     if not experiment.attachments:
         raise UserError(
             "the model has no overriders. Name a file such as prune.yaml before this action."
@@ -34,12 +35,13 @@ def _overriders(experiment: Experiment) -> Asset:
     return Asset.NOTHING
 
 
-def _samples(experiment: Experiment) -> Asset:
-    _overriders(experiment)
+def _update_needs(experiment: Experiment) -> Asset:
+    """Returns what an update needs: training data, if overriders are fitted to samples of it."""
+    _require_overriders(experiment)
     return Asset.TRAINING_DATA if needs_samples(experiment) else Asset.NOTHING
 
 
-@ACTIONS.register("overriders-update", Asset.NETWORK, also_needs=_samples, workers="each")
+@ACTIONS.register("overriders-update", Asset.NETWORK, also_needs=_update_needs, workers="each")
 def update(line: Line) -> None:
     """Fit each overrider's state, such as a mask or a range, to its tensor. It saves nothing."""
     state = line.whole_state()
@@ -47,7 +49,7 @@ def update(line: Line) -> None:
         line.change(state.changed(updater.changes(state)))
 
 
-@ACTIONS.register("overriders-assign", Asset.NETWORK, Asset.WEIGHTS, also_needs=_overriders)
+@ACTIONS.register("overriders-assign", Asset.NETWORK, Asset.WEIGHTS, also_needs=_require_overriders)
 def assign(line: Line) -> None:
     """Write the overridden values into their variables, and save that as assigned.hdf5."""
     state = line.whole_state().keeping(lambda name: not averages.is_average(name))
@@ -61,7 +63,7 @@ def assign(line: Line) -> None:
     line.store("assigned", state)
 
 
-@ACTIONS.register("overriders-reset", Asset.NETWORK, also_needs=_overriders, workers="each")
+@ACTIONS.register("overriders-reset", Asset.NETWORK, also_needs=_require_overriders, workers="each")
 def reset(line: Line) -> None:
     """Give the overriders the state that a fresh run would have. It saves nothing."""
     state, parameters = line.whole_state(), line.experiment.parameters.values()
@@ -69,7 +71,7 @@ def reset(line: Line) -> None:
     line.change(state.changed(first | averages.following(first, state.entries)))
 
 
-@ACTIONS.register("overriders-dump", Asset.NETWORK, also_needs=_overriders)
+@ACTIONS.register("overriders-dump", Asset.NETWORK, also_needs=_require_overriders)
 def dump(line: Line) -> None:
     """Write the overriders' state to <model>-<dataset>.npy, as a pickled dictionary."""
     experiment, values = line.experiment, line.values()
@@ -85,6 +87,7 @@ def dump(line: Line) -> None:
 
 
 def _dumped(attachment: Attachment, experiment: Experiment, values: Values) -> Any:
+    """Returns each overrider's name and state as a dictionary, in a list if there are several."""
     members = [
         {"name": own}
         | {
@@ -97,7 +100,8 @@ def _dumped(attachment: Attachment, experiment: Experiment, values: Values) -> A
     return members if len(members) > 1 else members[0]
 
 
-def _to_search(experiment: Experiment) -> Asset:
+def _search_needs(experiment: Experiment) -> Asset:
+    """Checks `search.variables`, and asks for validation data if trials are judged on it."""
     experiment.section(SearchSettings).cursors(experiment.parameters)
     is_validated = experiment.section(SearchSettings).accuracy.data == "validate"
     return Asset.VALIDATION_DATA if is_validated else Asset.NOTHING
@@ -107,7 +111,7 @@ def _to_search(experiment: Experiment) -> Asset:
     "search",
     needs=Asset.NETWORK | Asset.TRAINING_DATA | Asset.WEIGHTS,
     makes=Asset.WEIGHTS,
-    also_needs=_to_search,
+    also_needs=_search_needs,
     resumes=True,
     workers="together",
 )
@@ -122,12 +126,12 @@ def search(line: Line) -> dict[str, float]:
     return found
 
 
-def _to_export(experiment: Experiment) -> Asset:
+def _export_needs(experiment: Experiment) -> Asset:
     experiment.section(ExportSettings).check()
     return Asset.NOTHING
 
 
-@ACTIONS.register("export-model", Asset.NETWORK | Asset.WEIGHTS, also_needs=_to_export)
+@ACTIONS.register("export-model", Asset.NETWORK | Asset.WEIGHTS, also_needs=_export_needs)
 def export_model(line: Line) -> Path:
     """Write the trained network in export.format: saved_model, tflite, onnx or packed."""
     with Export(line.experiment, line.state) as session:

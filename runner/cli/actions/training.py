@@ -11,7 +11,7 @@ from runner.sessions.train import Train
 from runner.training.settings import TrainSettings
 
 
-def _to_validate(experiment: Experiment) -> Asset:
+def _validation_needs(experiment: Experiment) -> Asset:
     interval = experiment.section(TrainSettings).validation_interval
     return Asset.VALIDATION_DATA if interval else Asset.NOTHING
 
@@ -20,7 +20,7 @@ def _to_validate(experiment: Experiment) -> Asset:
     "train",
     needs=Asset.NETWORK | Asset.TRAINING_DATA,
     makes=Asset.WEIGHTS | Asset.EPOCH_CHECKPOINTS,
-    also_needs=_to_validate,
+    also_needs=_validation_needs,
     resumes=True,
     workers="together",
 )

@@ -1,1 +1,1 @@
-"""What follows from the declared settings: explanations, schema, completion and reference."""
+"""Output generated from the declared settings: explanations, schema, completion and reference."""

@@ -1,4 +1,4 @@
-"""Scripts for shells. They hold their words, so completing starts no Python."""
+"""Shell completion scripts. Each embeds its word list, so completing does not start Python."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ compdef _runner runner
 
 
 def script(shell: str) -> str:
-    """Returns what completes actions, keys and shipped files in `shell`."""
+    """Returns the script that completes actions, keys and shipped files in `shell`."""
     if shell not in _SCRIPTS:
         raise UserError(f"there is no completion for {shell!r}. {suggest(shell, _SCRIPTS)}")
     keys = (

@@ -1,4 +1,4 @@
-"""Walking the declared settings."""
+"""Lists the declared settings and the registries, for help, completion and generated docs."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ REGISTRIES: tuple[Registry[Any], ...] = (
 
 
 def group_in(declared: Setting) -> type[Settings] | None:
-    """Returns the settings below a declared, unless a `type` chooses them."""
+    """Returns the class of a setting's nested group, or None. Components do not count."""
     return next(
         (each for each in declared.mentions(Settings) if not issubclass(each, Component)), None
     )
@@ -45,7 +45,7 @@ def keys(cls: type[Settings], prefix: str = "") -> Iterator[tuple[str, Setting]]
 
 
 def all_keys() -> Mapping[str, Setting]:
-    """Returns every key whose place is fixed."""
+    """Returns by dotted key the settings that have a fixed path, unlike those of a layer."""
     groups = [*SECTIONS.items(), *(("dataset.task", cls) for cls in (*TASKS.values(), Task))]
     return {key: declared for name, cls in groups for key, declared in keys(cls, f"{name}.")}
 

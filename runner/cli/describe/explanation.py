@@ -1,4 +1,4 @@
-"""Who set each value."""
+"""The output of the `explain` action: which file or argument set each value."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def explain(experiment: Experiment) -> Iterator[str]:
 
 
 def _leaves(node: Node, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Node]]:
-    """Yields the path of each value that holds no mapping, with what holds it."""
+    """Yields the path of each value that contains no mapping, with its parent node."""
     for key, value in entries(node):
         has_mappings = isinstance(value, Items) and any(isinstance(x, Table) for x in value)
         if value and (has_mappings or isinstance(value, Table)):
@@ -61,6 +61,7 @@ def _leaves(node: Node, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any,
 
 
 def _resolved(reader: Reader, name: str, raw: Any) -> str:
+    """Returns ` -> value` for a reference or a tagged expression, and "" for a plain value."""
     if not (isinstance(raw, Tagged) or "$(" in as_override(raw)):
         return ""
     try:

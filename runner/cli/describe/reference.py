@@ -29,7 +29,7 @@ def page() -> str:
 
 
 def _components(registry: Registry[Any]) -> Iterator[str]:
-    """Lists what all of a kind take once, and each one's other settings under it."""
+    """Yields a registry's section: the settings that all share, then each component's own."""
     common = {key: declared for key, declared in keys(registry.base) if key != "type"}
     yield from ("", f"## {registry.kind.capitalize()}s")
     if common:

@@ -30,7 +30,10 @@ _DEFERRED = {"type": ["null", "string"], "pattern": r"[$^]\(|^[\s(+-]*[.\d]|\w\(
 def schema() -> Schema:
     """Returns the schema, as draft 7."""
     definitions = {_name(each): _components(each) for each in REGISTRIES}
-    layers = {"type": ["object", "null", "string"], "patternProperties": {r"^[^.]+$": _to(LAYERS)}}
+    layers = {
+        "type": ["object", "null", "string"],
+        "patternProperties": {r"^[^.]+$": _reference_to(LAYERS)},
+    }
     definitions[_name(LAYERS)]["allOf"].append(
         {"if": _has_type("module"), "then": {"properties": {"layers": layers}}}
     )
@@ -39,7 +42,7 @@ def schema() -> Schema:
     sections["model"]["properties"]["layers"] = layers | {
         "description": Model.declared()["layers"].doc
     }
-    sections["dataset"]["properties"]["task"] = _group(Task) | _to(TASKS)
+    sections["dataset"]["properties"]["task"] = _group(Task) | _reference_to(TASKS)
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "runner",
@@ -60,6 +63,7 @@ def _group(cls: type[Settings]) -> Schema:
 
 
 def _components(registry: Registry[Any]) -> Schema:
+    """Returns the schema of a registry's components, whose `type` key selects their settings."""
     names = {"type": "string", "examples": list(registry)}  # Aliases and imports are names too.
     cases = [{"if": _has_type(name), "then": _group(cls)} for name, cls in registry.items()]
     return {"examples": list(registry), "properties": {"type": names}, "allOf": cases}
@@ -73,13 +77,14 @@ def _setting(declared: Setting) -> Schema:
 
 
 def _value(hint: Any, bounds: Schema) -> Schema:
+    """Returns the schema for a type `hint`. `bounds` holds JSON Schema's limits on a number."""
     kind, args = get_origin(hint), get_args(hint)
     if kind is Annotated:
         for limits in (each.bounds for each in args[1:] if isinstance(each, Limits)):
             bounds = bounds | {_BOUNDS[key]: limits[key] for key in limits.keys() & _BOUNDS}
         inner = _value(args[0], bounds)
         readers = [each for each in args[1:] if isinstance(each, Before) and each is not AnyCase]
-        # A reader takes spellings of its own, so then only mappings and lists are checked.
+        # A `Before` converter accepts other forms too, so then only mappings and lists are checked.
         return {key: inner[key] for key in inner if not (readers and key == "anyOf")}
     if kind in (UnionType, typing.Union):
         choices = [_value(each, bounds) for each in args if each is not type(None)]
@@ -92,7 +97,7 @@ def _value(hint: Any, bounds: Schema) -> Schema:
         words = [{"enum": ["yes", "no", "on", "off"]}] if hint is bool else []
         return {"anyOf": [{"type": _SIMPLE[hint], **bounds}, *words, _DEFERRED]}
     if isinstance(hint, type) and issubclass(hint, Component):
-        return _to(next(each for each in REGISTRIES if each.base is hint))
+        return _reference_to(next(each for each in REGISTRIES if each.base is hint))
     return _group(hint) if isinstance(hint, type) and issubclass(hint, Settings) else {}
 
 
@@ -100,7 +105,8 @@ def _name(registry: Registry[Any]) -> str:
     return registry.kind.replace(" ", "_")
 
 
-def _to(registry: Registry[Any]) -> Schema:
+def _reference_to(registry: Registry[Any]) -> Schema:
+    """Returns a reference to the definition of `registry`."""
     return {"allOf": [{"$ref": f"#/definitions/{_name(registry)}"}]}
 
 
