@@ -29,7 +29,7 @@ class Percentiles(Settings):
     default: Percent = setting(99, "For all else.")
 
     def of(self, attachment: Attachment) -> float:
-        """Returns the one that applies to a chain."""
+        """Returns the percentile for the kind of tensor that `attachment` overrides."""
         key = (
             attachment.target.rpartition("_")[2]
             if attachment.kind == "variable"
@@ -39,7 +39,7 @@ class Percentiles(Settings):
 
 
 class Wanted(Settings):
-    """What is asked about one class of quantizer."""
+    """Which state to suggest for one class of quantizer, and from which percentile."""
 
     extras: ClassVar[Extras] = "ignore"
 
@@ -50,6 +50,7 @@ class Wanted(Settings):
 
 
 def _by_class(value: Any) -> Any:
+    """Reads `profile.parameters.overriders` into a `Wanted` for each class of quantizer."""
     if not isinstance(value, Section):
         return value or {}
     classes = {

@@ -1,4 +1,4 @@
-"""Suggesting quantizers' ranges, from the values that training shows."""
+"""Suggests quantizers' ranges from the values that their inputs take during training."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ log = logging.getLogger(__name__)
 
 
 def suggest(trainer: Trainer, settings: RangeSettings) -> dict[str, Any]:
-    """Returns a value for each state that is asked for, by its name.
+    """Returns a suggested value for each requested quantizer variable, by the variable's name.
 
-    It trains for that if the `settings` say so, and leaves the `trainer` with those values.
+    If `settings.num_epochs` is not 0, it trains and samples the quantizers' inputs. Otherwise it
+    runs one update of the overriders. Either way, the `trainer` is left with the suggested values.
     """
     wanted = settings.parameters.overriders
     asked = [
@@ -53,9 +54,10 @@ def suggest(trainer: Trainer, settings: RangeSettings) -> dict[str, Any]:
 def _observe(
     trainer: Trainer, settings: RangeSettings, pairs: set[tuple[str, float]]
 ) -> tuple[dict[str, Array], dict[tuple[str, float], float]]:
-    """Returns each scope's mean input, and the mean of each percentile of its magnitudes.
+    """Trains with the overriders off, and samples their inputs over the configured epochs.
 
-    `pairs` has the scope and the percentile of each. The overriders are off meanwhile.
+    `pairs` holds (scope, percentile), where a scope names an overridden tensor. Returns the input
+    at each scope, and each pair's percentile of the magnitudes, both averaged over the batches.
     """
     window, scopes = settings.parameters.profile, sorted({scope for scope, _ in pairs})
     switches = [k for k, p in trainer.experiment.parameters.items() if p.role is Role.SWITCH]

@@ -36,7 +36,7 @@ from runner.training.trainer import Diverged, StepResult, Trainer
 log = logging.getLogger(__name__)
 
 _NAME = "backtrack"
-_INCIDENTAL = ("system.", "search.max_steps")
+_INCIDENTAL = ("system.", "search.max_steps")  # These may change when a search resumes.
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Search(Session):
         return {name: cursor.value for name, cursor in status.cursors.items()}
 
     def _identity(self) -> tuple[int, list[object]]:
-        """Returns what tells this search from others. More trials may be asked of the same one."""
+        """Returns the `task` and `origin` of `_Status`, which tell this search from others."""
         own = [
             pair
             for pair in leaves(self._engine.yaml).items()
@@ -210,7 +210,7 @@ class Search(Session):
         )
 
     def _begin(self, state: Checkpoint, values: Mapping[str, float]) -> None:
-        """Loads `state` with these `values`, at epoch 0 of the current run, and updates."""
+        """Loads `state` with these `values` at epoch 0, and updates the overriders."""
         arrays = {
             name: np.array(value, state.entries[name].dtype) for name, value in values.items()
         }
@@ -219,7 +219,7 @@ class Search(Session):
         self._trainer.update_overriders()
 
     def _measure(self, epochs: float, *, learns: bool) -> float:
-        """Steps through `epochs`, and returns the accuracy that the settings ask for."""
+        """Returns the training or validation accuracy after `epochs`, training if `learns`."""
         trainer, is_validated = self._trainer, self._settings.accuracy.data == "validate"
         steps = (
             trainer.steps_to(trainer.progress.epoch + epochs) if learns or not is_validated else 0

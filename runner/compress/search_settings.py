@@ -33,7 +33,11 @@ class Range(Settings):
 
 @dataclass(frozen=True)
 class Cursor:
-    """Where the search for one variable stands."""
+    """The progress of the search for one variable.
+
+    `value` is the last value that passed, `to` is the furthest to try, and `step` is signed.
+    `is_whole` says that the variable takes only integers.
+    """
 
     layer: str
     value: float
@@ -43,7 +47,7 @@ class Cursor:
     is_whole: bool
 
     def proposal(self) -> float | None:
-        """Returns the next value to try, or None if the variable is spent."""
+        """Returns the next value to try, or None if no step of `min_step` or more fits."""
         cursor = self
         while cursor.step and abs(cursor.step) >= abs(self.min_step):
             value = round(self.value + cursor.step, 9)
@@ -53,7 +57,7 @@ class Cursor:
         return None
 
     def halved(self) -> Cursor:
-        """Returns it with half the step. A whole number is rounded up, but 1 becomes 0."""
+        """Returns a copy with half the step. An integer step is rounded up, but 1 becomes 0."""
         if not self.is_whole:
             return replace(self, step=self.step / 2)
         size = math.ceil(abs(self.step) / 2) if abs(self.step) > 1 else 0
