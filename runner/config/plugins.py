@@ -1,4 +1,4 @@
-"""Importing users' plug-ins. One that fails is named, and leaves nothing behind."""
+"""Imports users' plug-ins. If one fails, a warning names it and its registrations are undone."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from runner.errors import Origin, UserError
 log = logging.getLogger(__name__)
 
 GROUP = "runner.plugins"
-"""That of the entry points."""
+"""The entry-point group under which installed packages list their plug-ins."""
 
 _PACKAGE = Path(__file__).parents[1]
 
 
 class Addition(NamedTuple):
-    """A name that a plug-in has taken in a `table`, for a class of one `kind`.
+    """One registration by a plug-in: `cls` has taken `name` in `table`, the registry of a `kind`.
 
     Attributes:
         displaced: The built-in entry that had the name, if there was one.
@@ -44,7 +44,7 @@ ADDITIONS: list[Addition] = []
 
 
 def add(table: dict[str, Any], kind: str, name: str, cls: type[Any], entry: Any = None) -> None:
-    """Enters a plug-in's class, or the `entry` that stands for it, in the place of any built-in."""
+    """Registers a plug-in's class, or an `entry` made from it, replacing any built-in one."""
     if _is_interactive(cls):  # Running a notebook's cell again replaces what it defined.
         forget(lambda each: each.table is table and each.name == name and _is_interactive(each.cls))
     for owner in (each.cls for each in ADDITIONS if each.table is table and each.name == name):
@@ -84,7 +84,7 @@ def load_installed() -> None:
 
 
 def load_file(path: Path, origin: Origin | None, *, allowed: bool) -> None:
-    """Imports a plug-in that the user has named. A name that it cannot have is an error."""
+    """Imports a plug-in file that the user has named. A clash of names is an error."""
     code.require_permission(f"importing {path}", origin, allowed)
     files = filter(None, {_file_of(each.cls) for each in ADDITIONS})
     if any(filecmp.cmp(path, file, shallow=False) for file in files if os.path.isfile(file)):
@@ -95,7 +95,7 @@ def load_file(path: Path, origin: Origin | None, *, allowed: bool) -> None:
 
 @contextmanager
 def _loading(name: str, refused: type[Exception] | tuple[()] = ()) -> Iterator[None]:
-    """Wraps an import. Its failure is a warning, unless it is of the kind that is `refused`."""
+    """Wraps a plug-in's import. A failure is only a warning, unless it is a `refused` exception."""
     lazy.prepare_tensorflow()  # The plug-in may import it directly.
     earlier = {each.cls for each in ADDITIONS}
     try:
@@ -109,7 +109,7 @@ def _loading(name: str, refused: type[Exception] | tuple[()] = ()) -> Iterator[N
             "%sthe plug-in %s failed to import, and is left out. %s%s",
             *(f"{place}: " if place else "", name, kind, cause),
         )
-    finally:  # Python has dropped each module that failed. Those that it imported may be sound.
+    finally:  # Failed modules have left sys.modules. Keep what the other modules registered.
         forget(lambda each: each.cls not in earlier and not _is_imported(each.cls.__module__))
 
 

@@ -29,14 +29,14 @@ class NameTaken(UserError):
 
 
 def claim(table: dict[str, Any], kind: str, name: str, entry: Any) -> None:
-    """Enters something built-in under a name that is not yet taken."""
+    """Adds a built-in `entry` to `table`, or raises NameTaken."""
     if name in table:
         raise NameTaken(f"the {kind} {name!r} is registered twice. Rename or remove one.")
     table[name] = entry
 
 
 class Registry(dict[str, type[C]], Generic[C]):
-    """The components of one kind by name, the plug-ins' among them."""
+    """The component classes of one kind, such as optimizers, by name. Plug-ins add to it."""
 
     def __init__(self, kind: str, base: type[C]) -> None:
         super().__init__()
@@ -55,13 +55,13 @@ class Registry(dict[str, type[C]], Generic[C]):
         return add
 
     def adapter(self, cls: K) -> K:
-        """Decorates the `Imported` class through which this kind calls users' own functions."""
+        """Decorates the `Imported` subclass that wraps a user's own function as a component."""
         self._adapter = cls
         return cls
 
     @property
     def field(self) -> Before:
-        """Annotates a setting whose value is a name, or a mapping with a `type`."""
+        """The `Annotated` metadata for a setting that takes a name or a mapping with a `type`."""
         return Before(self._from_value)
 
     def read(self, section: Section, name: Any = None, origin: Origin | None = None) -> C:
@@ -76,7 +76,7 @@ class Registry(dict[str, type[C]], Generic[C]):
             found = found.__adapter__()
         if isinstance(found, type) and issubclass(found, self.base):
             component = found.read(section)
-            vars(component)["type"] = component.type or name  # The name may have stood alone.
+            vars(component)["type"] = component.type or name  # A bare name has no `type` key.
             return component
         if self._adapter is None or not callable(found):
             raise UserError(f"{brief(name)} is no {self.kind}.", origin)
@@ -85,7 +85,7 @@ class Registry(dict[str, type[C]], Generic[C]):
         return self._adapter(type=name, function=found, keywords=keywords)
 
     def default(self, name: str) -> C:
-        """Returns the component of a name that code gives, with its default settings."""
+        """Returns the component called `name`, with its default settings."""
         return self._find(name, DEFAULT, allow_code=False)()
 
     def _find(self, name: Any, origin: Origin, allow_code: bool) -> Any:

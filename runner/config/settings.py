@@ -1,4 +1,8 @@
-"""Typed settings. Each is declared once, and checked against the place that set it."""
+"""Typed settings. Each is declared once, and its errors point at the line that set it.
+
+A `Settings` subclass declares the keys of one YAML mapping, and `read` fills it from a `Section` of
+the configuration. "Extras" are the keys of that mapping which the class does not declare.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +43,7 @@ def setting(default: Any, doc: str, *, key: str | None = None, **bounds: Any) ->
 
 
 def group(doc: str) -> Any:
-    """Declares a mapping of further settings, which may be left out if all of them may."""
+    """Declares a nested mapping of settings. It is optional if all of its settings are."""
     return setting({}, doc)
 
 
@@ -132,7 +136,7 @@ class Settings:
 
     @classmethod
     def treatment_of_extras(cls, section: Section) -> Extras:
-        """Returns what the unknown keys of `section` get."""
+        """Returns how undeclared keys in `section` are treated, such as refused or ignored."""
         return cls.extras
 
     def check_together(self) -> None:
@@ -171,7 +175,7 @@ class Component(Settings):
 
 
 class Named:
-    """A component given by its name alone. That of `x_fn` has its arguments in `x_params`."""
+    """A component given by its name alone. Under a key `x_fn`, its arguments are in `x_params`."""
 
     def __init__(self, name: Any, section: Section, key: str) -> None:
         self.name, self.origin = name, section.origin_of(key)
@@ -211,7 +215,7 @@ def _setting(cls: type, name: str, declaration: _Declaration) -> Setting:
 
 
 def _value(section: Section, key: str, declared: Setting) -> Any:
-    """Returns what is to be converted: the value in `section`, or else the default."""
+    """Returns the raw value for `declared.convert`: the one in `section`, or else the default."""
     try:
         value = section.get(key, declared.default)
     except DanglingReference as error:
