@@ -11,10 +11,10 @@ from runner.lazy import Array, Tensor, np
 COLUMNS = 6
 LABEL, KIND = 4, 5
 PLAIN, DIFFICULT, CROWD = 0, 1, 2
-"""Only a plain box has to be found. Finding one of the others counts neither way."""
+"""Only a plain box has to be detected. Detecting another kind is neither a hit nor an error."""
 
 MAX_BOXES = 1000
-"""In one image. Every image of a batch is padded to the most that any has."""
+"""The limit for one image. Every image of a batch is padded to the most that any has."""
 
 
 def area(boxes: Array | Tensor) -> Array | Tensor:
@@ -23,12 +23,12 @@ def area(boxes: Array | Tensor) -> Array | Tensor:
 
 
 def is_real(boxes: Array | Tensor) -> Array | Tensor:
-    """Tells the boxes that have an area."""
+    """Returns a mask that is true for boxes with an area, and false for padding."""
     return (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
 
 
 def clipped(boxes: Array) -> Array:
-    """Returns the parts that lie inside the image. A box with no such part is no longer real."""
+    """Clips boxes to the image. One that lies wholly outside is left with no area, like padding."""
     return np.concatenate([boxes[..., :4].clip(0, 1), boxes[..., 4:]], axis=-1, dtype=np.float32)
 
 

@@ -1,4 +1,4 @@
-"""The classes that a network learns, and the examples of each split under their labels."""
+"""Decides which classes a network learns, and gives each split's examples with those labels."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Catalog:
 
     @property
     def known_count(self) -> int | None:
-        """The number of labels, if the configuration alone gives it."""
+        """The number of labels, or None if the data must be read to find it."""
         if not self._select.classes:
             return self._files.declared
         return len(self._trained or self._select.classes) + self._files.background
@@ -75,7 +75,7 @@ class Catalog:
         return {label: names[label] if label < len(names) else str(label) for label in range(count)}
 
     def open_splits(self) -> dict[Split, Source]:
-        """Opens the splits that are configured, of which there must be one."""
+        """Opens every configured split. Raises a UserError if there is none."""
         if not (sources := {each: self.source(each) for each in SPLITS if self.has_split(each)}):
             raise UserError(
                 "neither dataset.path.train nor dataset.path.validate is set. "
@@ -89,7 +89,7 @@ class Catalog:
         return self._has_own(split) or (self._holds_out and self._has_own("train"))
 
     def is_present(self, split: Split) -> bool:
-        """Tells whether there are files of `split` itself."""
+        """Tells whether `split` has files of its own on disk."""
         return bool(self._files.paths(split))
 
     def source(self, split: Split) -> Source:
@@ -139,7 +139,7 @@ class Catalog:
         return tuple(chosen)
 
     def _kept(self) -> Sequence[int | None]:
-        """Returns where in `classes` the selected ones are. A checkpoint may know more."""
+        """Returns the selected classes' indices in `classes`, where a checkpoint may have more."""
         wanted, names = self._select.classes, self.classes.names
         if not (wanted and self._trained):
             return range(len(names))
@@ -155,7 +155,7 @@ class Catalog:
         return places
 
     def _relabel(self, source: Source) -> list[int]:
-        """Returns the label in `classes` for each of the source's own."""
+        """Returns, for each of the source's labels, its label in `classes` or DROPPED."""
         files, classes = self._files, self.classes
         if source.class_names:
             own, first = files.describe(source.class_names), []
@@ -165,7 +165,7 @@ class Catalog:
             return list(range(classes.count))
         places = match(own, classes.names)
         if not self._select.classes:
-            self._refuse_strangers(source, own, places)
+            self._refuse_unknown_classes(source, own, places)
         kept = {place: place + files.background for place in self._kept() if place is not None}
         labels = [DROPPED if place is None else kept.get(place, DROPPED) for place in places]
         if max(labels, default=0) >= classes.count:
@@ -176,26 +176,30 @@ class Catalog:
             )
         return first + labels
 
-    def _refuse_strangers(
+    def _refuse_unknown_classes(
         self, source: Source, own: Sequence[str], places: Sequence[int | None]
     ) -> None:
-        """Raises a UserError if the source has examples of a class that has no place."""
-        strangers = {
+        """Raises a UserError if the source has examples of a class that the class map lacks.
+
+        `own` holds the source's class names, and `places` the index of each in the map, or None.
+        """
+        unknown = {
             name: example
             for label, name in enumerate(own)
             if places[label] is None
             if (example := source.first_with(label) if source.class_names else 0) is not None
         }
-        for name, example in strangers.items():
+        for name, example in unknown.items():
             owner = "labels file" if self._files.listed else "training data"
             raise UserError(
                 f"the {'checkpoint' if self._trained else owner} lacks the classes "
-                f"{listing(map(repr, strangers))}. {suggest(name, self.classes.names)} Rename or "
+                f"{listing(map(repr, unknown))}. {suggest(name, self.classes.names)} Rename or "
                 "remove them, or leave them out with dataset.select.classes.",
                 Origin(source.name_of(example)),
             )
 
     def _warn_of_gaps(self) -> None:
+        """Warns if the labels file gives no names, or not one name for each class."""
         path, named = self.dataset.path, len(self.classes.names)
         if path.labels and not self._files.listed:
             log.warning("%s: found no class names in %r.", path.origin("labels"), path.labels)

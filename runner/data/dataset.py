@@ -75,7 +75,7 @@ class Dataset(Settings):
     def declared_count(self, split: Split) -> int | None:
         """Returns the number of examples that the configuration gives for `split`."""
         if self.select.classes or self.hold_out or (split == "train" and self.select.fraction < 1):
-            return None  # It counts the whole.
+            return None  # The declared count is for the whole split, and only a part is used.
         counts = self.num_examples_per_epoch
         return counts.train if split == "train" else counts.validation
 
@@ -88,7 +88,7 @@ class Dataset(Settings):
     ) -> tuple[Path, ...]:
         """Returns the files of `split`, looking in the working directory and then in `folders`.
 
-        A folder that holds both splits stands for whichever of those is wanted. `target` is the
+        A folder that holds both splits is replaced by its part for `split`. `target` is the
         field that the task learns, which tells what layouts to look for.
         """
         found: list[Path] = []
@@ -105,7 +105,7 @@ class Dataset(Settings):
         return tuple(found)
 
     def class_names(self, folders: Sequence[str], *, required: bool = False) -> tuple[str, ...]:
-        """Returns the lines of the labels file: none if it is not set, or may be missing and is."""
+        """Returns the lines of the labels file. A missing file gives none, unless `required`."""
         if self.path.labels is None:
             return ()
         found = self._matches(self.path.labels, folders)
@@ -115,7 +115,11 @@ class Dataset(Settings):
         return tuple(line.strip() for line in text.split("\n") if line.strip())
 
     def _matches(self, pattern: str, folders: Sequence[str]) -> list[Path]:
-        """Tries the working directory, then all of `folders` together, then each last resort."""
+        """Returns the matches of `pattern` in the first place that has any.
+
+        The places are the working directory, `folders`, `search_path` and the shipped datasets. A
+        glob is matched in all of `folders` at once, since shards may be spread over them.
+        """
         pattern = os.path.expanduser(pattern)
         is_glob = any(char in pattern for char in "*?[")
         shared = [folders] if is_glob else [[folder] for folder in folders]
@@ -146,6 +150,7 @@ class Dataset(Settings):
 
 
 def _part_of(path: Path, split: Split, target: str, required: bool) -> Path:
+    """Returns the part of `path` that holds `split`, or `path` if it is not divided into splits."""
     parts = splits_in(path, target)
     if required and parts and split not in parts:
         raise UserError(

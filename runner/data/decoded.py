@@ -1,4 +1,4 @@
-"""A source of image files, made as quick as arrays where its size allows."""
+"""Keeps decoded images in memory, if the dataset is small enough."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from runner.data.sources import Source
 from runner.data.sources.base import BadExample
 from runner.lazy import Array, np
 
-_PROBES = 8
+_PROBES = 8  # The examples that are decoded to estimate the dataset's size.
 _SMALL_BYTES = 1 << 15
 """Below about 100 x 100 pixels, handling an image costs more than computing with it."""
 
@@ -26,7 +26,7 @@ class Decoded:
     step of preprocessing may shrink them before that.
 
     Attributes:
-        are_small: Whether a whole batch of the images is little to hold.
+        are_small: Whether each of a few sampled examples takes at most `_SMALL_BYTES`.
     """
 
     def __init__(self, source: Source, first: Step, budget: float) -> None:

@@ -27,8 +27,8 @@ class Inventory:
         folders: `system.search_path.dataset`.
         declared: `dataset.task.num_classes`, if it is given.
         background: 1 if the data's label 0 is a background, else 0.
-        channels: What image files are decoded to.
-        fields: What is needed besides the image.
+        channels: The number of channels that image files are decoded to.
+        fields: The parts of an example that are needed besides the image, such as its label.
 
     Attributes:
         target: The name of the first of the `fields`, which is what the task learns.
@@ -86,9 +86,10 @@ class Inventory:
         return self.names or tuple(map(str, range(self.background, self.count)))
 
     def describe(self, own: Sequence[str]) -> Sequence[str]:
-        """Returns the names that a source gives its classes, or their lines in the labels file.
+        """Returns the names to use for the classes that a source calls `own`.
 
-        Lines that mention none of those, and are as many, stand for them in order.
+        They are normally unchanged. But if the labels file mentions none of them, and has one line
+        for each class of the data, its lines rename the classes in order.
         """
         if set(match(own, self.listed)) != {None} or len(self.listed) != len(self._own_names):
             return own
@@ -110,9 +111,10 @@ class Inventory:
         return ()
 
     def _may_name(self, split: Split) -> bool:
+        """Tells whether the format of `split` can store class names."""
         try:
             return format_of(self._request(split), self.dataset.format).names_classes
-        except UserError:  # Opening the split says so, and not every action needs to.
+        except UserError:  # It is raised again if an action opens the split.
             return False
 
     def _request(self, split: Split) -> Request:

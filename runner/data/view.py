@@ -20,7 +20,7 @@ class View(Source):
     """Some of a source's examples, relabelled, and with their boxes inside their images.
 
     Args:
-        indices: The examples, or None for all. Choosing may need every label; reading does not.
+        indices: The examples to keep, or None for all.
         relabel: The new label for each of the source's. A label past its end is out of range.
     """
 
@@ -53,6 +53,7 @@ class View(Source):
         return self._source.name_of(self._inner(index))
 
     def _relabelled(self, labels: Array, name_of: Callable[[int], str]) -> Array:
+        """Returns the new labels, or raises BadExample. `name_of` names the example in a row."""
         labels = np.asarray(labels, np.int64)
         for place in np.argwhere(~self._are_known(labels)):
             raise BadExample(
@@ -66,4 +67,5 @@ class View(Source):
         return (labels >= NO_CLASS) & (labels < len(self._relabel) - 1)
 
     def _inner(self, indices: Any) -> Any:
+        """Maps indices of this view to those of the source."""
         return indices if self._indices is None else self._indices[indices]

@@ -1,4 +1,4 @@
-"""An example's image as a file that TensorFlow decodes to the pixels which runner reads."""
+"""Encodes an example's image so that TensorFlow decodes it to the pixels that runner reads."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _PNG_DEPTH = 24  # Where a PNG's header gives the bits of one sample.
 
 
 def portable(source: Source, index: int, pixels: Array) -> bytes:
-    """Returns the stored file of an example if that will do, and otherwise a PNG.
+    """Returns the example's image file if TensorFlow decodes it the same way, or else a PNG.
 
     Args:
         pixels: The example's image, as `source` has read it.
@@ -25,16 +25,18 @@ def portable(source: Source, index: int, pixels: Array) -> bytes:
     if stored is not None and _is_plain(stored):
         return stored
     if stored is not None and pixels.shape[2] == 1:
-        # This network takes grey, and the next one to read the records may not.
+        # Keep any colour: this network takes grey, but the next to read the records may not.
         name = source.name_of(index)
-        as_shown = np.array_equal(decode(io.BytesIO(stored), 1, name), pixels)  # Records are not.
+        as_shown = np.array_equal(
+            decode(io.BytesIO(stored), 1, name), pixels
+        )  # False for TFRecords.
         colour = decode(io.BytesIO(stored), 3, name, as_shown=as_shown)
         pixels = pixels if (colour == pixels).all() else colour
     return _png(pixels, Origin(source.name_of(index)))
 
 
 def _is_plain(data: bytes) -> bool:
-    """Tells an upright, opaque JPEG or PNG, of 8-bit RGB or grey, that TensorFlow accepts."""
+    """Tells whether `data` is an upright, opaque, 8-bit RGB or grey file that TensorFlow reads."""
     from PIL import Image
 
     try:

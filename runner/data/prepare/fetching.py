@@ -1,4 +1,4 @@
-"""The work of the `download` action."""
+"""The `download` action: fetches the dataset's files that are missing."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def fetch_missing(dataset: Dataset, paths: SearchPath) -> None:
         if found is None:
             log.info("Downloading %s.", each.url)
             log.info("Wrote %s.", each.fetch(root, partial(meter, each.to, unit="bytes")))
-        # Copies elsewhere are not ours to judge: Debian's, for one, are recompressed.
+        # Only our own download is checked. Other copies may be recompressed, as Debian's are.
         elif found == each.path_in(root) and not each.unpack and each.differs_from(found):
             log.warning(
                 "%s is already there, with another checksum. Delete it to download it again.", found

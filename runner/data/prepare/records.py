@@ -1,4 +1,4 @@
-"""The work of the `records` action."""
+"""The `records` action: repacks a dataset as TFRecords, with a YAML file that uses them."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def write_records(
 
     Args:
         task: `dataset.task`, as the configuration gives it.
-        shape: That of the network's input.
+        shape: The shape of the network's input.
     """
     if lacking := TfRecord.lacks(catalog.fields):
         raise UserError(
@@ -112,7 +112,7 @@ def _records(catalog: Catalog, system: System, split: Split) -> Iterator[bytes]:
 
 
 def _dataset(catalog: Catalog, folder: Path, counts: Mapping[Split, int]) -> dict[str, Any]:
-    """Returns a `dataset` section that stands alone, and also overrules the one it came from."""
+    """Returns a `dataset` section for the records. It works alone, or merged over the original."""
     place = glob.escape(str(folder))
     paths = {s: os.path.join(place, sharding.pattern(s)) if s in counts else None for s in SPLITS}
     return {
@@ -124,7 +124,7 @@ def _dataset(catalog: Catalog, folder: Path, counts: Mapping[Split, int]) -> dic
 
 
 def _task(catalog: Catalog, given: Mapping[str, Any], shape: ImageShape) -> dict[str, Any]:
-    """Returns that section's `task`, whose default preprocessing is the one now in force."""
+    """Returns `dataset.task` for the records, with the current preprocessing as its default."""
     own, fallback = given.get("preprocess") or {}, given.get("default_preprocess") or {}
     final = _FINAL if own.keys() & _FINAL else {}
     return {
@@ -136,6 +136,6 @@ def _task(catalog: Catalog, given: Mapping[str, Any], shape: ImageShape) -> dict
 
 
 def _system(system: System) -> dict[str, Any]:
-    """Returns what dataset files usually set in `system`, as far as it has been set."""
+    """Returns the batch size and the number of epochs as dotted keys, where they have been set."""
     keys = ("batch_size_per_gpu", "max_epochs")
     return {f"system.{key}": getattr(system, key) for key in keys if system.origin(key) != DEFAULT}

@@ -107,7 +107,7 @@ def draw_batch(catalog: Catalog, split: Split, recipe: Recipe, system: System) -
 
 
 def _batch(source: Source, fields: Collection[str], recipe: Recipe, system: System) -> Examples:
-    """Returns the readable examples of the first batch that has any."""
+    """Returns the readable examples of the first shuffled batch that has any, preprocessed."""
     config = v1.ConfigProto(device_count={"GPU": 0})
     with tf.Graph().as_default(), v1.Session(config=config) as session:
         batches = Batches(

@@ -19,7 +19,7 @@ T = TypeVar("T")
 def survey(
     source: Source, indices: Iterable[int], visit: Callable[[int, Examples], T], *, threads: int
 ) -> Iterator[T | BadExample]:
-    """Yields, in order, what `visit` makes of each index and its example, or why that is bad."""
+    """Yields `visit(index, example)` for each index in order, or the BadExample that it raised."""
     from concurrent.futures import Future, ThreadPoolExecutor
 
     def attempt(index: int) -> T | BadExample:

@@ -1,4 +1,4 @@
-"""What a preprocessing step is, and what it may look at."""
+"""The base class of preprocessing steps, and `Stage`, the context that they are given."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ class Moment(Settings):
 
 
 class Stage:
-    """What the steps on one batch share: the goal, random numbers, and what has moved so far.
+    """The context that the preprocessing steps of one batch share.
+
+    It tracks how the images have been cropped, padded or mirrored, so that other fields, such as
+    boxes, can be moved to match.
 
     Args:
         target: The shape that the images must end in.
@@ -58,7 +61,7 @@ class Stage:
         self._framing = Framing.whole(tf.size(indices))
 
     def field(self, name: str) -> Tensor | None:
-        """Returns a field's values as they lie in the current images, if the data has it."""
+        """Returns a field's values, moved to match the current images, or None if it is absent."""
         if name not in self._fields:
             return None
         field, values = self._fields[name]
@@ -72,7 +75,7 @@ class Stage:
     def move(
         self, images: Tensor, top: Tensor, left: Tensor, height: Tensor, width: Tensor
     ) -> None:
-        """Has the other fields follow a step that keeps this window of `images`.
+        """Records that a step keeps this window of `images`, so that other fields follow it.
 
         Each number is in pixels, for all images or for each. The window may overhang, and a
         negative height or width mirrors it.
@@ -88,7 +91,7 @@ class Stage:
         self._framing = self._framing.narrowed(part)
 
     def require(self, condition: Tensor, images: Tensor, problem: str, origin: Origin) -> Tensor:
-        """Returns `images`, or refuses them: at once if `condition` is known, else when it is."""
+        """Returns `images`, with a check of `condition`: now if it is static, else at run time."""
         known = tf.get_static_value(condition)
         if known is None:
             data = [f"{REFUSAL}: {origin}: {problem}", self._indices[0]]
@@ -105,14 +108,15 @@ class Step(Component):
     extras: ClassVar[Extras] = "refuse"
 
     def anticipate(self, pixels: Array) -> Array:
-        """May do a first step's work on one decoded uint8 image, where that is much quicker.
+        """Optionally does this step's work early, on one decoded uint8 image in NumPy.
 
-        `apply` still follows, and must find nothing left to do.
+        It is called only on the first step. `apply` still follows, and must find nothing left to
+        do.
         """
         return pixels
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
-        """Maps float32 [N, height, width, channels] to the like.
+        """Transforms a batch of float32 images, [N, height, width, channels].
 
         The channels are static. Where the source's images differ in size, the sides are dynamic.
         Randomness must come from `stage.draws`, so that it follows from each example's position.

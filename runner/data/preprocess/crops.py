@@ -52,7 +52,7 @@ class Crop(Sized):
     """Keeps a window of one size. Subclasses write `cut`."""
 
     def cut(self, images: Tensor, stage: Stage, spare: tuple[Tensor, Tensor]) -> Tensor:
-        """Returns the windows, given how many rows and columns the images have to spare."""
+        """Returns the crops. `spare` is the images' height and width less those of the crop."""
         raise NotImplementedError
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
@@ -147,6 +147,7 @@ class DistortBbox(Step):
         return stretched
 
     def _window(self, image: Tensor, corners: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
+        """Samples one image's crop. Returns its start and its size, as `tf.slice` takes them."""
         return tf.image.stateless_sample_distorted_bounding_box(
             tf.shape(image),
             tf.boolean_mask(corners, boxes.is_real(corners))[None],

@@ -61,7 +61,8 @@ class Preprocess(Settings):
     ) -> Recipe:
         """Returns the steps for one split, with those of `fallback` where this gives none.
 
-        Unless the last resize `may_crop` an image to the input's proportions, it stretches it.
+        With `may_crop`, the final resize crops an image to the input's aspect ratio, except in the
+        `test` split. Otherwise it stretches the image.
         """
         first = self if self.gives(split) else fallback
         # The final steps come as a pair, or images could be normalised twice.
@@ -126,7 +127,7 @@ class Recipe:
         return tf.ensure_shape(images, [None, *self.shape]), stage
 
     def rehearse(self, source: Source) -> None:
-        """Builds the steps for `source` in a spare graph, to find their mistakes early."""
+        """Builds the steps for `source` in a throwaway graph, to find their mistakes early."""
         with tf.Graph().as_default():
             images = v1.placeholder(source.image.dtype, [None, *source.image.shape])
             positions = v1.placeholder(tf.int64, [None])

@@ -1,6 +1,6 @@
 """The formats that data is stored in. Importing this package registers them all."""
 
-# Formats are tried from last to first, and those with no header to be sure by must wait.
+# Formats are tried from last imported to first, so the least reliably recognised come first here.
 from runner.data.sources import cifar  # isort: skip
 from runner.data.sources.annotations import voc  # isort: skip
 from runner.data.sources.annotations import coco  # isort: skip

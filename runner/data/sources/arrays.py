@@ -76,7 +76,7 @@ def _checked(arrays: Examples, request: Request, origin: Origin) -> Examples:
 
 
 def _form(arrays: Examples) -> str:
-    """Describes all that files must have in common."""
+    """Describes the dtype and shapes, on which all the files of a split must agree."""
     others = (f"{k} of {v.shape[1:]}" for k, v in arrays.items() if k != IMAGE and v.ndim > 1)
     return ", ".join([f"{arrays[IMAGE].dtype} images of {arrays[IMAGE].shape[1:]}", *others])
 
@@ -128,7 +128,7 @@ def _labels(labels: Array, request: Request, origin: Origin) -> Array:
 
 
 def _values(values: Array, what: str, origin: Origin) -> Array:
-    """Returns [N, ...] with at least one more axis, as a network's outputs have."""
+    """Checks a numeric field, and returns it as float32 [N, ...] with at least two axes."""
     if not values.ndim or values.dtype.kind not in "buif":
         raise UserError(
             f"its {what} are {values.dtype} of shape {values.shape}. They must be numbers, with a "

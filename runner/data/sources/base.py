@@ -1,4 +1,7 @@
-"""What a source of examples is, and what a format is."""
+"""The base classes for reading data: a `Format` opens files as a `Source` of examples.
+
+An example is made of named "fields": its image, and others such as its label or its boxes.
+"""
 
 from __future__ import annotations
 
@@ -31,11 +34,11 @@ from runner.lazy import Array, np
 
 Split = Literal["train", "validate", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validate")
-"""The splits of a dataset. What `test` reads is named apart from those."""
+"""The splits of a dataset. The `test` action reads system.search_path.run.inputs instead."""
 
 
 class BadExample(UserError):
-    """One example cannot be used. The others may be sound."""
+    """One example cannot be used, though the others may be fine."""
 
     def __init__(self, cause: str, place: Origin | str) -> None:
         origin = Origin(place) if isinstance(place, str) else place
@@ -81,7 +84,7 @@ class Source(ABC):
 
     @cached_property
     def labels(self) -> Array:
-        """Every example's label, or NO_CLASS. A source that knows it without reading sets this."""
+        """Every example's label, or NO_CLASS. A subclass that knows them already can set this."""
         each = (self.read(np.array([index])).get(LABELS, [NO_CLASS]) for index in range(len(self)))
         return np.array([found[0] for found in each], np.int64)
 
@@ -107,7 +110,7 @@ class Request:
     """What a format is asked to open.
 
     Attributes:
-        channels: What encoded images are decoded to.
+        channels: The number of channels that image files are decoded to.
         num_classes: Labels must lie below this, if it is known.
         skip_bad: Whether to pass over damage, rather than refuse it.
         fields: What is needed besides the image. In a dataset, the first is what the task learns.
@@ -140,7 +143,7 @@ class Format(Component):
         return [name for name in others if not (cls.holds_any_values and fields[name] is Values)]
 
     def recognises(self, path: Path, head: bytes) -> bool:
-        """Tells whether `path` is in this format, given its first bytes after any gzip."""
+        """Tells whether `path` is in this format. `head` is its first bytes, decompressed."""
         return False
 
     def open(self, request: Request) -> Source:
@@ -153,7 +156,7 @@ FORMATS = Registry("data format", Format)
 
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
-    """Opens a file, through gzip if its content says so. Failures to read it name it."""
+    """Opens a file, decompressing it if it is gzipped. A failure to read becomes a UserError."""
     try:
         with path.open("rb") as file:
             is_gzip = file.read(3) == b"\x1f\x8b\x08"

@@ -34,6 +34,7 @@ class Cifar(Format):
 
 
 def _label_bytes(size: int) -> int | None:
+    """Returns the label bytes per image that a file's `size` implies: 1, 2, or None if neither."""
     return next((count for count in (1, 2) if size % (count + _PIXELS) == 0), None)
 
 

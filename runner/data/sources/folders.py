@@ -82,6 +82,7 @@ def _warn_of_depth(request: Request, files: dict[str, list[str]]) -> None:
 
 
 def _images(folder: str, strays: list[str]) -> Iterator[str]:
+    """Yields the images below `folder`, and appends the other files to `strays`."""
     for path in files_below(folder):
         if is_image(path):
             yield path

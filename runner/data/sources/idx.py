@@ -55,7 +55,7 @@ def _read(path: Path) -> Array:
 
 
 def _labels_of(images: Path) -> Path:
-    """Finds the labels, whichever of the two files was unpacked or had its dashes made dots."""
+    """Finds the labels file beside `images`, ignoring case, punctuation and a .gz suffix."""
 
     def plain(name: str) -> str:
         return re.sub(r"[-._]", "", name.lower().removesuffix(".gz"))

@@ -86,8 +86,8 @@ def decode(
     """Returns uint8 [height, width, channels].
 
     Args:
-        as_shown: Whether to turn it by its EXIF tag, and lay what is transparent on white.
-        turns: May yet keep the image from being turned, given how it is stored.
+        as_shown: Whether to apply its EXIF rotation, and put transparent parts on white.
+        turns: Given the image as stored, returns False to skip that rotation.
     """
     from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -118,6 +118,7 @@ def _is_heic(file: Path | IO[bytes]) -> bool:
 
 
 def _pixels(image: Image, channels: int, on_white: bool) -> Array:
+    """Converts a Pillow image of any mode to uint8 [height, width, 1, 3 or 4]."""
     from PIL.Image import alpha_composite, fromarray, new
 
     if image.mode == "I" and image.format == "TIFF":

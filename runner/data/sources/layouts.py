@@ -37,7 +37,7 @@ def splits_in(path: Path, target: str) -> Splits:
 
 
 def name_from(path: str) -> str:
-    """Names a dataset after its folder, or that of `flowers/train` after `flowers`."""
+    """Names a dataset after its path, skipping generic parts: `flowers/train` gives `flowers`."""
     whole = Path(os.path.abspath(os.path.expanduser(path)))
     fixed = list(itertools.takewhile(lambda part: "*" not in part, whole.parts[1:]))
     # Tools give the annotations of all datasets the same name, so that is not enough.
@@ -60,6 +60,7 @@ def _named(entries: Mapping[str, Path]) -> Splits:
 
 
 def _of_classes(folders: Mapping[str, Path]) -> Splits:
+    """Finds the splits of a classification dataset among `folders`, keyed by lower-case name."""
     # A test folder often has no classes, and is then no use for validation.
     bare = (*_NAMES["train"], "test")
     found = _named({k: path for k, path in folders.items() if k not in bare or _folders_in(path)})
@@ -73,7 +74,7 @@ def _of_boxes(folders: Mapping[str, Path]) -> Splits:
 
 
 def _box_layouts(folders: Mapping[str, Path]) -> Iterator[Splits]:
-    """Yields the splits under each layout in turn."""
+    """Yields the splits, if any, under each layout of detection data: VOC, COCO, plain folders."""
     if "imagesets" in folders and (main := _folders_in(folders["imagesets"]).get("main")):
         lists = {file.stem.lower(): file for file in main.glob("*.txt")}
         if not (found := _named(lists)) and len(lists) > 1:

@@ -42,7 +42,7 @@ BOX_LABEL = "image/object/bbox/label"
 _OTHER_BOX_LABEL = "image/object/class/label"  # As TensorFlow's Object Detection API has it.
 KINDS = {boxes.DIFFICULT: "image/object/difficult", boxes.CROWD: "image/object/is_crowd"}
 _HINTS = 100
-"""The boxes that `distort_bbox` gets to see where the task learns none, as in mayo."""
+"""The most boxes kept to guide `distort_bbox` when the task is not detection, as in mayo."""
 
 
 @FORMATS.register("tfrecord")
@@ -99,6 +99,7 @@ class _Records(Source):
         return shard.name_of(place)
 
     def _locate(self, index: int) -> tuple[Shard, int]:
+        """Returns the shard that holds an example, and the example's index in that shard."""
         number = bisect.bisect(self._starts, index) - 1
         return self._shards[number], int(index) - self._starts[number]
 
@@ -130,7 +131,7 @@ class _Records(Source):
         return self._scanned(".boxes", facts).reshape(-1, 2).max(axis=0, initial=0)
 
     def _scanned(self, suffix: str, pick: Callable[[Any], list[int]]) -> Array:
-        """Returns what `pick` takes from each record's features. It is kept for the next run."""
+        """Returns `pick(features)` of all records, joined. It is cached on disk under `suffix`."""
         files = (cached(s.path, suffix, functools.partial(_scan, s, pick)) for s in self._shards)
         return np.concatenate([np.fromfile(file, "<i8") for file in files])
 
@@ -175,6 +176,8 @@ def _boxes(features: Any, label: int | None) -> Array:
 
 
 def _scan(shard: Shard, pick: Callable[[Any], list[int]], target: Path) -> None:
+    """Writes `pick(features)` of each record in `shard` to the file `target`, as int64."""
+
     def features(index: int) -> Any:
         try:
             return _features(shard, index)

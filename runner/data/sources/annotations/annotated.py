@@ -49,7 +49,8 @@ class Annotation(NamedTuple):
 
     Attributes:
         size: The height and width that the corners refer to, or zeros if that is not stated.
-        is_guess: Whether the image was found only under a second name. Others claim it first.
+        is_guess: Whether the image was found only under a fallback name. If so, an annotation
+            that names the same image exactly takes precedence.
     """
 
     image: str
@@ -60,7 +61,7 @@ class Annotation(NamedTuple):
 
 
 class BoxFormat(Format):
-    """A format of boxes, kept apart from their images."""
+    """A format that stores boxes in annotation files, apart from their images."""
 
     holds: ClassVar[tuple[str, ...]] = (BOXES,)
 
@@ -70,7 +71,11 @@ class BoxFormat(Format):
 
 
 class AnnotatedImages(ImageFiles):
-    """The images of the sound `annotations`. Its classes are `names`, or else those in use."""
+    """The images and boxes of the valid `annotations`.
+
+    Its classes are `names`, followed by any others that the objects use. `exif` is as in
+    `BoxFormat`.
+    """
 
     def __init__(
         self,
@@ -80,17 +85,17 @@ class AnnotatedImages(ImageFiles):
         names: Iterable[str] = (),
     ) -> None:
         self._exif, self._warned = exif, set[str]()
-        sound = list(self._sound(annotations, request.skip_bad))
-        objects = [each for annotation in sound for each in annotation.objects]
+        valid = list(self._usable(annotations, request.skip_bad))
+        objects = [each for annotation in valid for each in annotation.objects]
         used = sorted({plain(each.name) for each in objects})
         self.class_names = tuple(dict.fromkeys([*map(plain, names), *used]))
         _check_units(objects)
-        _warn_of_twins(self.class_names, request)
-        _warn_of_strays(sound)
+        _warn_of_case_clashes(self.class_names, request)
+        _warn_of_strays(valid)
         labels = {name: label for label, name in enumerate(self.class_names)}
-        self._sizes = [annotation.size for annotation in sound]
-        self._boxes = [_rows(annotation, labels) for annotation in sound]
-        super().__init__([each.image for each in sound], [NO_CLASS] * len(sound), request.channels)
+        self._sizes = [annotation.size for annotation in valid]
+        self._boxes = [_rows(annotation, labels) for annotation in valid]
+        super().__init__([each.image for each in valid], [NO_CLASS] * len(valid), request.channels)
         self.fields = {IMAGE: self.image, BOXES: Boxes.up_to(max(map(len, self._boxes), default=0))}
 
     def read(self, indices: Array) -> Examples:
@@ -113,9 +118,10 @@ class AnnotatedImages(ImageFiles):
     def key_of(self, index: int) -> str:
         return plain(os.path.basename(self.name_of(index)))
 
-    def _sound(
+    def _usable(
         self, annotations: Iterable[Annotation | BadExample], skip_bad: bool
     ) -> Iterator[Annotation]:
+        """Yields one sized annotation per image. Bad ones raise, or are skipped if `skip_bad`."""
         annotations, owners = list(annotations), dict[str, Origin]()
         for claim in sorted(
             (s for s in annotations if isinstance(s, Annotation)), key=lambda s: s.is_guess
@@ -140,6 +146,8 @@ class AnnotatedImages(ImageFiles):
                 log.warning("skipped %s", error.summary)
 
     def _decode(self, path: str, channels: int, stated: tuple[float, float]) -> Array:
+        """Decodes an image, rotated as its boxes assume. `stated` is the annotation's size."""
+
         def turns(image: Any) -> bool:
             """Some tools heed the EXIF tag, and others draw on the pixels as they are stored."""
             if self._exif is not None or (tag := image.getexif().get(ORIENTATION, 1)) == 1:
@@ -171,12 +179,14 @@ def number_in(value: Any) -> float:
 
 
 def _rows(annotation: Annotation, labels: dict[str, int]) -> Array:
+    """Returns an image's boxes as the rows of `runner.data.boxes`, clipped to the image."""
     found = [(*each.corners, labels[plain(each.name)], each.kind) for each in annotation.objects]
     rows = boxes.clipped(np.reshape(found, (-1, boxes.COLUMNS)) / (*annotation.size * 2, 1, 1))
     return rows[boxes.is_real(rows)]
 
 
 def _warn_of_strays(annotations: Sequence[Annotation]) -> None:
+    """Warns of boxes that lie partly or wholly outside their image."""
     lost, cut = [], []
     for _, (height, width), objects, *_ in annotations:
         for _, (top, left, bottom, right), _, origin in objects:
@@ -199,7 +209,7 @@ def _check_units(objects: Sequence[AnnotatedObject]) -> None:
         )
 
 
-def _warn_of_twins(names: Sequence[str], request: Request) -> None:
+def _warn_of_case_clashes(names: Sequence[str], request: Request) -> None:
     counts = Counter(name.casefold() for name in names)
     if twins := sorted((name for name in names if counts[name.casefold()] > 1), key=str.casefold):
         log.warning(

@@ -92,7 +92,7 @@ class _File:
         return AnnotatedObject(name, (top, left, top + height, left + width), kind, origin)
 
     def _find(self, image: Mapping[str, Any], origin: Origin) -> tuple[str, bool]:
-        """Returns the image's file, and whether that was found only by its last name."""
+        """Returns the image's path, and whether it was found only after dropping its folders."""
         stated = str(image["file_name"]).replace("\\", "/")
         for name in dict.fromkeys([stated, stated.rpartition("/")[2]]):
             for folder in self._folders:
@@ -143,15 +143,15 @@ def _the_file(path: Path, request: Request) -> Path:
 
 def _files_in(folder: Path) -> list[Path]:
     paths = [*folder.glob("*"), *folder.glob("[Aa]nnotations/*")]
-    return sorted(path for path in paths if _is_json(path) and _shows_signs(path))
+    return sorted(path for path in paths if _is_json(path) and _looks_like_coco(path))
 
 
 def _is_json(path: Path) -> bool:
     return path.suffix.lower() == ".json" and not is_hidden(path.name) and path.is_file()
 
 
-def _shows_signs(path: Path) -> bool:
-    """Tells COCO from other JSON that lies in the same folder."""
+def _looks_like_coco(path: Path) -> bool:
+    """Tells COCO from other JSON files, by looking for its keys in the first 64 KiB."""
     with opened(path) as file:
         return bool(_SIGN.search(file.read(1 << 16).replace(b"\0", b"")))
 
@@ -162,4 +162,5 @@ def _size(image: Mapping[str, Any]) -> tuple[float, float]:
 
 
 def _in_order(key: Any) -> tuple[int, str]:
+    """Returns a sort key that puts numeric ids in order, whether or not they are quoted."""
     return len(str(key)), str(key)

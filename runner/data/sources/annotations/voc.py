@@ -27,7 +27,7 @@ from runner.errors import brief, listing
 
 log = logging.getLogger(__name__)
 
-_SETS, _NOTES, _PHOTOS = "imagesets", "annotations", "jpegimages"
+_SETS, _ANNOTATIONS, _PHOTOS = "imagesets", "annotations", "jpegimages"
 _MAX_LIST_BYTES = 1 << 28
 
 
@@ -59,7 +59,10 @@ class _Images:
         self._places: dict[Path, list[Path]] = {}
 
     def find(self, xml_file: Path, stated: str) -> Path | None:
-        """Goes by the annotation's own name first, since the one in it does not follow renaming."""
+        """Returns the image named like `xml_file`, or else like `stated`, its <filename>.
+
+        The XML file's name is tried first, since <filename> goes stale when files are renamed.
+        """
         name = PureWindowsPath(stated)  # That reads both kinds of slash.
         inner = Path(xml_file.stem)  # Some tools write a.jpg.xml.
         for stem in (inner.stem if inner.suffix.lower() in SUFFIXES else xml_file.stem, name.stem):
@@ -69,7 +72,7 @@ class _Images:
         return None
 
     def _places_for(self, folder: Path) -> list[Path]:
-        """Lists `folder`, then its twin under a folder of images beside it or above it."""
+        """Returns where to look: `folder`, its counterparts in image folders, and its parent."""
         if folder not in self._places:
             full = Path(os.path.abspath(folder))
             twins = [
@@ -82,6 +85,7 @@ class _Images:
         return self._places[folder]
 
     def _in(self, folder: Path) -> dict[str, list[Path]]:
+        """Returns the images in `folder`, by their case-folded stems."""
         if folder not in self._listed:
             self._listed[folder] = defaultdict(list)
             for path in sorted(folder.glob("*")):
@@ -95,7 +99,7 @@ def _xml_files(path: Path) -> Iterator[Path]:
     if path.is_dir():
         yield from map(Path, filter(_is_xml, files_below(str(path))))
     elif root := _root_of_list(path):
-        folder = _child(root, _NOTES) or root / "Annotations"
+        folder = _child(root, _ANNOTATIONS) or root / "Annotations"
         lines = (line.strip() for line in read_text(path, max_bytes=_MAX_LIST_BYTES).split("\n"))
         yield from (folder / f"{_identifier(line)}.xml" for line in lines if line)
     elif _is_xml(str(path)):
@@ -158,11 +162,13 @@ def _tell_of_unused(request: Request, source: Source) -> None:
 
 
 def _root_of_list(path: Path) -> Path | None:
+    """Returns the dataset's root if `path` lies in its ImageSets/ folder, and otherwise None."""
     folders = Path(os.path.abspath(path)).parents
     return next((each.parent for each in folders[:2] if each.name.lower() == _SETS), None)
 
 
 def _child(folder: Path, name: str) -> Path | None:
+    """Returns the entry of `folder` whose name in lower case is `name`, if there is one."""
     return next((each for each in sorted(folder.glob("*")) if each.name.lower() == name), None)
 
 
