@@ -1,4 +1,4 @@
-"""The check that all workers are about to do the same."""
+"""Checks that all workers of a cluster have the same configuration before they start."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from runner.tflex.team import Team
 
 _LOCAL = ("cluster", "log", "preprocess", "search_path.dataset", "threads", "visible_gpus")
 _PRIVATE = tuple(f"system.{key}" for key in _LOCAL)
-"""The settings that may suit each machine."""
+"""The settings that may differ between machines."""
 
 
 def check(team: Team, config: str, facts: Mapping[str, object]) -> None:

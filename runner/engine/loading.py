@@ -1,4 +1,8 @@
-"""What to make of a checkpoint that does not quite match its graph."""
+"""Decides what happens when a checkpoint does not quite match the model that loads it.
+
+Overriders are pruners and quantizers. Their "state", such as a mask or a bit width, is saved in
+checkpoints, but the configuration can set it too.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ _SWITCH = re.compile(r".*/[A-Z]\w+\.enable")
 
 
 def check_classes(checkpoint: Checkpoint, own: tuple[str, ...]) -> None:
-    """Refuses to train on from a checkpoint of other classes, unless the user named it."""
+    """Refuses to resume from a checkpoint of other classes, unless the user named it."""
     stored = checkpoint.metadata.classes
     if stored and own and stored != own and not checkpoint.is_named:
         raise UserError(
@@ -36,10 +40,12 @@ def check_weights(
     *,
     are_needed: bool,
 ) -> None:
-    """Refuses a checkpoint that lacks or misshapes weights, or says that they start afresh.
+    """Raises a UserError for missing or misshapen weights, or warns that they start afresh.
 
     Args:
         mismatches: For each variable that the checkpoint cannot fill, why not.
+        are_needed: Whether trained weights are required, as in evaluation. If not, a checkpoint
+            that the user named may lack some.
     """
     problems = [mismatches[k] for k, p in parameters.items() if k in mismatches and not p.state]
     if problems and (are_needed or not checkpoint.is_named):
@@ -57,7 +63,7 @@ def check_weights(
 
 
 def arguments(parameters: Mapping[str, Parameter]) -> dict[str, float]:
-    """Returns the first values of overriders' state that the command line has set."""
+    """Returns the initial values of overriders' state that `key=value` arguments have set."""
     states = _states(parameters).items()
     return {
         name: each.value for name, each in states if each.given and each.given.kind == "argument"

@@ -13,10 +13,12 @@ from runner.tflex.team import Team
 
 
 class Relay:
-    """Runs the `Batches` that `make` builds in a Session of their own, and stands in for them.
+    """Runs the input pipeline in a local Session, and feeds its batches to the remote one.
+
+    `make` builds the pipeline. A Relay has the methods of `Batches`, and is used in its place.
 
     Attributes:
-        stacked: Placeholders in the default graph, for some batches along a new first axis.
+        stacked: Placeholders in the default graph, for several batches stacked on a new first axis.
     """
 
     def __init__(self, make: Callable[[], Batches], system: System) -> None:
@@ -34,6 +36,7 @@ class Relay:
         return tf.nest.map_structure(lambda x: x[0], self.stacked)
 
     def feeds(self, count: int) -> dict[Any, Any]:
+        """Reads the next `count` batches, and returns them as a feed dictionary for `stacked`."""
         batches = [self._runtime.run(tf.nest.flatten(self._next)) for _ in range(count)]
         columns = map(np.stack, zip(*batches, strict=True))
         return dict(zip(tf.nest.flatten(self.stacked), columns, strict=True))
@@ -45,4 +48,4 @@ class Relay:
         self._runtime.close()
 
     def explain(self, error: Any) -> None:
-        """No error of the other Session lies in the data."""
+        """Returns None: the remote Session reads no data, so the data cannot cause its errors."""

@@ -1,4 +1,4 @@
-"""A TensorFlow Session whose runs are bounded, traced, and explained when they fail."""
+"""Wraps a TensorFlow Session with timeouts, debug logs of each run, and clearer errors."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Runtime:
         self._timeout, self._is_stalled = system.run_timeout(), False
 
     def run(self, fetches: Any, feeds: Any = None, **options: Any) -> Any:
-        """Is `Session.run`, but raises UserError or RunError where it can tell the cause."""
+        """Calls `Session.run`, but raises UserError or RunError where it can tell the cause."""
         start = time.perf_counter()
         try:
             return self._bounded(partial(self._session.run, fetches, feeds, **options))
@@ -63,6 +63,7 @@ class Runtime:
         self._session.close()
 
     def _bounded(self, work: Callable[[], Any]) -> Any:
+        """Returns `work()`, or raises RunError if it times out or waiting for the team fails."""
         if self._team.count > 1:
             try:
                 return self._team.wait_for(work)

@@ -67,6 +67,7 @@ class Trace:
                 yield from device.node_stats
 
     def _place_of(self, op: str) -> tuple[str, bool]:
+        """Returns the layer that the op of this name belongs to, and whether it runs backward."""
         parts = op.split("/")
         for start in reversed([i for i, part in enumerate(parts) if part == self._model]):
             for end in range(len(parts), start, -1):
