@@ -24,7 +24,7 @@ class EpochRange(Settings):
     step: Count = setting(1, "Take every n-th of all the checkpoints, before the bounds apply.")
 
     def read_all(self, folders: Sequence[str]) -> Iterator[tuple[float, Checkpoint]]:
-        """Yields the sound checkpoints in this range, from the first folder that has any."""
+        """Yields (epoch, checkpoint) for this range, skipping damaged ones unless all are."""
         paths, failures = self._pick(folders), 0
         for epoch, path in paths.items():
             try:
@@ -35,7 +35,7 @@ class EpochRange(Settings):
                 log.warning("%s It is passed over.", error)
 
     def _pick(self, folders: Sequence[str]) -> dict[float, Path]:
-        """Returns the files in this range by their epochs."""
+        """Returns the files in this range by epoch, from the first of `folders` that has any."""
         paths = next(filter(None, (RunFolder(each).by_epoch() for each in folders)), {})
         if not paths:
             raise UserError(

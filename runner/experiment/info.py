@@ -62,6 +62,7 @@ def overrider_tables(
 
 
 def _table(rows: list[dict[str, Any]]) -> Table:
+    """Returns the `rows` as a table, whose footer has the total count and the overall density."""
     columns = list(dict.fromkeys(key for row in rows for key in row))
     counted = [(row["density"], row["count_"]) for row in rows if row.get("count_")]
     total = sum(count for _, count in counted)

@@ -33,23 +33,24 @@ log = logging.getLogger(__name__)
 def open_journal(
     experiment: Experiment, writer: CheckpointWriter, metadata: Metadata
 ) -> journal.Journal:
-    """Writes the manifest of the run that goes on from `metadata`, and returns its journal.
+    """Writes the run's manifest, and returns the journal that its metrics are logged to.
 
-    The logs of any other run go where its checkpoints went.
+    `metadata` is that of the state which training starts from. If the folder holds the logs of
+    another run, they are set aside with that run's checkpoints.
     """
     folder = experiment.run_folder.path
     earlier = journal.read_json(folder / journal.MANIFEST)
     names = (journal.METRICS, journal.MANIFEST, journal.CONFIG, journal.RESULTS, journal.EVENTS)
     paths = [path for name in names for path in folder.glob(name)]
     start = _start(metadata)
-    # A line that was killed before its first save begins again, with no checkpoint to move.
+    # Repeating a command that was killed before its first save counts as the same run.
     commands = [each.get("command") for each in earlier.get("starts", ())]
     is_retry = not (writer.aside or metadata.progress.step) and commands[-1:] == [start["command"]]
     is_same = is_retry or earlier.get("run") == metadata.run
     if not is_same and set(paths) - {folder / journal.RESULTS}:
         writer.set_aside(paths)
         earlier = {}
-    elif writer.aside:  # The same run, from an older checkpoint: its later steps are kept there.
+    elif writer.aside:  # The run resumes from an older checkpoint, so keep a copy of its logs.
         for path in paths:
             shutil.copy2(path, writer.aside)
     (folder / journal.RESULTS).unlink(missing_ok=True)  # It is about to be out of date.
@@ -70,7 +71,7 @@ def open_journal(
 
 
 def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scores) -> None:
-    """Writes an evaluation to the run folder. Failing to is no reason to fail the evaluation."""
+    """Writes an evaluation to the run folder. If writing fails, that is only a warning."""
     if experiment.system.checkpoint.save is None:
         return
     task, classes = experiment.task, experiment.classes
@@ -130,7 +131,7 @@ def _commit() -> str | None:
 
 
 def _resolved(experiment: Experiment, config: str) -> dict[str, str]:
-    """Returns each value by its dotted key, evaluated where that gives a plain one."""
+    """Returns each setting's text by dotted key, with references and arithmetic evaluated."""
     settings, reader = {}, experiment.readers[-1]
     for key, raw in leaves(config).items():
         settings[key] = as_override(raw)
