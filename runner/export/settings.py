@@ -38,7 +38,7 @@ class ExportSettings(Settings):
             )
 
     def destination(self, model: str) -> Path:
-        """Returns where the export goes. It must not take the place of a folder of the user's."""
+        """Returns the export's path. Refuses a non-empty folder that is not an earlier export."""
         default = f"exports/{model}{'.int8' * self.int8}{EXPORTERS[self.format].suffix}"
         path = Path(os.path.expanduser(self.path or default)).absolute()
         if path.is_dir() and any(path.iterdir()) and not (path / ABOUT).exists():
