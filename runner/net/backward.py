@@ -1,8 +1,8 @@
 """The backward pass, over a network in one segment or several.
 
-Several segments save memory. Of all but the last, only the inputs are kept, and their layers are
-built a second time, to run when their gradient is due. `tf.recompute_grad` cannot do that: in a
-graph, nothing delays its copy.
+A segment is a run of consecutive layers. Using several saves memory (gradient checkpointing): for
+all but the last, only the inputs are kept, and the layers are built a second time, to run when
+their gradient is needed. `tf.recompute_grad` cannot do that: in a graph, nothing delays its copy.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ REPLAY = "replay"
 
 
 class _Pass(NamedTuple):
-    """One segment as built, with its own copies of what it reads, by name."""
+    """One built segment. `sources` has its own copies of the inputs and variables that it reads."""
 
     sources: dict[str, Tensor]
     tensors: dict[str, Tensor]
@@ -38,7 +38,7 @@ class Tape:
 
     Attributes:
         outputs: The network's outputs by name, as float32.
-        effects: Those of all layers, each once.
+        effects: The layers' losses, updates and reports, without those of the recomputed copies.
     """
 
     def __init__(
@@ -102,7 +102,7 @@ class Tape:
 def _backpropagate(
     heads: Sequence[tuple[Tensor, Tensor]], sources: Mapping[str, Tensor], found: dict[str, Tensor]
 ) -> None:
-    """Adds to `found` the gradients of the `sources`, given `heads` of a tensor and its own."""
+    """Adds the gradients of `sources` to `found`. Each of `heads` is (tensor, its gradient)."""
     if heads and sources:
         ys, seeds = map(list, zip(*heads, strict=True))
         xs = list(sources.values())

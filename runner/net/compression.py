@@ -1,4 +1,8 @@
-"""The `compress` section: overriders for any model, and when training updates them."""
+"""The `compress` section: overriders for any model, and when training updates them.
+
+An overrider, such as a pruner or a quantizer, replaces one of a layer's tensors, its "target". A
+chain is the overriders on one target. An update refits their state, such as a mask, to the values.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ from runner.overriders.updating import Attachment
 log = logging.getLogger(__name__)
 
 _SLACK = 1e-9
-"""In epochs: less than any step, and more than rounding."""
+"""The tolerance when comparing epochs: less than any step, and more than rounding error."""
 
 
 class Rule(Settings):
@@ -97,13 +101,13 @@ class Compression(Settings):
         return min(plan.start + count * plan.interval, plan.end or math.inf)
 
     def ramp(self, epoch: float) -> float:
-        """Returns how far the ramp of densities has come, from 0 to 1."""
+        """Returns the progress of gradual pruning: 0 at `update.start`, 1 at `update.end`."""
         if (plan := self.update) is None or plan.end is None:
             return 1
         return max(0, min(1, (epoch - plan.start) / (plan.end - plan.start)))
 
     def attach(self, network: Network) -> Network:
-        """Returns the network with the chains of each layer's own key, and of the rules."""
+        """Returns the network with overriders attached, from layers' own keys and the rules."""
         rules = [(rule.select(network), rule.entries) for rule in self.rules]
         for rule, (layers, _) in zip(self.rules, rules, strict=True):
             if not layers:

@@ -1,4 +1,8 @@
-"""What a layer is handed while it builds: its variables, its randomness and the mode."""
+"""The `Context` through which a layer gets its variables and random seeds while it is built.
+
+The context also applies the layer's overriders (pruners and quantizers) to its tensors, and
+collects side effects such as regularization losses.
+"""
 
 from __future__ import annotations
 
@@ -23,8 +27,8 @@ class Parameter:
     """A variable, as its layer declares it.
 
     Attributes:
-        layer: Empty, if several layers share it.
-        state: What it is to an overrider, if it belongs to one.
+        layer: The name of its layer, or "" if several layers share it.
+        state: The overrider's declaration of it, if it belongs to an overrider.
         channel_axes: How many of its last axes index the layer's output channels.
     """
 
@@ -39,7 +43,7 @@ class Parameter:
 
     @property
     def dtype(self) -> str:
-        """Only overriders keep anything but float32."""
+        """The variable's dtype, which is float32 unless an overrider declares another."""
         return self.state.dtype if self.state else "float32"
 
 
@@ -54,7 +58,7 @@ class Mode:
             overriders draw no random numbers.
         frozen: The layers that run as in evaluation, even when the pass trains.
         dtype: What layers compute in. Variables are float32 whatever it is.
-        watch: Is told the scope and input of each chain on an activation or a gradient.
+        watch: Called with the scope and the value of each tensor, just before it is overridden.
     """
 
     read: Callable[[Parameter], Tensor]
@@ -146,9 +150,10 @@ class Context:
         exact: bool = False,
         channel_axes: int = 1,
     ) -> Tensor:
-        """Returns the variable `name` as overridden, and adds its regularizer to the loss.
+        """Declares the variable `name`, and returns its value after any overriders.
 
-        The value has the dtype that the pass computes in, unless it is `exact`.
+        Its `regularizer` is added to the loss. The value is cast to the dtype that the pass
+        computes in, unless `exact` keeps it float32. `channel_axes` is as in `Parameter`.
         """
         name = f"{self.scope}/{name}"
         target = name.removeprefix(f"{self.layer}/")
@@ -167,13 +172,17 @@ class Context:
         return value if exact else tf.cast(value, self.mode.dtype)
 
     def response(self, x: Tensor, *, has_own_scope: bool = True) -> Tensor:
-        """Returns what goes into the layer's activation function, as overridden."""
+        """Applies the overriders of `activation` and `gradient.error` to the pre-activation `x`.
+
+        A layer without variables passes `has_own_scope=False`. Its overriders' state is then named
+        after the enclosing module, and its error is not overridden.
+        """
         if has_own_scope:
             x = self._with_overridden_gradient(x, ERROR)
         return self._overridden(x, ACTIVATION, "activation", has_own_scope=has_own_scope)
 
     def update(self, name: str, value: Tensor) -> None:
-        """Has the untrained variable `name` take `value` once the step is done."""
+        """Schedules the untrained variable `name` to take `value` once the step is done."""
         self.effects.updates[f"{self.scope}/{name}"] = value
 
     def seed(self) -> Tensor:
@@ -234,6 +243,7 @@ class Context:
         return self.overriders[target](x, site)
 
     def _with_overridden_gradient(self, x: Tensor, target: str) -> Tensor:
+        """Returns `x` unchanged, but with its gradient passed through the `target`'s overriders."""
         if target not in self.overriders:
             return x
         # The state is declared now, by ops that never run. No loss can be added from a gradient.
@@ -248,7 +258,7 @@ class Context:
 
 
 def scope_of(layer: str, target: str, *, has_own_scope: bool = True) -> str:
-    """Returns where mayo keeps the state of the overriders on a layer's `target`."""
+    """Returns the name prefix of the state of the overriders on `target`, as mayo forms it."""
     if target == ACTIVATION:
         return f"{layer if has_own_scope else layer.rpartition('/')[0]}/activations"
     if target.startswith(f"{GRADIENT}."):

@@ -1,4 +1,4 @@
-"""What a compressed network costs, counted as mayo counts it."""
+"""Estimates a network's compute and memory after pruning, quantizing and gating, as mayo does."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ BITS = 32
 
 @dataclass
 class Activity:
-    """How often each channel has been on, for the layers whose outputs have channels off."""
+    """How often each output channel has been on, in layers that gate or prune channels.
+
+    `totals` maps a layer to [channels]: the sum, over all `examples`, of how far each was on.
+    """
 
     totals: dict[str, Array] = field(default_factory=dict)
     examples: int = 0
@@ -41,7 +44,7 @@ class Activity:
         self.examples += len(next(iter(shares.values())))
 
     def density(self, layer: str) -> float:
-        """Returns the share of channels that were on."""
+        """Returns the share of the layer's channels that were on for the average example."""
         return float(self.totals[layer].mean() / self.examples) if layer in self.totals else 1
 
     def active(self, layer: str) -> float:
@@ -86,19 +89,21 @@ def estimate(
             size = math.prod(parameter.shape)
             weights[parameter.layer].append((size, *compressed.get(name, (1, BITS))))
     return {
-        node.name: _of(network, node, activity, *_overall(weights[node.name]), activation_bits)
+        node.name: _layer_estimate(
+            network, node, activity, *_overall(weights[node.name]), activation_bits
+        )
         for node in network.nodes
     }
 
 
 def _overall(weights: Sequence[tuple[int, float, float]]) -> tuple[float, float]:
-    """Returns the density and the mean bits of a layer, given each variable's size and those."""
+    """Returns a layer's density and mean bit width, given (size, density, bits) per variable."""
     if not (kept := sum(size * density for size, density, _ in weights)):
         return (0 if weights else 1), BITS
     return kept / sum(size for size, *_ in weights), sum(map(math.prod, weights)) / kept
 
 
-def _of(
+def _layer_estimate(
     network: Network,
     node: Node,
     activity: Activity,
@@ -106,7 +111,11 @@ def _of(
     weight_bits: float,
     bits: Mapping[str, float],
 ) -> Estimate | None:
-    """`share` of the weights are kept, and `bits` has the width of quantized layers' outputs."""
+    """Returns one layer's cost, or None if its kind is not counted.
+
+    `share` of its weights survive pruning, at `weight_bits` each. `bits` maps each layer with a
+    quantized output to that output's width.
+    """
     if (cost := network.cost(node)) is None:
         return None
     layer, names = node.layer, (node.inputs[0], node.name)

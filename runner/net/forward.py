@@ -52,7 +52,7 @@ def placeholders(network: Network, batch_size: int | None) -> dict[str, Tensor]:
 
 
 def declare(network: Network, batch_size: int) -> dict[str, Parameter]:
-    """Returns the variables that the layers ask for, found by building them in a spare graph.
+    """Returns the variables that the layers ask for, found by building them in a scratch graph.
 
     Only the state of an overrider on an activation may depend on `batch_size`.
     """

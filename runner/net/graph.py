@@ -1,4 +1,4 @@
-"""One module's `graph`: what produces each named tensor, and in which order."""
+"""Checks the `graph` of one model or module, and sorts its layers into running order."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Entry(Settings):
 
 @dataclass(frozen=True)
 class Edge:
-    """How a tensor comes about: from the layer of its name, or as another name for its source."""
+    """How a named tensor is produced: by the layer of that name, or as an alias of its source."""
 
     name: str
     sources: tuple[str, ...]
@@ -41,7 +41,7 @@ class Graph:
     """The checked graph of a model or module.
 
     Attributes:
-        edges: Those with a path to an output, each after the ones that it reads.
+        edges: The edges that lead to an output, in topological order.
         dead_ends: The edges that are no output, and that nothing reads.
     """
 
@@ -134,6 +134,7 @@ class Graph:
 
 
 def _edges_of(entry: Entry, layers: Collection[str]) -> Iterator[Edge]:
+    """Yields an edge for each layer in `with`, and an alias if `to` is not the last one's name."""
     if len(entry.targets) != 1:
         raise UserError(
             "'to' takes one name: layers and modules have one result.", entry.origin("to")

@@ -24,7 +24,7 @@ from runner.net.graph import Edge, Entry, Graph
 log = logging.getLogger(__name__)
 
 INPUT, OUTPUT = "input", "output"
-"""The image, and the output that the task learns unless `model.outputs` names others."""
+"""The names of the image input, and of the default output."""
 MAX_LAYERS = 20_000
 MAX_NESTING = 32
 
@@ -129,6 +129,8 @@ def flatten(model: Model) -> FlatModel:
 
 
 class _Flattener:
+    """Expands modules recursively, and collects their layers in `placements`."""
+
     def __init__(self) -> None:
         self.placements: list[Placement] = []
         self._placed = 0
@@ -162,6 +164,7 @@ class _Flattener:
         return {name: tensors[name] for name in body.outputs}
 
     def _instantiate(self, module: Section, name: str, reads: Sequence[str], origin: Origin) -> str:
+        """Places a module's layers, given its inputs `reads`. Returns its output's full name."""
         body = _open(module, name)
         if len(body.inputs) != len(reads):
             raise UserError(
@@ -187,7 +190,7 @@ class _Flattener:
 
 
 def _open(module: Section, name: str) -> _Body:
-    """Reads a module's wiring in the scope of its arguments, which are read in the outer one."""
+    """Reads a module's body with its arguments in scope. Those resolve in the outer scope."""
     defaults = module.child("kwargs")
     check_keys(module, [*_MODULE_KEYS, *map(str, defaults)], f"module {name!r}", "refuse")
     scope = {
@@ -206,6 +209,7 @@ def _warn_of_dead_ends(graph: Graph, model: Model) -> None:
 
 
 def _stacked(graph: Graph, join: Edge, name: str) -> tuple[str, ...]:
+    """Returns a `concat`'s inputs in mayo's order, and warns if that is not the written one."""
     order = graph.stacking_order(join)
     if order != join.sources:
         log.warning(

@@ -20,7 +20,7 @@ def cut_after(network: Network, layers: Collection[str]) -> Segments:
 
 
 def bottlenecks(network: Network) -> list[int]:
-    """Returns the indices of the layers whose output is all that later layers need.
+    """Returns the indices of the layers that no skip connection bypasses.
 
     The network's inputs do not count, since they are held throughout a step.
     """
@@ -34,7 +34,7 @@ def bottlenecks(network: Network) -> list[int]:
 
 
 def evenly_spaced(network: Network) -> set[str]:
-    """Picks about the square root of the bottlenecks, with equal memory between them.
+    """Returns the layers to cut after: about sqrt(n) of the n bottlenecks, evenly by memory.
 
     What is kept and what is recomputed then both grow like the root of the depth. Chen et al. 2016.
     """

@@ -1,4 +1,4 @@
-"""A network's variables in one graph."""
+"""Creates a network's TensorFlow variables, with reproducible initial values."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from runner.net.context import Parameter
 
 
 def create_variables(parameters: Mapping[str, Parameter], seed: int) -> dict[str, tf.Variable]:
-    """Adds the variables to the default graph. Each one's first value follows from `seed` and its
-    name alone, so adding a layer changes no other's."""
+    """Adds the variables to the default graph, and returns them by name.
+
+    Each is seeded by `seed` and its own name, so adding a layer changes no other initial value.
+    """
     return {
         name: v1.Variable(
             functools.partial(_first_value, parameter, seed), parameter.trainable, name=name

@@ -18,6 +18,7 @@ from runner.roles import Role
 
 
 def _tokens(x: Shape) -> int:
+    """Returns the number of tokens in an example of shape `x`, or raises ShapeError."""
     if len(x) < 2:
         raise ShapeError(
             f"needs images or N x tokens x channels, and gets {show(x)}. Place it before "

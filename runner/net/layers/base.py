@@ -1,4 +1,4 @@
-"""What every layer is: settings, a rule for shapes, and the ops that it builds."""
+"""The base class of layers. A layer has settings, an output shape, and ops that it builds."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Cost:
 class Layer(Component):
     """A layer. Subclasses write `apply`, and `shape` if they change it.
 
-    Numeric padding is applied before either is called.
+    Shapes leave out the batch axis. Padding given in pixels is applied before either is called.
     """
 
     extras: ClassVar[Extras] = "refuse"
@@ -82,7 +82,7 @@ class Layer(Component):
     def channels_on(self, inputs: Sequence[Array | None]) -> Array | None:
         """Follows the channels that a gate has switched off through this layer.
 
-        Each input is [N, channels] of how far each is on, or None if all are. So is the result.
+        Each input, and the result, is [N, channels] from 0 (off) to 1 (on), or None if all are on.
         """
         return inputs[0] if self.passes_channels else None
 

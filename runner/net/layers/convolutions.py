@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Sliding(Weighted):
-    """The window that convolutions share."""
+    """The base of convolutions: a window with a size, a stride and a dilation."""
 
     kernel_size: Pair = setting(..., "The window: n, or [height, width].")
     stride: Pair = setting((1, 1), "The window's step.")
@@ -37,7 +37,7 @@ class Sliding(Weighted):
 
     @property
     def margins(self) -> Padding:
-        # The op pads without making a copy.
+        # Prefer SAME where it is equivalent, since the op then pads without making a copy.
         like_same = tuple(((side - 1) // 2, side // 2) for side in self._extent)
         return "same" if self.stride == (1, 1) and self.padding == like_same else self.padding
 
@@ -47,6 +47,7 @@ class Sliding(Weighted):
 
     @property
     def _extent(self) -> list[int]:
+        """The height and width that the dilated window spans, in pixels."""
         return [(k - 1) * r + 1 for k, r in zip(self.kernel_size, self.dilation, strict=True)]
 
 
@@ -115,7 +116,7 @@ class Convolution(Sliding):
 
 
 class Channelwise(Sliding):
-    """A window that sees one channel at a time."""
+    """The base of depthwise convolutions, which filter each channel on its own."""
 
     def places(self, x: Shape) -> tuple[int, int]:
         if self.stride[0] != self.stride[1]:

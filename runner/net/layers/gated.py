@@ -1,4 +1,8 @@
-"""The gated convolution."""
+"""The gated convolution, which skips some of its output channels for each example.
+
+A small predictor maps the pooled input to a score for each output channel, its "saliency". The most
+salient channels stay on. The gate's settings are in `runner.overriders.gates`.
+"""
 
 from __future__ import annotations
 
@@ -80,7 +84,7 @@ class GatedConvolution(Convolution):
     def _boosted(
         self, context: Context, x: Tensor, summary: Tensor, saliency: Tensor, active: Tensor
     ) -> Tensor:
-        """Normalises the convolution, with the saliency for a scale."""
+        """Convolves and normalises, scaling by the saliency in place of batch norm's gamma."""
         gate, norm, z = self.gate_params, self.normalizer_fn, self.linear(context, x)
         assert isinstance(norm, BatchNorm)
         z = self.biased(context, z) if self.has_bias else z

@@ -32,7 +32,7 @@ def _transform(x: Tensor) -> Tensor:
 
 
 class Mixing(Activated):
-    """What both Hadamard layers share."""
+    """The base of both Hadamard layers. The number of channels must be a power of two."""
 
     block: Index | None = setting(None, "Accepted for mayo's sake; it has no effect.")
 

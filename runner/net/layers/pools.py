@@ -17,7 +17,7 @@ def _window(value: Any) -> Any:
 
 
 class Pool(Layer):
-    """The window that pools share."""
+    """The base of pooling layers: a window with a size and a stride."""
 
     passes_channels: ClassVar[bool] = True
 
@@ -28,8 +28,8 @@ class Pool(Layer):
 
     def window(self, x: Shape) -> tuple[Shape, Shape]:
         """Returns the kernel and the stride on an input of shape `x`."""
-        sides = zip(self.kernel_size, image(x)[:2], strict=True)
-        kernel = tuple(min(extent or side, side) for extent, side in sides)
+        pairs = zip(self.kernel_size, image(x)[:2], strict=True)
+        kernel = tuple(min(extent or side, side) for extent, side in pairs)
         return kernel, self.stride or ((1, 1) if kernel == (1, 1) else (2, 2))
 
     def shape(self, x: Shape) -> Shape:

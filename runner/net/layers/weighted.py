@@ -59,7 +59,7 @@ class Activated(Layer):
     def before_bias(self, context: Context, x: Tensor) -> tuple[Tensor, Tensor | None]:
         """Returns the layer's values up to its last bias, and that bias if there is one.
 
-        Subclasses write this. The two come apart so that a max pool can go between them.
+        Subclasses write this. The bias is returned separately so that a max pool can precede it.
         """
         raise NotImplementedError
 
@@ -121,7 +121,7 @@ class Learnt(Layer):
         )
 
     def biased(self, context: Context, x: Tensor) -> Tensor:
-        """Returns `x` with that bias added."""
+        """Returns `x` plus the layer's bias, if it has one."""
         return add_bias(x, self.bias(context, x))
 
 
