@@ -1,4 +1,9 @@
-"""What every overrider is."""
+"""The base class of overriders, which replace a weight, an activation or a gradient.
+
+Pruners and quantizers are overriders. Each keeps "state" in variables, such as a mask or a range.
+`apply` builds ops that read the state. `update` refits it between training steps, on the host (in
+NumPy). Both are given a `Site`, which says where the overrider is attached.
+"""
 
 from __future__ import annotations
 
@@ -19,15 +24,15 @@ class Round:
     """One update of all overriders.
 
     Attributes:
-        progress: How far a ramp has come, from 0 to 1.
-        pool: Returns the `scores` of all overriders of a class, as they are when first asked for.
+        progress: How far gradual pruning has come, from 0 to 1.
+        pool: Returns the joined `scores` of all overriders of a class, computed once per round.
     """
 
     progress: float
     pool: Callable[[type], Array]
 
     def ramped(self, density: float) -> float:
-        """Returns the density for now, on a cubic from 1 to `density`. Zhu and Gupta 2017."""
+        """Returns the current density, on a cubic from 1 to `density`. Zhu and Gupta 2017."""
         return density + (1 - density) * (1 - self.progress) ** 3
 
 
@@ -55,7 +60,7 @@ class Overrider(Component):
         """Fits the state to the input `x`, with `get` and `put`."""
 
     def scores(self, x: Array, site: Site) -> Array | None:
-        """Returns what it adds to the pool that sets one threshold for all of its class."""
+        """Returns the scores to rank, if all overriders of this class share one threshold."""
         return None
 
     def describe(self, site: Site) -> dict[str, Any]:
@@ -84,13 +89,16 @@ class Overrider(Component):
             self.update(x, site, round)
 
     def output(self, x: Array, site: Site) -> Array:
-        """Returns its output on the host."""
+        """Runs the overrider eagerly on the array `x`, and returns the result as an array."""
         return np.asarray(self(tf.constant(x, tf.float32), site))
 
     def state(
         self, site: Site, name: str, shape: Sequence[int] = (), value: float = 0, dtype: str = ""
     ) -> Tensor:
-        """Returns a state's value in `apply`. That of `scalars` needs only its name."""
+        """Declares the state variable `name` and returns its tensor, for use in `apply`.
+
+        `value` fills it at first. For `enable` and the `scalars`, only the name is needed.
+        """
         given = None
         if scalar := {"enable": ("bool", True), **self.scalars}.get(name):
             dtype, value = scalar
@@ -116,7 +124,7 @@ class Overrider(Component):
         site.values[self.name_at(site, name)] = value
 
     def name_at(self, site: Site, state: str = "") -> str:
-        """Returns its own name, or that of a state's variable."""
+        """Returns the full name of this overrider at `site`, or of its variable `state`."""
         return f"{self.name_in(site.scope)}.{state}" if state else self.name_in(site.scope)
 
     def name_in(self, scope: str) -> str:
@@ -128,7 +136,7 @@ class Overrider(Component):
         site.store.penalize(loss * tf.cast(self.state(site, "enable"), tf.float32))
 
     def refusal(self, site: Site, need: str) -> UserError:
-        """Returns the error for being attached where it cannot work."""
+        """Returns the error for a `site` where it cannot work. `need` completes "it needs"."""
         return UserError(
             f"layer {site.layer!r} cannot take {self.type} on {site.scope.rpartition('/')[2]}: "
             f"it needs {need}. Attach it elsewhere.",

@@ -1,4 +1,8 @@
-"""A layer's `overrider` key: for each target, the overriders that it runs through in turn."""
+"""Reads a layer's `overrider` key into chains.
+
+A target is a tensor of the layer, such as `weights` or `activation`. Its chain is the overriders
+that it passes through in turn, such as a pruner and then a quantizer.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ log = logging.getLogger(__name__)
 ACTIVATION, GRADIENT, ERROR = "activation", "gradient", "gradient.error"
 
 Entries = dict[str, list[tuple[float | None, Overrider]]]
-"""By target, each overrider as listed, after its `_priority`."""
+"""For each target, its (`_priority`, overrider) pairs in the order written."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Chain:
         return any(each.should_update and each.fits_input for each in self.members)
 
     def inputs(self, x: Array | None, site: Site) -> Iterator[tuple[Overrider, Array]]:
-        """Yields each member with its input, which follows from the state as it then is."""
+        """Yields each member with its input, computed lazily so that it reflects updates."""
         for member in self.members:
             yield member, x  # type: ignore[misc]
             if x is not None and member is not self.members[-1]:
@@ -84,6 +88,7 @@ class Chain:
         return [each for each in self.members if is_on and each.get(site, "enable")]
 
     def _switch(self, site: Site) -> str:
+        """Returns the name of the variable that turns a chain of several members on or off."""
         return f"{site.scope}/ChainOverrider.enable"
 
 

@@ -43,6 +43,7 @@ class NetworkSlimmer(Pruner):
         self.put(site, "mask", is_on & self.get(site, "mask") if self.incremental else is_on)
 
     def _candidates(self, site: Site) -> Array:
+        """Returns the |gamma| of the channels that compete: if `incremental`, those still on."""
         scales = self._scales(site)
         return scales[self.get(site, "mask")] if self.incremental else scales
 
@@ -56,7 +57,7 @@ class Gater(Overrider):
     """Chooses channels anew for each example. Subclasses write `choose`."""
 
     def choose(self, x: Tensor, site: Site) -> Tensor:
-        """Returns bool [N, channels]."""
+        """Returns which channels of `x` stay on, as bool [N, channels]."""
         raise NotImplementedError
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
@@ -95,5 +96,6 @@ class RandomChannelGater(Gater):
 
 
 def _gated(overrider: Overrider, x: Tensor, is_on: Tensor, site: Site) -> Tensor:
+    """Zeroes the channels of `x` where `is_on`, [N, channels], is false, and records which."""
     site.store.note_channels(tf.cast(is_on | ~overrider.state(site, "enable"), tf.float32))
     return x * tf.reshape(tf.cast(is_on, tf.float32), [-1, *[1] * (x.shape.rank - 2), x.shape[-1]])

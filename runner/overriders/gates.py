@@ -1,4 +1,8 @@
-"""`gate_params`: how a gated convolution predicts which of its channels matter."""
+"""`gate_params`: how a gated convolution predicts which of its channels matter.
+
+A "saliency" is the predicted importance of each output channel, as [N, 1 or rows, 1, channels]. The
+"winners" are the channels that stay on, and `active` is their mask of 0 and 1, in that shape.
+"""
 
 from __future__ import annotations
 
@@ -84,11 +88,11 @@ class Gate(Settings):
         if (count := kept(saliency.shape[-1], self.density)) == saliency.shape[-1]:
             return tf.ones_like(saliency)
         least = tf.math.top_k(saliency, count).values[..., -1:]
-        above, level = (
+        above, tied = (
             tf.cast(test(saliency, least), tf.float32) for test in (tf.greater, tf.equal)
         )
         room = count - tf.reduce_sum(above, -1, keepdims=True)
-        chosen = above + level * tf.cast(tf.cumsum(level, -1) <= room, tf.float32)
+        chosen = above + tied * tf.cast(tf.cumsum(tied, -1) <= room, tf.float32)
         return chosen * tf.cast(tf.not_equal(saliency, 0), tf.float32)
 
     def penalty(self, saliency: Tensor, active: Tensor, output: Tensor) -> Tensor:
@@ -111,6 +115,7 @@ class Gate(Settings):
         )
 
     def _unevenness(self, totals: Tensor) -> Tensor:
+        """Returns the squared coefficient of variation of `totals`."""
         mean, variance = tf.nn.moments(totals, [0])
         return variance / tf.square(mean + self.epsilon)
 

@@ -146,5 +146,5 @@ class Int8Quantizer(Overrider):
 
 
 def _away_from_zero(x: Tensor) -> Tensor:
-    """Rounds as TFLite does."""
+    """Rounds to the nearest integer, with halves away from zero, as TFLite does."""
     return tf.sign(x) * tf.floor(tf.abs(x) + 0.5)

@@ -53,4 +53,5 @@ class LowRankApproximation(Overrider):
 
 
 def _as_matrix(shape: Sequence[int]) -> tuple[int, int]:
+    """Returns the rows and columns to factorise: [a, b, c, d] is reshaped to [a * c, b * d]."""
     return math.prod(shape[::2]), math.prod(shape[1::2])

@@ -21,8 +21,8 @@ class State(NamedTuple):
     """A variable that an overrider keeps.
 
     Attributes:
-        value: What fills it at first.
-        given: The place that set `value`, unless that is a default.
+        value: The initial value of every element.
+        given: The file or argument that set `value`, or None for a default.
     """
 
     name: str
@@ -35,7 +35,7 @@ class State(NamedTuple):
 
 
 class Store(Protocol):
-    """A forward pass, or the `Values` on the host."""
+    """Where overriders get their state: a layer's `Context` in a graph, or `Values` on the host."""
 
     def declare(self, state: State) -> Tensor:
         """Returns the value of `state`."""
@@ -50,12 +50,12 @@ class Store(Protocol):
         """Returns random numbers from 0 to 1, or None where the result must not be random."""
 
     def note_channels(self, shares: Tensor) -> None:
-        """Records the share of each example's channels that is on, as [N, channels]."""
+        """Records how far each channel is on for each example: [N, channels], from 0 to 1."""
 
 
 @dataclass(frozen=True)
 class Site:
-    """The place of one overrider.
+    """The tensor that an overrider is attached to, and the store that holds its state.
 
     Attributes:
         scope: What the names of its state start with. On a variable, it is that variable's name.
@@ -76,7 +76,7 @@ class Site:
 
     @property
     def values(self) -> Values:
-        """The store, where the overrider runs on the host."""
+        """The store as NumPy `Values`. Raises TypeError while a graph is being built."""
         if not isinstance(self.store, Values):
             raise TypeError("`get` and `put` are for updates. In `apply`, use `state`.")
         return self.store
@@ -87,10 +87,10 @@ class Site:
 
 
 class Values:
-    """Every variable on the host, read on demand.
+    """A model's variables as NumPy arrays, read on demand. Writes go only to `changed`.
 
     Attributes:
-        changed: What has been written.
+        changed: The new values, by name.
     """
 
     def __init__(self, read: Callable[[str], Array]) -> None:

@@ -1,4 +1,4 @@
-"""Working on all of a network's overriders, on the host."""
+"""Updates the state of all of a network's overriders, such as masks and ranges, in NumPy."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Attachment:
         return Site(self.scope, self.layer, self.kind, values, self.roles, self.channel_axes)
 
     def overridden(self, values: Values) -> Array:
-        """Returns what replaces the variable."""
+        """Returns the target variable's value after the chain, such as its pruned weights."""
         return np.asarray(self.chain(tf.constant(values[self.scope]), self.site(values)))
 
 
@@ -42,7 +42,8 @@ def update_all(
 ) -> None:
     """Updates variables' chains, then activations' in running order, then gradients' in reverse.
 
-    `sample` gives the input of the chain at a scope, under the `values` as they then are.
+    `sample(scope)` returns the activation or gradient there, computed with the current `values`.
+    `progress` is as in `Round`.
     """
 
     def input_of(each: Attachment) -> Array | None:
