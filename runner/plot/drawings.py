@@ -1,4 +1,4 @@
-"""The Plot session, and the work of the `plot` action."""
+"""The `plot` action: draws a network's feature maps, weight histograms, gates and wiring."""
 
 from __future__ import annotations
 
@@ -70,6 +70,7 @@ class Plot(Session):
             yield f"{stem}.png", partial(draw, name)
 
     def _build_maps(self) -> None:
+        """Builds the forward pass on the first validation images, and keeps the maps to draw."""
         experiment, system = self._experiment, self._experiment.system
         source, self._target = experiment.source("validate"), experiment.catalog.target
         self._field, count = source.fields[self._target], min(system.plot.images, len(source))

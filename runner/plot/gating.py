@@ -15,7 +15,7 @@ from runner.lazy import Array, np
 def channel_usage(experiment: Experiment, start: Checkpoint | None) -> dict[str, Array]:
     """Runs the validation data, and returns an array of [labels, channels] for each gated layer.
 
-    It holds the share of the examples with each label that have each channel on.
+    Entry [i, j] is the share of the examples with label i for which channel j is on.
     """
     experiment, start = trained(experiment, start)
     source, target = experiment.source("validate"), experiment.catalog.target
