@@ -1,4 +1,4 @@
-"""The page of `report`: one file that needs no network. All that users named is escaped here."""
+"""Builds the self-contained HTML page of `report`. All text from users is escaped here."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from runner.report.tables import Table, cell
 
 _MOST_DETAILED = len(charts.COLOURS)
 _MOST_CLASSES = 30
-"""With more, the commonest confusions are listed in the matrix's place."""
+"""With more classes, a list of the commonest confusions replaces the confusion matrix."""
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
@@ -40,6 +40,7 @@ def page(title: str, runs: Sequence[PastRun]) -> str:
 
 
 def _curves(runs: Sequence[PastRun]) -> Iterator[str]:
+    """Yields the HTML of a legend, and of a chart for each metric with a line for each run."""
     logs = {run.name: [row for row in run.rows() if "epoch" in row] for run in runs}
     keys = dict.fromkeys(key for rows in logs.values() for row in rows for key in row)
     pairs = zip(logs, charts.COLOURS, strict=False)
@@ -60,6 +61,7 @@ def _curves(runs: Sequence[PastRun]) -> Iterator[str]:
 
 
 def _details(run: PastRun, *, is_open: bool) -> Iterator[str]:
+    """Yields a run's collapsible section: its command, layers, class scores and mistakes."""
     start, results = run.manifest["starts"][-1], run.results()
     versions = ", ".join(f"{name} {each}" for name, each in start["versions"].items())
     commit = f", commit {start['git']}" if start["git"] else ""
@@ -111,10 +113,10 @@ def _table(table: Table) -> str:
         number = f' class="n" data-value="{value}"' if isinstance(value, int | float) else ""
         return f"<td{number}>{escape(cell(value))}</td>"
 
-    sides = (' class="n"' * table.is_numeric(n) for n in range(len(table.columns)))
+    alignments = (' class="n"' * table.is_numeric(n) for n in range(len(table.columns)))
     head = "".join(
-        f"<th{side}><button>{escape(name)}</button></th>"
-        for name, side in zip(table.columns, sides, strict=True)
+        f"<th{alignment}><button>{escape(name)}</button></th>"
+        for name, alignment in zip(table.columns, alignments, strict=True)
     )
     body = "".join(f"<tr>{''.join(map(show, row))}</tr>" for row in table.rows)
     content = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"

@@ -17,11 +17,11 @@ _COLUMNS = 8
 _CELL_INCHES = 1.6
 _BINS = 64
 _SMALLEST_IMAGE, _SMALLEST_MAP = 128, 48
-"""In pixels. Smaller ones are enlarged by a whole factor."""
+"""The least size in pixels of an image and of a feature map. Smaller ones are enlarged."""
 
 
 def image(path: Path, pixels: Array) -> None:
-    """Draws one image of [height, width, channels], stretched over the whole range of levels."""
+    """Draws one image of [height, width, channels], with its values rescaled to 0..255."""
     save(path, enlarged(_viewable(_levels(pixels)), _SMALLEST_IMAGE))
 
 

@@ -30,8 +30,8 @@ class PastRun:
 
     Attributes:
         last: The last line of its metrics.
-        scores: Those of its evaluation, or else of a validation near its end.
-        merit: The one of those that it goes by, with the sign that makes higher better.
+        scores: The metrics of its evaluation, or else of a validation near its end.
+        merit: The score that ranks the run, with its sign chosen so that higher is better.
     """
 
     name: str
@@ -52,7 +52,7 @@ class PastRun:
 
 
 def find(root: Path) -> list[PastRun]:
-    """Returns the runs at or below `root`, and notes the folders that only look like one."""
+    """Returns the runs at or below `root`, and warns of folders whose logs cannot be used."""
     runs = [run for path in _candidates(root) if (run := _read(path, root))]
     if not runs:
         raise UserError(
@@ -68,7 +68,9 @@ def compare(runs: Sequence[PastRun]) -> Table:
         key for each in settings for key in each if not key.startswith(_INCIDENTAL)
     )
     differing = [key for key in keys if len({each.get(key) for each in settings}) > 1]
-    if len({each.get("model.name") for each in settings}) > 1:  # That says it all.
+    if (
+        len({each.get("model.name") for each in settings}) > 1
+    ):  # Different models differ in all layers.
         differing = [
             key for key in differing if not key.startswith(("model.layers", "model.graph"))
         ]
@@ -115,6 +117,7 @@ def _candidates(root: Path) -> Iterator[Path]:
 
 
 def _read(path: Path, root: Path) -> PastRun | None:
+    """Reads the run in `path`, named relative to `root`. Warns and returns None if it cannot."""
     manifest = journal.read_json(path / journal.MANIFEST)
     tail: list[Row] = []
     if not isinstance(manifest.get("settings"), dict):
