@@ -43,7 +43,7 @@ class Span(Settings):
 
 
 def _space(value: Any) -> Any:
-    """Returns a Span, or else the choices as JSON, for each key."""
+    """Reads `sweep.space`: for each key, a Span, or a list of its choices as JSON strings."""
     if not isinstance(value, Section):
         if value:
             raise ValueError("it should map keys to lists or ranges")

@@ -40,7 +40,7 @@ _POLL_SECONDS = 0.25
 
 
 def check_space(experiment: Experiment) -> None:
-    """Raises a UserError unless each key is read, and takes one of its values at least."""
+    """Raises a UserError unless each swept key is a setting in use, with some valid value."""
     settings = experiment.section(SweepSettings)
     if not settings.space:
         raise UserError(
@@ -75,7 +75,7 @@ def _name_of(experiment: Experiment) -> str:
 
 
 class Sweep:
-    """Trials of an `experiment`, which other processes may be sharing."""
+    """Runs the trials of an `experiment`. Several processes can work on one sweep at once."""
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, settings = experiment, experiment.section(SweepSettings)
@@ -87,7 +87,7 @@ class Sweep:
             )
 
     def run(self) -> None:
-        """Runs trials until none is left to begin, or to take up again."""
+        """Runs trials until no new or interrupted one is left."""
         self._warn_of_changes()
         while True:
             with ExitStack() as claim:
@@ -158,6 +158,7 @@ class Sweep:
             return trial
 
     def _run(self, trial: Any) -> None:
+        """Trains and evaluates a trial, unless it has results already, and records the outcome."""
         folder, values = self._folder_of(trial), self._study.values(trial)
         words = " ".join(f"{key}={json.dumps(value)}" for key, value in values.items())
         log.info("Trial %d (%d of %d): %s", trial.number, trial.number + 1, self._study.size, words)
@@ -242,6 +243,7 @@ _WORDS = {
 
 
 def _rank(trial: Any) -> tuple[bool, float, int]:
+    """Returns a sort key that is greatest for the best trial: complete, top score, earliest."""
     return trial.state.name == "COMPLETE", trial.value or 0, -trial.number
 
 
@@ -253,7 +255,10 @@ def _with(config: Config, values: Mapping[str, Any]) -> Config:
 
 
 def _validations(path: Path, process: subprocess.Popen[bytes]) -> Iterator[tuple[int, float]]:
-    """Yields the count and merit of each validation that is logged, until `process` ends."""
+    """Follows the metrics log at `path` until `process` ends, and yields each validation.
+
+    Each is (its number from 1, its score), with the sign chosen so that higher is better.
+    """
     offset = count = 0
     while process.poll() is None:
         with suppress(subprocess.TimeoutExpired):
