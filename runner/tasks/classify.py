@@ -37,7 +37,7 @@ class Classify(Task):
             shape = network.output_shape(name)
             if len(shape) != 1 or shape < wanted:
                 raise
-            log.warning("%s", error)  # Outputs to spare do no harm.
+            log.warning("%s", error)  # More outputs than classes do no harm.
 
     def shape_advice(self) -> str:
         return "End in num_outputs: $(dataset.task.num_classes), flattened or squeezed."
@@ -52,8 +52,11 @@ class Classify(Task):
         return {"accuracy": tf.equal(tf.argmax(outputs[self.output], 1), self._labels(fields))}
 
     def judge(self, predictions: Examples, fields: Examples) -> list[Any]:
-        """A verdict is the credit for top-1 and top-5, the true and the predicted label, and how
-        far the true label's logit falls short of the largest."""
+        """Returns a tuple for each example, which `score` and `analyse` read.
+
+        It holds the top-1 credit, the top-5 credit, the true label, the predicted label, and how
+        far the true label's logit falls short of the largest.
+        """
         logits, labels = predictions[self.output], self._labels(fields)
         credits = (_credits(logits, labels, k).tolist() for k in (1, 5))
         own = np.take_along_axis(logits, labels.clip(0)[:, None], axis=1)[:, 0]

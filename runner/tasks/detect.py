@@ -1,4 +1,4 @@
-"""Object detection."""
+"""Object detection with YOLOv2. A "slot" is one anchor of one grid cell, and predicts one box."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class Detect(Task):
         return {"recall": self._grid.recall(grid, truth, precision.THRESHOLD, self.score_threshold)}
 
     def predict(self, outputs: Tensors) -> Tensors:
-        """Its own becomes [N, slots, 4 + classes]: the clipped corners, then each class's score."""
+        """Decodes the grid to [N, slots, 4 + classes]: clipped corners, then class scores."""
         corners, objectness, classes = self._grid.decode(outputs[self.output])
         slots = tf.concat([tf.clip_by_value(corners, 0, 1), objectness[..., None] * classes], 2)
         return {**outputs, self.output: slots}
@@ -138,10 +138,11 @@ class Detect(Task):
         return Grid(self.num_cells, self.anchors)
 
     def _is_object(self, rows: Array | Tensor) -> Array | Tensor:
+        """Returns a mask of the boxes that are neither padding nor background."""
         return boxes.is_real(rows) & (rows[..., boxes.LABEL] >= float(self.background_class.has))
 
     def _detect(self, slots: Array, least: float, most: int) -> Detections:
-        """Keeps the slots whose best class scores at least `least`, and suppresses twins."""
+        """Returns up to `most` boxes that score at least `least`, after non-max suppression."""
         first = int(self.background_class.use)
         slots = slots[slots[:, 4 + first :].max(axis=1) >= least]
         scores = slots[:, 4 + first :]

@@ -1,4 +1,4 @@
-"""How much boxes overlap, and suppressing those that overlap a better one."""
+"""Intersection over union (IoU) and non-maximum suppression, for [top, left, bottom, right]."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _TINY = 1e-12
 
 
 def shared_area(a: Any, b: Any, library: Any = np) -> Any:
-    """Returns the area that boxes have in common, for arrays or for tensors. They broadcast."""
+    """Returns the intersection area of boxes `a` and `b`, broadcast. `library` is np or tf."""
     starts, ends = (
         library.maximum(a[..., :2], b[..., :2]),
         library.minimum(a[..., 2:4], b[..., 2:4]),
@@ -21,7 +21,7 @@ def shared_area(a: Any, b: Any, library: Any = np) -> Any:
 
 
 def iou(a: Any, b: Any, library: Any = np) -> Any:
-    """Returns that area over the area of their union."""
+    """Returns the intersection over union. The arguments are as in `shared_area`."""
     shared = shared_area(a, b, library)
     return shared / library.maximum(boxes.area(a) + boxes.area(b) - shared, _TINY)
 
@@ -42,6 +42,8 @@ def suppress(
     while len(waiting) and len(kept) < most:
         best, rest = waiting[0], waiting[1:]
         kept.append(int(best))
-        is_twin = (labels[rest] == labels[best]) & (iou(corners[rest], corners[best]) > threshold)
-        waiting = rest[~is_twin]
+        is_duplicate = (labels[rest] == labels[best]) & (
+            iou(corners[rest], corners[best]) > threshold
+        )
+        waiting = rest[~is_duplicate]
     return kept

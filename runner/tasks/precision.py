@@ -14,7 +14,7 @@ THRESHOLD = 0.5
 
 
 class Detections(NamedTuple):
-    """What was found in one image, the surest first."""
+    """The boxes detected in one image, by descending score. `corners` is [boxes, 4]."""
 
     corners: Array
     labels: Array
@@ -34,7 +34,11 @@ class Verdict(NamedTuple):
 
 
 def judge(found: Detections, truth: Array) -> Verdict:
-    """Gives each detection in turn the free box of its class that it overlaps most."""
+    """Matches each detection in turn to the unmatched true box of its class with the best IoU.
+
+    `truth` has the rows of `runner.data.boxes`. A detection that matches only a difficult or a
+    crowd box is left out.
+    """
     labels, kinds = truth[:, boxes.LABEL].astype(int), truth[:, boxes.KIND]
     pairs = found.corners[:, None].astype(np.float64), truth.astype(np.float64)
     overlaps = np.where(kinds == boxes.CROWD, share_inside(*pairs), iou(*pairs))
@@ -50,7 +54,7 @@ def judge(found: Detections, truth: Array) -> Verdict:
 
 
 def average_precisions(verdicts: Sequence[Verdict]) -> dict[int, float]:
-    """Returns that of each label which has a box to be found."""
+    """Returns the average precision of each label that has at least one plain true box."""
     wanted = Counter(label for labels, _ in verdicts for label in labels)
     tries = np.reshape([each for _, tries in verdicts for each in tries], (-1, 3))
     labels, _, are_right = tries[np.argsort(-tries[:, 1], kind="stable")].T
@@ -58,6 +62,7 @@ def average_precisions(verdicts: Sequence[Verdict]) -> dict[int, float]:
 
 
 def _average(are_right: Array, count: int) -> float:
+    """Returns one class's AP, given its detections by descending score and `count` true boxes."""
     hits = np.cumsum(are_right)
     precisions = np.append(hits / np.arange(1, len(hits) + 1), 0)
     best_from_here = np.maximum.accumulate(precisions[::-1])[::-1]

@@ -27,10 +27,10 @@ class LossWeights(Settings):
 
 
 class Truth(NamedTuple):
-    """The true boxes of a batch, as [N, B, ...].
+    """The training targets of a batch, as [N images, B boxes, ...].
 
     Attributes:
-        slots: One-hot. It is all zeros for a box that is not learnt.
+        slots: Each box's slot, one-hot. It is all zeros for a box that is not learnt.
         codes: What sigmoid(tx), sigmoid(ty), tw and th should be.
         classes: What the class probabilities should be.
     """
@@ -86,7 +86,10 @@ class Grid:
     def losses(
         self, outputs: Tensor, truth: Truth, weights: LossWeights, threshold: float
     ) -> Tensor:
-        """Returns each image's loss. A slot that overlaps a box past `threshold` is not blamed."""
+        """Returns each image's loss, as [N].
+
+        A slot whose box has an IoU above `threshold` with a true one is spared the no-object term.
+        """
         own = truth.slots @ self._slots(outputs)
         codes = tf.concat([tf.sigmoid(own[..., :2]), own[..., 2:4]], 2)
         by_box = (
@@ -101,9 +104,9 @@ class Grid:
         return present + weights.absent * tf.reduce_sum(is_empty * objectness**2, 1)
 
     def recall(self, outputs: Tensor, truth: Truth, threshold: float, least: float) -> Tensor:
-        """Returns the share of each image's boxes that their slots get right, or 1 of none.
+        """Returns the share of each image's boxes that their slots detect, or 1 if it has none.
 
-        That takes an IoU of `threshold`, the right class, and a score of at `least` so much.
+        That takes the right class, an IoU of at least `threshold`, and a score of at least `least`.
         """
         corners, objectness, classes = self.decode(outputs)
         scores = truth.slots @ (objectness[..., None] * classes)
@@ -117,6 +120,7 @@ class Grid:
         return 1 - missed / tf.maximum(tf.reduce_sum(is_learnt, 1), 1)
 
     def _slots(self, outputs: Tensor) -> Tensor:
+        """Reshapes the network's output to [N, slots, 5 + classes]."""
         count = len(self.anchors)
         return tf.reshape(outputs, [-1, self.cells**2 * count, outputs.shape[3] // count])
 
