@@ -22,7 +22,7 @@ class Ema(Settings):
     def update(self, variables: Iterable[Any]) -> Any:
         """Returns the op that moves the averages of `variables`, and adds those to the graph.
 
-        Step n, from 0, keeps at most n / (n + 9), so a short run is not held back by its start.
+        At step n, from 0, the decay is at most n / (n + 9), so early weights fade quickly.
         """
         count = filled(averages.COUNT, 0, tf.int64)
         steps = tf.cast(count.assign_add(1) - 1, tf.float32)
@@ -35,6 +35,7 @@ class Ema(Settings):
 
 
 def _switch(value: Any) -> Any:
+    """Expands the short forms of `train.ema`: true, false, or a decay."""
     if isinstance(value, bool) or value == 0:
         return {} if value else None
     if isinstance(value, int | float) and not 0 < value < 1:

@@ -1,4 +1,4 @@
-"""Optimizers. They are TensorFlow 1's, so arguments and the names of their state are too."""
+"""The optimizers. They wrap TensorFlow 1's, and keep its argument and slot variable names."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How many steps to make in one `Session.run`. It changes no result, so timing may decide it."""
+"""Chooses how many training steps go into one `Session.run`, by timing. Results do not change."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Pace:
 
     @contextmanager
     def timing(self, steps: int) -> Iterator[None]:
-        """Times a block that makes `steps` steps."""
+        """Times a block that makes `steps` steps, and adjusts `self.steps`, at most doubling it."""
         start = time.perf_counter()
         yield
         fitting = int(steps * self._seconds / (time.perf_counter() - start))

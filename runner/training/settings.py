@@ -1,4 +1,4 @@
-"""The `train` section, and what stands in where it is silent."""
+"""The `train` section, with the default optimizer and learning rate schedule."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ _AUTO = "auto"
 
 
 def _schedule(value: Any) -> Any:
+    """Reads a plain number as a constant learning rate."""
     if type(value) in (int, float):
         if not 0 <= value < math.inf:
             raise ValueError("it should be a finite number, at least 0")
@@ -47,6 +48,7 @@ def _optimizer(value: Any) -> Any:
 
 
 def _cuts(value: Any) -> Any:
+    """Expands the short forms of `train.recompute`: true means auto, and false means none."""
     if value is False:
         return ()
     return _AUTO if value is True or str(value).lower() == _AUTO else value
@@ -67,6 +69,7 @@ class EarlyStopping(Settings):
 
 
 def _stopping(value: Any) -> Any:
+    """Expands the short forms of `train.early_stopping`: true, false, or a patience."""
     if isinstance(value, bool):
         return {} if value else None
     if isinstance(value, int) and value < 1:
@@ -149,7 +152,7 @@ class TrainSettings(Settings):
         return self.learning_rate or Cosine(**self._default_schedule)
 
     def defaults_used(self) -> list[str]:
-        """Returns the overrides that would spell out the defaults in force."""
+        """Returns `key=value` text for the optimizer and the schedule, where they are defaults."""
         defaults = {"optimizer": _OPTIMIZER, "learning_rate": self._default_schedule}
         return [
             f"train.{key}={as_override(from_python(value, DEFAULT))}"
