@@ -1,5 +1,6 @@
 """The public API. Once released, nothing here may change or go: only additions are allowed."""
 
+from runner.plugin.base import Plugin
 import inspect
 import re
 
@@ -104,8 +105,7 @@ def surface():
     for owner, names in owners.items():
         yield from described(owner, names.split())
     yield f"Request({arguments(Request)})"
-    for name in "Action Format Hook Layer Metric Overrider Source Step Task Term".split():
-        base = getattr(plugin, name)
+    for base in (*sorted(Plugin.__subclasses__(), key=lambda each: each.__name__), plugin.Source):
         yield from described(
             base, (each for each in dir(base) if not each.startswith(("__", "_abc")))
         )

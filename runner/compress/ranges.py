@@ -60,7 +60,8 @@ def _observe(
     at each scope, and each pair's percentile of the magnitudes, both averaged over the batches.
     """
     window, scopes = settings.parameters.profile, sorted({scope for scope, _ in pairs})
-    switches = [k for k, p in trainer.experiment.parameters.items() if p.role is Role.SWITCH]
+    parameters, first = trainer.experiment.parameters, trainer.snapshot()
+    switches = {k: first.read(k) for k, p in parameters.items() if p.role is Role.SWITCH}
     trainer.engine.assign(dict.fromkeys(switches, False))
     loop.run(trainer, [], trainer.steps_to(window.start))
     count = max(1, int(trainer.steps_to(window.end)))
@@ -76,5 +77,5 @@ def _observe(
                 magnitudes[scope, percent] += float(found) / count
             trainer.advance()
             shown.advance(1)
-    trainer.engine.assign(dict.fromkeys(switches, True))
+    trainer.engine.assign(switches)
     return means, magnitudes

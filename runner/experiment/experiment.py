@@ -101,7 +101,7 @@ class Experiment:
             self._root.excuse("dataset")
         if not self.has("model"):
             return
-        if not self.has("dataset") or self._further_inputs - self.dataset.input_shapes.keys():
+        if not self.has("dataset") or self.lacks_input_shapes:
             self._check_layers_alone()
             return
         # Where only the data can tell the classes, any number will do for a check.
@@ -119,6 +119,11 @@ class Experiment:
     def has(self, section: str) -> bool:
         """Tells whether the configuration sets anything in a top-level `section`."""
         return _has(section, self._root)
+
+    @property
+    def lacks_input_shapes(self) -> bool:
+        """Whether only the data can tell the shape of one of the model's inputs."""
+        return bool(self._further_inputs - self.dataset.input_shapes.keys())
 
     def require(self, section: str) -> Section:
         """Returns `model` or `dataset`, which an action cannot do without."""

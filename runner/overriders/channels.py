@@ -15,7 +15,7 @@ from runner.roles import Role
 
 @OVERRIDERS.register("network_slimmer")
 class NetworkSlimmer(Pruner):
-    """Drops the channels whose batch-norm scale is smallest. Liu et al. 2017."""
+    """Drops the channels whose normalizer's scale is smallest. Liu et al. 2017."""
 
     fits_input: ClassVar[bool] = False
 
@@ -26,7 +26,7 @@ class NetworkSlimmer(Pruner):
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
         if (gamma := site.find(Role.NORM_SCALE)) is None or site.kind != "activation":
-            raise self.refusal(site, "the activation of a layer with batch_norm and 'scale: true'")
+            raise self.refusal(site, "the activation of a layer whose normalizer has 'scale: true'")
         self.penalize(site, self.weight * tf.reduce_sum(tf.abs(site.store.peek(gamma))))
         is_on = self.state(site, "mask", x.shape[-1:], True)
         return _gated(self, x, tf.tile(is_on[None], [tf.shape(x)[0], 1]), site)

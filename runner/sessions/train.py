@@ -58,7 +58,7 @@ class Train(Session):
 
         Raises:
             RunError: The loss is no longer finite, or a checkpoint cannot be written.
-            SystemExit: After checkpointer, for SIGINT or SIGTERM.
+            SystemExit: After saving, for SIGINT or SIGTERM.
         """
         trainer = self._trainer
         bar, checkpointer = progress.ProgressBar(trainer), Checkpointer(trainer)

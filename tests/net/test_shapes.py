@@ -30,7 +30,7 @@ def chain(*layers, shape=(5, 5, 4)):
 )
 def test_costs(layer, cost):
     network = chain(layer)
-    assert network.cost(network.output) == cost
+    assert network.cost(network.nodes[-1]) == cost
 
 
 @pytest.mark.parametrize(

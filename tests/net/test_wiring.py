@@ -79,7 +79,7 @@ def _stacked(order, *more):
         *more,
     ]
     return "".join(
-        name[-1] for name in network_of({"layers": layers, "graph": graph}).output.inputs
+        name[-1] for name in network_of({"layers": layers, "graph": graph}).nodes[-1].inputs
     )
 
 

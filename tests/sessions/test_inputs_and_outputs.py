@@ -106,7 +106,8 @@ def test_a_term_counts_by_its_weight():
         words = f"dataset.task.objective.weight={weight}", "system.max_steps=1"
         return weights_after(*words)["totals/amount/weights/Momentum"]
 
-    assert abs(once := gradient(1)).max() > 0.1
+    once = gradient(1)
+    assert abs(once).max() > 0.1
     np.testing.assert_allclose(gradient(3), 3 * once, atol=1e-5)
 
 
@@ -121,7 +122,7 @@ def test_the_task_learns_the_first_output_if_none_is_called_output(cli):
 
 def test_a_declared_shape_stands_in_for_the_data(cli):
     Path("totals.npz").unlink()
-    assert cli("totals.yaml check").out == "ok\n"
+    assert cli("totals.yaml check").out == "ok, as far as can be told with no dataset.input_shapes\n"
     assert "set dataset.input_shapes.price" in cli("totals.yaml info", status=2).err
     assert "32 x 12" in cli("totals.yaml dataset.input_shapes.price=2 info").out
 

@@ -12,14 +12,14 @@ from runner.checkpoint.formats import hdf5
 from runner.lazy import tf
 from tests.tools import latest
 
-# On the validation labels that `misled` writes, the loss rises as the network grows sure of itself.
 LINE = "tiny.yaml train.eval_interval=1 system.max_epochs=3"
 
 
 @pytest.fixture
 def misled(tiny):
+    """With some wrong labels, the validation loss rises as the network grows sure of itself."""
     data = dict(np.load("blobs.npz"))
-    data["y_val"][:8] = (data["y_val"][:8] + 1) % 3
+    data["y_val"][:3] = (data["y_val"][:3] + 1) % 3
     np.savez("blobs.npz", **data)
     return tiny
 

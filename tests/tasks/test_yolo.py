@@ -120,7 +120,6 @@ def test_recall_takes_the_place_the_class_and_a_score(objectness, recall):
     outputs = np.zeros((1, CELLS, CELLS, 2, 5 + CLASSES), np.float32)
     outputs[..., 4], outputs[..., 5 + 2] = objectness, 9
     rows = [[*box_of(np.zeros(4), 1, column, 0), label, 0] for column, label in ((0, 2), (2, 1))]
-    found = task().metrics(
-        tf.reshape(outputs, [1, CELLS, CELLS, -1]), tf.constant([rows], tf.float32)
-    )
+    grid = tf.reshape(outputs, [1, CELLS, CELLS, -1])
+    found = task().running_metrics({"output": grid}, {"boxes": tf.constant([rows], tf.float32)})
     assert found["recall"] == recall

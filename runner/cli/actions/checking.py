@@ -35,6 +35,8 @@ def check(line: Line) -> None:
     if experiment.section(SweepSettings).space:
         trials.check_space(experiment)
     lacking = [name for name in ("model", "dataset") if not experiment.has(name)]
+    if not lacking and experiment.lacks_input_shapes:
+        lacking = ["dataset.input_shapes"]
     print(f"ok, as far as can be told with no {' or '.join(lacking)}" if lacking else "ok")
 
 

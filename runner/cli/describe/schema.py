@@ -66,7 +66,7 @@ def _components(registry: Registry[Any]) -> Schema:
     """Returns the schema of a registry's components, whose `type` key selects their settings."""
     names = {"type": "string", "examples": list(registry)}  # Aliases and imports are names too.
     cases = [{"if": _has_type(name), "then": _group(cls)} for name, cls in registry.items()]
-    return {"examples": list(registry), "properties": {"type": names}, "allOf": cases}
+    return {"examples": list(registry), "properties": {"type": names}, "allOf": cases or [{}]}
 
 
 def _setting(declared: Setting) -> Schema:
