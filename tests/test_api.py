@@ -1,6 +1,5 @@
 """The public API. Once released, nothing here may change or go: only additions are allowed."""
 
-from runner.plugin.base import Plugin
 import inspect
 import re
 
@@ -10,6 +9,7 @@ import runner
 from runner.data.preprocess import Stage
 from runner.data.preprocess.draws import Draws
 from runner.plugin.actions import Line
+from runner.plugin.base import Plugin
 from runner.plugin.formats import Request
 from runner.plugin.hooks import Run
 from runner.plugin.layers import Context

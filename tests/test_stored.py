@@ -3,6 +3,7 @@
 The files in data/formats are never changed. A new format version adds one.
 """
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 
 import runner
 from runner.checkpoint import formats
+from runner.plugin import Hook, register
 from tests.export.test_formats import examples
 from tests.tools import DATA, assert_same_arrays, latest
 
@@ -25,6 +27,31 @@ def test_a_checkpoint_of_format_1(cli, tiny):
     )
     assert latest(tiny).read("ema_steps") == np.int64(7)
     assert "afresh" not in cli("tiny.yaml train.ema=true train").err
+
+
+def test_a_checkpoint_of_format_2(cli, tiny):
+    shutil.copytree(DATA / "formats/checkpoint-v2", tiny)
+    validation = latest(tiny).metadata.validation
+    assert (validation.metric, validation.percentage) == ("loss", False)
+    assert list(validation.scores) == ["top1", "top5", "loss"]
+    seen = []
+    pause = lambda self, run: seen.append((run.step, run.memory))
+    register("counter")(type("Counter", (Hook,), {"pause": pause}))
+    assert "afresh" not in cli("tiny.yaml train.hooks=counter train").err
+    assert seen == [(10, {"epochs": 1})]
+
+
+def test_an_unfinished_line_of_the_first_release_ends_as_it_did_there(cli, tiny):
+    """It was stopped in its second `train`. end.npz is where that release took it from there."""
+    shutil.copytree(DATA / "formats/unfinished-v1", tiny)
+    assert "top1 60.87%" in cli("tiny.yaml checkpoints").out
+    aids = "train.mixup=1 train.ema=true train.early_stopping=3 system.checkpoint.save.interval=0"
+    error = cli(f"tiny.yaml {aids} train prune.yaml reset-num-epochs train").err
+    assert "these are done: train reset-num-epochs" in error
+    assert_same_arrays(dict(latest(tiny).arrays()), dict(np.load(tiny / "end.npz")), 1e-5)
+    assert latest(tiny).metadata.validation.stale == 1  # It has not forgotten its best.
+    rows = map(json.loads, (tiny / "metrics.jsonl").read_text().splitlines())
+    assert [row["step"] for row in rows] == list(range(1, 11))
 
 
 def test_a_packed_file_of_format_1():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -26,6 +28,8 @@ from runner.tflex.cluster import Cluster
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line. Returns its exit status, which `docs/command-line.md` lists."""
     children.follow_parent()
+    if argv is None:  # The process is ours. Its last collection would spend a second on TensorFlow.
+        atexit.register(gc.freeze)
     try:
         with messages.shown(), signals.owned():
             _command([word.strip() for word in (sys.argv[1:] if argv is None else argv)])

@@ -146,7 +146,8 @@ class Logging(Settings):
     """`system.log`."""
 
     level: Annotated[
-        Literal["debug", "info", "key", "warn", "warning", "error", "off"], AnyCase,
+        Literal["debug", "info", "key", "warn", "warning", "error", "off"],
+        AnyCase,
         Before(lambda value: "off" if value is False else value),  # YAML reads off as false.
     ] = setting("info", "The least that is logged. Progress shows at info and debug.")
     frame: bool = setting(False, _UNUSED)

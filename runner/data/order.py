@@ -11,6 +11,9 @@ from typing import Protocol
 
 from runner.lazy import Array, np
 
+ENDLESS = 2**62
+"""The `stop` of a stream that never ends."""
+
 
 class Order(Protocol):
     """A stream of indices, which ends before the position `stop`."""
@@ -34,7 +37,7 @@ class Sequential:
 class Shuffled:
     """Endless passes over `count` examples, each pass in its own random order."""
 
-    stop = 2**62
+    stop = ENDLESS
 
     def __init__(self, count: int, seed: int) -> None:
         self._count = count

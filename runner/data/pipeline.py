@@ -19,7 +19,7 @@ from runner.data.fields import (
     Examples,
     Field,
 )
-from runner.data.order import Order
+from runner.data.order import ENDLESS, Order
 from runner.data.preprocess import Recipe
 from runner.data.preprocess.base import REFUSAL
 from runner.data.preprocess.draws import Draws
@@ -122,6 +122,8 @@ class Batches:
         options.threading.private_threadpool_size = threads
         dataset = dataset.map(_plainly(self._padded)).prefetch(2).with_options(options)
         self._iterator = v1.data.make_initializable_iterator(dataset)
+        # An iterator has no public name for its resource, which its initializer takes second.
+        self._destroy = tf.raw_ops.DestroyResourceOp(resource=self._iterator.initializer.inputs[1])
 
     def next(self) -> Batch:
         """Returns tensors that hold the next batch each time they are run."""
@@ -138,7 +140,7 @@ class Batches:
 
     def stop(self, session: Any) -> None:
         """Ends the threads that read ahead, which must not outlive the interpreter."""
-        self.seek(session, self._order.stop)
+        session.run(self._destroy)
 
     def explain(self, error: Any) -> Exception | None:
         """Returns the reason for TensorFlow's `error`, if it lies in the data."""
@@ -214,9 +216,11 @@ class Batches:
 
     def _padded(self, batch: Batch) -> Batch:
         """Fills a last, short batch with zeros, whose weight is therefore 0."""
+        missing = self._size - tf.size(batch.weights)
 
         def pad(x: Tensor) -> Tensor:
-            x = tf.pad(x, [(0, self._size - tf.shape(x)[0])] + [(0, 0)] * (x.shape.rank - 1))
+            if self._order.stop != ENDLESS:
+                x = tf.pad(x, [(0, missing)] + [(0, 0)] * (x.shape.rank - 1))
             return tf.ensure_shape(x, [self._size, *x.shape[1:]])
 
         return tf.nest.map_structure(pad, batch)

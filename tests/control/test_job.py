@@ -141,6 +141,7 @@ def test_a_stalled_run_times_out(cli, tiny, monkeypatch):
 def test_the_debug_level_traces_each_run(cli, tiny, monkeypatch):
     monkeypatch.setattr("runner.training.pace._RUN_SECONDS", 0)
     assert cli("tiny.yaml system.log.level=debug train").err.count("Session.run of") > 10
+    assert cli("tiny.yaml system.log.level=off train").err == ""
 
 
 def test_a_stop_that_lands_in_a_finaliser_is_not_lost(monkeypatch):

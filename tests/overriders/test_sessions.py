@@ -1,11 +1,16 @@
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
+from runner import Config
 from runner.compress.search import Search
+from runner.engine.engine import completed
+from runner.experiment.experiment import Experiment
+from runner.training.updater import Updater
 from tests.tools import arrays_of, assert_same_arrays, latest, once, trained
 
 EVERYWHERE = """
@@ -216,6 +221,31 @@ def test_profile_suggests_ranges(cli, tiny):
     expected = np.ceil(np.log2(abs(state["tiny/conv/weights"]).max())) + 1
     assert state["tiny/conv/weights/DGQuantizer.point"] == expected
     assert state["tiny/conv/weights/DGQuantizer.enable"]
+
+
+@pytest.mark.grappler(False)
+def test_profile_leaves_off_an_overrider_that_was(cli, tiny):
+    rule = "model.layers.conv.overrider.weights={type: dynamic_fixed_point, enable: false}"
+    asks = "{overriders: {DGQuantizer: {targets: [point]}}}"
+    cli(
+        "tiny.yaml",
+        rule,
+        f"profile={{num_epochs: 1, export_ckpt: true, parameters: {asks}}}",
+        "profile",
+    )
+    assert not arrays_of(tiny / "tiny_profiled.hdf5")["tiny/conv/weights/DGQuantizer.enable"]
+
+
+@pytest.mark.parametrize("word", ["train.mixup=1", "system.precision=bfloat16"])
+def test_an_update_sees_the_gradient_that_training_does(tiny, word):
+    words = [word, "model.layers.logits.overrider.gradient.biases.type=int8"]
+    # Before its first update, the quantizer changes nothing. One step's momentum is its gradient.
+    gradient = trained(*words, "system.max_steps=1")["tiny/logits/biases/Momentum"]
+    experiment = Experiment(Config("tiny.yaml", *words))
+    with closing(Updater(experiment)) as updater:
+        changes = updater.changes(completed(experiment, None))
+    found = [changes[f"tiny/logits/biases/gradient/Int8Quantizer.{end}"] for end in ("low", "high")]
+    np.testing.assert_allclose(found, [gradient.min(), gradient.max()], rtol=1e-5)
 
 
 def test_weight_decay_leaves_low_rank_idle_until_its_update(tiny):

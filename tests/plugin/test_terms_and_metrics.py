@@ -85,7 +85,9 @@ def test_a_task_takes_outputs_and_fields_by_name_and_declares_its_scales(cli, ti
     assert_same_arrays(dict(latest(tiny).arrays()), built_in, 1e-6)
     first, second = (float(line.split()[3][:-1]) for line in out.splitlines()[:2])
     assert first != second
-    assert out.endswith(f"share: 50.00%, some_error: 0.5000 [23 images]\nbest epoch: {1 + (second < first)}\n")
+    assert out.endswith(
+        f"share: 50.00%, some_error: 0.5000 [23 images]\nbest epoch: {1 + (second < first)}\n"
+    )
     error = cli(f"tiny.yaml {sized} dataset.task.type=both eval.metric=shar eval", status=2).err
     assert "Did you mean 'share'?" in error
 

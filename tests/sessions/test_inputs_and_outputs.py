@@ -122,7 +122,9 @@ def test_the_task_learns_the_first_output_if_none_is_called_output(cli):
 
 def test_a_declared_shape_stands_in_for_the_data(cli):
     Path("totals.npz").unlink()
-    assert cli("totals.yaml check").out == "ok, as far as can be told with no dataset.input_shapes\n"
+    assert (
+        cli("totals.yaml check").out == "ok, as far as can be told with no dataset.input_shapes\n"
+    )
     assert "set dataset.input_shapes.price" in cli("totals.yaml info", status=2).err
     assert "32 x 12" in cli("totals.yaml dataset.input_shapes.price=2 info").out
 

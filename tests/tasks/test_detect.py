@@ -47,7 +47,9 @@ def score_of_export(path):
     images = np.concatenate([each["input"] for each in examples]) / np.float32(255)
     targets = np.concatenate([padded(each["boxes"], 2) for each in examples])
     outputs = run_tflite(path, {"images": v1.image.resize_bilinear(images, (16, 16)).numpy()})
-    return experiment.task.score(experiment.task.judge({"output": outputs["outputs"]}, {"boxes": targets}))["mAP"]
+    return experiment.task.score(
+        experiment.task.judge({"output": outputs["outputs"]}, {"boxes": targets})
+    )["mAP"]
 
 
 @pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter")

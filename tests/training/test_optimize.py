@@ -1,5 +1,3 @@
-from runner.roles import Role
-from runner.training.optimizers import Gradient
 import numpy as np
 import pytest
 
@@ -7,6 +5,8 @@ from runner import Config
 from runner.config import aliases
 from runner.config.config import reader_of
 from runner.lazy import tf, v1
+from runner.roles import Role
+from runner.training.optimizers import Gradient
 from runner.training.schedules import Clock
 from runner.training.settings import TrainSettings
 
@@ -106,7 +106,9 @@ def test_optimizers_agree_with_numpy(optimizer, direction, decay, slots):
     expected, state = np.array([[1.0, -2.0]]), {}
     with tf.Graph().as_default(), v1.Session() as session:
         w = v1.Variable(expected, dtype=tf.float32, name="w")
-        step = trainer(optimizer=optimizer).chosen_optimizer.apply([Gradient(3 * w, w, Role.WEIGHTS)], tf.constant(0.1))
+        step = trainer(optimizer=optimizer).chosen_optimizer.apply(
+            [Gradient(3 * w, w, Role.WEIGHTS)], tf.constant(0.1)
+        )
         assert [each.op.name for each in v1.global_variables()[1:]] == slots
         session.run(v1.global_variables_initializer())
         for t in (1, 2, 3):
@@ -123,7 +125,9 @@ def test_optimizers_have_tensorflows_defaults(dotted):
         count = v1.train.get_or_create_global_step()
         required = {"MomentumOptimizer": [0.9], "AdagradDAOptimizer": [count]}.get(name, [])
         steps = [
-            trainer(optimizer=dotted).chosen_optimizer.apply([Gradient(3 * ours, ours, Role.WEIGHTS)], tf.constant(0.1)),
+            trainer(optimizer=dotted).chosen_optimizer.apply(
+                [Gradient(3 * ours, ours, Role.WEIGHTS)], tf.constant(0.1)
+            ),
             getattr(v1.train, name)(0.1, *required).apply_gradients([(3 * theirs, theirs)], count),
         ]
         session.run(v1.global_variables_initializer())

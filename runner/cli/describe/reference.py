@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from runner.cli.describe.declared import REGISTRIES, keys, summary
 from runner.config.changes import as_override
@@ -51,8 +52,19 @@ def _table(settings: Iterable[tuple[str, Setting]]) -> Iterator[str]:
             if is_blank
             else f"`{as_override(from_python(declared.default, DEFAULT))}`"
         )
-        meaning = declared.doc.replace("|", r"\|").replace("<", "&lt;")
+        choices = ", ".join(f"`{each}`" for each in _choices(declared.hint))
+        meaning = f"{declared.doc} It takes {choices}." if choices else declared.doc
+        meaning = meaning.replace("|", r"\|").replace("<", "&lt;")
         yield f"| `{key}` | {default} | {meaning} |"
+
+
+def _choices(hint: Any) -> list[str]:
+    """Returns the words that a setting of the type `hint` is limited to, if it is."""
+    kind, args = get_origin(hint), get_args(hint)
+    if kind is Literal:
+        return list(args)
+    others = [each for each in args if each is not NoneType]
+    return _choices(others[0]) if kind is Annotated or len(others) == 1 else []
 
 
 if __name__ == "__main__":

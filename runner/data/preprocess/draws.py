@@ -7,12 +7,15 @@ from __future__ import annotations
 
 from runner.lazy import Tensor, tf
 
+_SPLITMIX = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+"""The shifts and factors of SplitMix64's output function. Steele, Lea and Flood 2014."""
+
 
 class Draws:
     """Each call returns new random numbers, one for each of the N examples at `positions`."""
 
     def __init__(self, seed: int, positions: Tensor) -> None:
-        self._keys = _mix(_mix(_unsigned(seed)) + tf.cast(positions, tf.uint64))
+        self._keys = _mix(_unsigned(_mix_number(seed)) + tf.cast(positions, tf.uint64))
         self._count = 0
 
     def uniform(self, low: float = 0, high: float = 1) -> Tensor:
@@ -39,8 +42,15 @@ def _unsigned(value: int) -> Tensor:
 
 
 def _mix(x: Tensor) -> Tensor:
-    """The output function of SplitMix64. Steele, Lea and Flood 2014."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+    """Scrambles the bits of uint64 values."""
+    for shift, factor in _SPLITMIX:
         x = tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, _unsigned(shift)))
         x *= _unsigned(factor)
+    return x
+
+
+def _mix_number(x: int) -> int:
+    """Is `_mix` in plain Python, which spares every pipeline those ops."""
+    for shift, factor in _SPLITMIX:
+        x = (x ^ x >> shift) * factor % 2**64
     return x
