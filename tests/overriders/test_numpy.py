@@ -147,7 +147,7 @@ def test_int8_agrees_with_tensorflows_own():
         ({"type": "magnitude_pruner", "density": 1.5}, "less than or equal to 1"),
         ({"type": "floating_point", "width": 4, "mantissa_width": 5}, "cannot pass 'width'"),
         ({"type": "ternary", "stochastic": "ulp"}, "cannot be 'stochastic'"),
-        ({"type": "network_slimmer", "density": 0.5}, "batch_norm and 'scale: true'"),
+        ({"type": "network_slimmer", "density": 0.5}, "normalizer has 'scale: true'"),
         ({"type": "low_rank", "ranks": 99}, "more singular values"),
         ({"width": 4}, "needs a 'type'"),
     ],
