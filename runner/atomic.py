@@ -48,7 +48,8 @@ def staged(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
     Raises:
         RunError: It could not be written, or `path` is taken. That is then untouched.
     """
-    path = Path(os.path.realpath(path))
+    if not overwrite:  # A link to an empty folder is filled. One to be overwritten is replaced.
+        path = Path(os.path.realpath(path))
     with scratch(path) as temporary:
         draft = temporary / "draft"
         yield draft

@@ -8,15 +8,17 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
-__all__ = ["Array", "Tensor", "h5py", "hushed", "np", "prepare_tensorflow", "tf", "v1"]
+__all__ = ["Array", "Tensor", "Tensors", "h5py", "hushed", "np", "prepare_tensorflow", "tf", "v1"]
 
 Tensor = Any
 """A `tf.Tensor`. TensorFlow ships no types, so this alias is for the reader."""
+Tensors = Mapping[str, Tensor]
+"""Tensors by name."""
 
 _IMPORTING = threading.RLock()
 """Guards the import of TensorFlow, which several data-reading threads may need at once."""

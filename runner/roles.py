@@ -27,5 +27,5 @@ class Role(enum.Enum):
 
     @property
     def is_decayed(self) -> bool:
-        """Whether decoupled weight decay shrinks it. Biases and scales are spared."""
-        return self in (Role.WEIGHTS, Role.EMBEDDING, Role.AUXILIARY_WEIGHTS)
+        """Whether decoupled weight decay shrinks it. Biases and normalizers are spared."""
+        return self in (Role.WEIGHTS, Role.EMBEDDING, Role.GAIN, Role.AUXILIARY_WEIGHTS)

@@ -9,7 +9,7 @@ import pytest
 import runner
 from runner.cli.main import main
 from runner.config import plugins
-from runner.lazy import v1
+from runner.lazy import tf, v1
 from runner.training.trainer import Trainer
 from tests import tools
 
@@ -52,6 +52,12 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile runner anew.
         compileall.compile_dir(Path(runner.__file__).parent, quiet=2)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _with_whole_tracebacks():
+    """Filtering them wraps every op that is built, and hides what a failing test needs to show."""
+    tf.debugging.disable_traceback_filtering()
 
 
 @pytest.fixture(autouse=True, scope="module")

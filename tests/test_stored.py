@@ -9,12 +9,15 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import runner
 from runner.checkpoint import formats
 from runner.plugin import Hook, register
 from tests.export.test_formats import examples
 from tests.tools import DATA, assert_same_arrays, latest
+
+pytestmark = pytest.mark.grappler(False)
 
 
 def test_a_checkpoint_of_format_1(cli, tiny):

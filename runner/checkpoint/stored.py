@@ -15,7 +15,7 @@ from runner.lazy import Array
 
 CONVERT = "convert"
 """The action whose checkpoints may lack weights on purpose."""
-VALIDATION = "validation"
+VALIDATION_HOOK = "validation"
 """The name under which the validation hook keeps its state."""
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -146,7 +146,7 @@ class Metadata:
     @property
     def validation(self) -> Validation:
         """The state of the validation hook."""
-        return Validation(**self.hooks.get(VALIDATION, {}))
+        return Validation(**self.hooks.get(VALIDATION_HOOK, {}))
 
     def restarted(self) -> Metadata:
         """Returns the metadata of a new run, which has yet to make a step."""

@@ -17,7 +17,7 @@ from runner.checkpoint.stored import Author, Checkpoint
 from runner.config.registry import claim
 from runner.engine.engine import completed
 from runner.experiment.experiment import Experiment
-from runner.overriders.site import Values
+from runner.overriders.site import HostValues
 from runner.tasks import Scores
 
 log = logging.getLogger(__name__)
@@ -61,9 +61,9 @@ class Line:
         """Returns the current state, with initial values for the variables that it lacks."""
         return completed(self.experiment, self.state)
 
-    def values(self) -> Values:
+    def values(self) -> HostValues:
         """Returns `whole_state` as the NumPy store that overriders read and write."""
-        return Values(self.whole_state().read)
+        return HostValues(self.whole_state().read)
 
     def change(self, state: Checkpoint) -> None:
         """Makes later actions continue from `state`, and drops the scores of the old one."""

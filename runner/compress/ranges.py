@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.compress.range_settings import RangeSettings
 from runner.lazy import Array, np
-from runner.overriders.site import Values
+from runner.overriders.site import HostValues
 from runner.report.progress import meter
 from runner.roles import Role
 from runner.training import loop
@@ -36,7 +36,7 @@ def suggest(trainer: Trainer, settings: RangeSettings) -> dict[str, Any]:
     else:
         trainer.update_overriders()
     state = trainer.snapshot()
-    values, found = Values(state.read), {}
+    values, found = HostValues(state.read), {}
     for each, member, asks in asked:
         site, own = each.site(values), {}
         if settings.num_epochs and each.scope in means:

@@ -25,7 +25,7 @@ from runner.errors import UserError
 from runner.experiment.experiment import Experiment
 from runner.lazy import np
 from runner.net.estimates import Activity, estimate
-from runner.overriders.site import Values
+from runner.overriders.site import HostValues
 from runner.report.metrics import FRACTION
 from runner.report.progress import Meter, meter
 from runner.sessions.base import Session
@@ -174,7 +174,7 @@ class Search(Session):
             return {}
         if settings.mode == "global":
             return found if len(found) == len(cursors) else {}
-        values = Values(state.read)
+        values = HostValues(state.read)
         experiment = self._experiment
         costs = estimate(
             experiment.network, experiment.parameters, experiment.attachments, values, Activity()

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from runner.data.fields import (
     IMAGE,
-    Examples,
+    NamedArrays,
 )
 from runner.data.preprocess.base import Step
 from runner.data.sources import Source
@@ -31,7 +31,7 @@ class Decoded:
 
     def __init__(self, source: Source, first: Step, budget: float) -> None:
         self._source, self._first = source, first
-        self._kept: dict[int, Examples] = {}
+        self._kept: dict[int, NamedArrays] = {}
         sizes = []
         for index in np.linspace(0, len(source) - 1, _PROBES, dtype=np.int64):
             with suppress(BadExample):  # It is reported when its turn comes.
@@ -39,7 +39,7 @@ class Decoded:
         self.are_small = max(sizes, default=math.inf) <= _SMALL_BYTES
         self._room = budget if sum(sizes) * len(source) <= budget * len(sizes) else 0
 
-    def read(self, index: Array) -> Examples:
+    def read(self, index: Array) -> NamedArrays:
         """Returns the one example at `index`, or raises BadExample."""
         if (example := self._kept.get(int(index))) is None:
             example = self._decode(index)
@@ -48,12 +48,12 @@ class Decoded:
                 self._kept[int(index)] = example
         return example
 
-    def _decode(self, index: Array) -> Examples:
+    def _decode(self, index: Array) -> NamedArrays:
         example = self._source.read(index[None])
         if example[IMAGE].dtype != np.uint8:
             return example
         return example | {IMAGE: self._first.anticipate(example[IMAGE][0])[None]}
 
 
-def _bytes(example: Examples) -> int:
+def _bytes(example: NamedArrays) -> int:
     return sum(array.nbytes for array in example.values())

@@ -28,7 +28,7 @@ LABELS, BOXES, VALUES = "labels", "boxes", "values"
 NO_CLASS, DROPPED = -1, -2
 """The label of an example that has none, and of a class that `dataset.select` leaves out."""
 
-Examples = dict[str, Array]
+NamedArrays = dict[str, Array]
 """Some examples: for the name of each field, its values stacked along a new first axis."""
 
 Relabel = Callable[[Array], Array]

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 from runner.data.decoded import Decoded
 from runner.data.fields import (
     IMAGE,
-    Examples,
     Field,
+    NamedArrays,
 )
 from runner.data.order import ENDLESS, Order
 from runner.data.preprocess import Recipe
@@ -119,6 +119,8 @@ class Batches:
             dataset = dataset.unbatch().batch(size)
         options = tf.data.Options()
         options.autotune.enabled = False  # Ending its thread can take many seconds.
+        # None of tf.data's rewrites applies here, and looking for them takes each seek a while.
+        options.experimental_optimization.apply_default_optimizations = False
         options.threading.private_threadpool_size = threads
         dataset = dataset.map(_plainly(self._padded)).prefetch(2).with_options(options)
         self._iterator = v1.data.make_initializable_iterator(dataset)
@@ -179,7 +181,7 @@ class Batches:
         columns = (_column(parts, name, field) for name, field in self._others.items())
         return *_packed([part[IMAGE] for part in parts]), indices, *columns
 
-    def _read_one(self, files: Decoded, index: Array) -> Examples:
+    def _read_one(self, files: Decoded, index: Array) -> NamedArrays:
         try:
             return files.read(index)
         except BadExample as error:
@@ -226,7 +228,7 @@ class Batches:
         return tf.nest.map_structure(pad, batch)
 
 
-def _column(parts: Sequence[Examples], name: str, field: Field) -> Array:
+def _column(parts: Sequence[NamedArrays], name: str, field: Field) -> Array:
     """Joins one field's values from all the `parts`, with zeros where a part has none."""
     values = [
         field.batch(part[name]) if name in part else np.zeros((len(part[IMAGE]), *field.shape))

@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.data.fields import (
     NO_CLASS,
-    Examples,
+    NamedArrays,
 )
 from runner.data.sources import Source
 from runner.data.sources.base import BadExample
@@ -36,7 +36,7 @@ class View(Source):
         labels = self._source.labels[self._inner(np.arange(len(self)))]
         return self._relabel[np.where(self._are_known(labels), labels, NO_CLASS)]
 
-    def read(self, indices: Array) -> Examples:
+    def read(self, indices: Array) -> NamedArrays:
         def name_of(row: int) -> str:
             return self.name_of(indices[row])
 

@@ -36,7 +36,7 @@ class Engine:
 
     Args:
         is_shared: Whether the workers of a cluster each take a share of the data.
-        learners: The layers that train. Workers that share the data then exchange gradients.
+        trained_layers: The layers that train. Workers that share the data then exchange gradients.
 
     Attributes:
         team: The workers that share the data, or this process alone.
@@ -48,13 +48,17 @@ class Engine:
     """
 
     def __init__(
-        self, experiment: Experiment, *, is_shared: bool = False, learners: Collection[str] = ()
+        self,
+        experiment: Experiment,
+        *,
+        is_shared: bool = False,
+        trained_layers: Collection[str] = (),
     ) -> None:
         self.experiment, system = experiment, experiment.system
         self.team = Team.of(system) if is_shared else Team()
-        self._partners = self.team if learners else Team()
+        self._partners = self.team if trained_layers else Team()
         is_separable = not any(
-            node.overrides_flow or (node.name in learners and node.layer.couples_examples)
+            node.overrides_flow or (node.name in trained_layers and node.layer.couples_examples)
             for node in experiment.network.nodes
         )
         self.layout = layout_for(system, self._partners, is_separable=is_separable)
@@ -63,12 +67,12 @@ class Engine:
         self._batches: Batches | Relay | None = None
 
     @contextmanager
-    def building(self) -> Iterator[dict[str, Any]]:
-        """Yields the `weights`, for a block that adds ops. Then it opens the Session."""
+    def building(self) -> Iterator[None]:
+        """Makes the `weights`, lets a block add ops to their graph, and opens the Session."""
         system = self.experiment.system
         with tf.Graph().as_default() as graph:
             self.weights = create_variables(self.experiment.parameters, system.seed)
-            yield self.weights
+            yield
             self.variables = {each.op.name: each for each in v1.global_variables()}
         graph.finalize()
         self._saver = Saver(self.variables)

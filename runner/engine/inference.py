@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runner.checkpoint import averages
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
-from runner.data.fields import Examples
+from runner.data.fields import NamedArrays
 from runner.data.order import Sequential
 from runner.data.pipeline import Batch
 from runner.data.sources import Source
@@ -62,10 +62,10 @@ class Predicted(NamedTuple):
         indices: The examples' indices in their source.
     """
 
-    predictions: Examples
+    predictions: NamedArrays
     losses: Array
     channels: dict[str, Array]
-    fields: Examples
+    fields: NamedArrays
     indices: Array
 
 
@@ -93,7 +93,7 @@ class Predictor:
         self._network = passes.for_inference(engine.experiment.network)
         with engine.building():
             self._input = engine.open(source, Sequential(self._count), split, fields)
-            batch = self._input.next()
+            batch = _with_real_targets(self._input.next(), fields if objective else ())
             results = engine.layout.cat(self._predict, engine.read_weights(), batch)
         asked = {name: batch.fields[name] for name in fields}
         self._fetches = (*results, asked, batch.positions), batch.weights
@@ -113,13 +113,25 @@ class Predictor:
         with meter(status, self._count) as shown:
             for position in range(0, self._count, size * team.count):
                 if position + size * team.index < self._count:
-                    results, weights = session.run(self._fetches, self._input.feeds(1))
+                    results, weights = self._run(position)
                     found = Predicted(*tf.nest.map_structure(itemgetter(weights > 0), results))
                     if not all(np.isfinite(each).all() for each in found.predictions.values()):
                         log.warning("the network gives NaN or infinite outputs. Did it diverge?")
                     yield found
                 shown.advance(min(size * team.count, self._count - position))
                 between_batches()
+
+    def _run(self, position: int) -> Any:
+        """Runs the batch at `position`. A loss that fails there must not cost the other scores."""
+        session, ((predictions, _, *rest), weights) = self._engine.session, self._fetches
+        try:
+            return session.run(self._fetches, self._input.feeds(1))
+        except tf.errors.InvalidArgumentError as error:
+            self._input.seek(session, position)
+            others, weights = session.run(((predictions, *rest), weights), self._input.feeds(1))
+            failed = error.op.name if error.op else "one of its operations"
+            log.warning("the validation loss is NaN, since it fails at %s.", failed)
+            return (others[0], np.full_like(weights, np.nan), *others[1:]), weights
 
     def _predict(self, weights: Mapping[str, Tensor], batch: Batch) -> tuple[Tensor, ...]:
         """Returns the `predictions`, `losses` and `channels` of one tower's part of a batch."""
@@ -136,3 +148,14 @@ class Predictor:
         if self._objective is not None:
             losses = self._objective.losses(outputs, batch.fields)[LOSS]
         return experiment.task.predict(outputs), losses, effects.channels
+
+
+def _with_real_targets(batch: Batch, names: Collection[str]) -> Batch:
+    """Gives padding the targets of a real example, since a loss may refuse zeros."""
+    is_real = batch.weights > 0
+    rows = tf.where(
+        is_real, tf.range(is_real.shape[0]), tf.argmax(batch.weights, output_type=tf.int32)
+    )
+    return batch._replace(
+        fields=batch.fields | {k: tf.gather(batch.fields[k], rows) for k in names}
+    )

@@ -15,10 +15,12 @@ from runner.errors import Origin, UserError, listing
 from runner.lazy import np
 from runner.net.context import Parameter
 from runner.overriders.site import State
+from runner.roles import Role
 
 log = logging.getLogger(__name__)
 
 _SWITCH = re.compile(r".*/[A-Z]\w+\.enable")
+"""The name of an overrider's switch. A checkpoint holds no roles to tell one by."""
 
 
 def check_classes(checkpoint: Checkpoint, own: tuple[str, ...]) -> None:
@@ -86,7 +88,9 @@ def overruled(
     fresh = {name for name, value in arguments(parameters).items() if applied.get(name) != value}
     # An overrider that is stored as turned off, as in a packed file, needs no other state.
     lacking = [
-        n for n in states if n in problems and (_SWITCH.fullmatch(n) or n in checkpoint.entries)
+        n
+        for n in states
+        if n in problems and (states[n].role is Role.SWITCH or n in checkpoint.entries)
     ]
     if lacking:
         names = dict.fromkeys(name.rpartition(".")[0] for name in lacking)

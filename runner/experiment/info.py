@@ -9,11 +9,13 @@ from typing import Any
 from runner.experiment.experiment import Experiment
 from runner.net.estimates import Activity, Estimate, estimate
 from runner.overriders.channels import Gater
-from runner.overriders.site import Values
+from runner.overriders.site import HostValues
 from runner.report.tables import Table
 
 
-def tables(experiment: Experiment, values: Values | None, activity: Activity) -> dict[str, Table]:
+def tables(
+    experiment: Experiment, values: HostValues | None, activity: Activity
+) -> dict[str, Table]:
     """Returns the trained variables, the others, and the layers with their costs for one image."""
     network, batch_size = experiment.network, experiment.system.batch_size_per_gpu
     parameters = experiment.parameters.values()
@@ -41,7 +43,7 @@ def tables(experiment: Experiment, values: Values | None, activity: Activity) ->
 
 
 def overrider_tables(
-    experiment: Experiment, values: Values, activity: Activity
+    experiment: Experiment, values: HostValues, activity: Activity
 ) -> dict[str, Table]:
     """Returns a table for each class of overrider, with a row for each instance."""
     rows: dict[str, list[dict[str, Any]]] = defaultdict(list)

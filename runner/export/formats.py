@@ -12,14 +12,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from runner.checkpoint.formats import packed
+from runner.data.fields import NamedArrays
 from runner.lazy import Array, Tensor, np, tf
 
 ABOUT = "assets.extra/runner.json"
 """Within a SavedModel. It also marks the folder as one that an export may replace."""
 _OPSET = 17
-
-Arrays = Mapping[str, Array]
-"""A batch of a network's inputs, or of its outputs, under the names that the export gives them."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Model:
     build: Callable[[Mapping[str, Array], Mapping[str, Tensor]], dict[str, Tensor]]
     inputs: Mapping[str, tuple[int, ...]]
     about: Mapping[str, Any]
-    calibration: Callable[[], Iterator[Arrays]] | None
+    calibration: Callable[[], Iterator[NamedArrays]] | None
 
     @property
     def signature(self) -> list[Any]:
@@ -68,7 +66,7 @@ class Exporter:
         """Makes a file or a folder."""
         raise NotImplementedError
 
-    def run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
+    def run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
         """Returns the outputs of what `write` made."""
         raise NotImplementedError
 
@@ -83,7 +81,7 @@ class SavedModel(Exporter):
         (path / ABOUT).parent.mkdir()
         (path / ABOUT).write_text(json.dumps(model.about))
 
-    def run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
+    def run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
         loaded = tf.saved_model.load(str(path))
         outputs = loaded.signatures["serving_default"](**_constants(inputs))
         return {name: each.numpy() for name, each in outputs.items()}
@@ -102,7 +100,7 @@ class TfLite(Exporter):
             converter.inference_input_type = converter.inference_output_type = tf.int8
         path.write_bytes(converter.convert())
 
-    def run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
+    def run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
         return run_tflite(path, inputs)
 
 
@@ -116,7 +114,7 @@ class Onnx(Exporter):
         proto.metadata_props.add(key="runner", value=json.dumps(model.about))
         path.write_bytes(proto.SerializeToString())
 
-    def run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
+    def run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
         runtime = importlib.import_module("onnxruntime")
         session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
         names = [each.name for each in session.get_outputs()]
@@ -129,7 +127,7 @@ class Packed(Exporter):
     def write(self, model: Model, path: Path) -> None:
         packed.write(path, model.arrays, model.about)
 
-    def run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
+    def run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
         outputs = model.build(dict(packed.read(path).arrays()), _constants(inputs))
         return {name: np.asarray(each) for name, each in outputs.items()}
 
@@ -142,7 +140,7 @@ EXPORTERS: Mapping[str, Exporter] = {
 }
 
 
-def run_tflite(path: Path, inputs: Arrays) -> Arrays:
+def run_tflite(path: Path, inputs: NamedArrays) -> NamedArrays:
     """Runs a TFLite file on float inputs, in LiteRT if that is installed."""
     has_litert = importlib.util.find_spec("ai_edge_litert")
     module = importlib.import_module("ai_edge_litert.interpreter") if has_litert else tf.lite
@@ -159,11 +157,11 @@ def run_tflite(path: Path, inputs: Arrays) -> Arrays:
     return outputs
 
 
-def _constants(arrays: Arrays) -> dict[str, Tensor]:
+def _constants(arrays: NamedArrays) -> dict[str, Tensor]:
     return {name: tf.constant(each) for name, each in arrays.items()}
 
 
-def _one_by_one(batches: Iterator[Arrays]) -> Iterator[Arrays]:
+def _one_by_one(batches: Iterator[NamedArrays]) -> Iterator[NamedArrays]:
     for batch in batches:
         for rows in zip(*batch.values(), strict=True):
             yield {name: row[None] for name, row in zip(batch, rows, strict=True)}

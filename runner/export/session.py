@@ -15,6 +15,7 @@ from typing import Any
 from runner import atomic
 from runner.checkpoint.stored import Checkpoint
 from runner.config.settings import Settings
+from runner.data.fields import NamedArrays
 from runner.data.order import Shuffled
 from runner.data.preprocess import STEPS
 from runner.data.sources.base import SPLITS
@@ -22,7 +23,7 @@ from runner.engine.engine import Engine
 from runner.engine.inference import load_for_inference, trained
 from runner.errors import RunError, UserError
 from runner.experiment.experiment import Experiment
-from runner.export.formats import EXPORTERS, Arrays, Model
+from runner.export.formats import EXPORTERS, Model
 from runner.export.settings import ExportSettings
 from runner.lazy import Tensor, hushed, np, tf
 from runner.net import passes
@@ -32,7 +33,7 @@ from runner.net.modules import INPUT, OUTPUT
 from runner.net.network import Network
 from runner.overriders.chains import ACTIVATION, GRADIENT
 from runner.overriders.levels import Int8Quantizer
-from runner.overriders.site import Values
+from runner.overriders.site import HostValues
 from runner.roles import Role
 from runner.sessions.base import Session
 from runner.tasks import Task
@@ -88,7 +89,7 @@ class Export(Session):
 
     def export(self) -> Summary:
         """Returns the sizes. If it fails, whatever was at the path is left as it was."""
-        path, values = self._settings.destination(self._network.name), Values(self.state().read)
+        path, values = self._settings.destination(self._network.name), HostValues(self.state().read)
         model, inputs = self._model(values), next(self._batches(_COMPARED))
         feeds = {self._given[name]: each for name, each in inputs.items()}
         expected = self._engine.session.run(self._expected, feeds)
@@ -127,7 +128,7 @@ class Export(Session):
         """Gives inputs or outputs back the names that they have in the model."""
         return {name: tensors[new] for name, new in self._names.items() if new in tensors}
 
-    def _batches(self, count: int) -> Iterator[Arrays]:
+    def _batches(self, count: int) -> Iterator[NamedArrays]:
         """Yields inputs for `count` examples in all, preprocessed as for evaluation, or random."""
         if not self._examples:
             random = np.random.RandomState(0)
@@ -167,7 +168,7 @@ class Export(Session):
             ],
         }
 
-    def _model(self, values: Values) -> Model:
+    def _model(self, values: HostValues) -> Model:
         """Bakes the weights' overriders into their `values`. Those on activations stay as ops."""
         settings, parameters = self._settings, self._experiment.parameters
         # TFLite does the int8 rounding itself. Its imitation counts steps, which int8 cannot hold.
@@ -187,7 +188,7 @@ class Export(Session):
         shapes = {name: tuple(each.shape[1:]) for name, each in self._given.items()}
         return Model(arrays, build, shapes, self._about(), calibration)
 
-    def _write_and_run(self, model: Model, path: Path, inputs: Arrays) -> Arrays:
+    def _write_and_run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
         kind = EXPORTERS[self._settings.format]
         try:
             with hushed(tells_of_failure=False), warnings.catch_warnings():
@@ -210,7 +211,7 @@ class Export(Session):
         layers = (node.name for node in self._network.nodes)
         return next((each for each in layers if any(n.startswith(f"{each}/") for n in names)), None)
 
-    def _compare(self, outputs: Arrays, expected: Arrays) -> float:
+    def _compare(self, outputs: NamedArrays, expected: NamedArrays) -> float:
         """Returns the largest difference, or raises a RunError if the export is too far off."""
         is_rough = self._settings.int8 or any(
             ACTIVATION in node.overriders for node in self._network.nodes
@@ -228,7 +229,7 @@ class Export(Session):
             )
         return max(float(abs(outputs[name] - each).max()) for name, each in expected.items())
 
-    def _count_weights(self, model: Model, values: Values) -> tuple[int, float, int]:
+    def _count_weights(self, model: Model, values: HostValues) -> tuple[int, float, int]:
         """Returns the number of weights, the share that is kept, and the bytes that those need."""
         sizes = {
             k: model.arrays[k].size for k, p in self._experiment.parameters.items() if not p.state

@@ -14,7 +14,7 @@ from runner.net.layers.convolutions import DepthwiseConvolution
 from runner.net.layers.gated import GatedConvolution
 from runner.net.layers.weighted import Weighted
 from runner.net.network import Network, Node
-from runner.overriders.site import Values
+from runner.overriders.site import HostValues
 from runner.overriders.updating import Attachment
 from runner.roles import Role
 
@@ -65,7 +65,7 @@ def estimate(
     network: Network,
     parameters: Mapping[str, Parameter],
     attachments: Sequence[Attachment],
-    values: Values | None,
+    values: HostValues | None,
     activity: Activity,
 ) -> dict[str, Estimate | None]:
     """Returns the cost of each layer that is of a kind that is counted.

@@ -17,7 +17,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 from runner.config.audit import Extras, check_keys
 from runner.config.language.reader import Section
 from runner.config.settings import Settings, setting
-from runner.config.types import Limits, Many
+from runner.config.types import Before, Limits, Many
 from runner.errors import Origin, UserError, listing
 from runner.net.graph import Edge, Entry, Graph
 
@@ -32,6 +32,11 @@ _NAME = re.compile(r"[A-Za-z0-9_.\-]+")
 _MODULE_KEYS = ("type", "kwargs", "inputs", "outputs", "layers", "graph")
 
 
+def _unless_number(default: str) -> Before:
+    """A file may keep a count of its own under this key, as in `$(model.outputs)`."""
+    return Before(lambda value: default if type(value) is int else value)
+
+
 class Model(Settings):
     """The `model` section."""
 
@@ -41,10 +46,10 @@ class Model(Settings):
         ..., "Starts each variable's name.", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.\-]*$"
     )
     description: Any = setting(None, "Free text.")
-    inputs: Many[str] = setting(
+    inputs: Annotated[Many[str], _unless_number(INPUT)] = setting(
         (INPUT,), "What the graph starts from: `input` is the image, any other a field of the data."
     )
-    outputs: Annotated[Many[str], Limits(min_length=1)] = setting(
+    outputs: Annotated[Many[str], Limits(min_length=1), _unless_number(OUTPUT)] = setting(
         (OUTPUT,), "What it ends in. The task learns `output`, or else the first."
     )
     layers: Section = setting(..., "Each layer's name, with its definition.")

@@ -26,8 +26,8 @@ class Penalties(Settings):
 
     l1: float = setting(0, "On the sum of the winners' magnitudes.")
     l2: float = setting(0, "On the sum of their squares.")
-    moe: float = setting(0, "On how unevenly the channels are used.")
-    moi: float = setting(0, "On how unevenly the examples are served.")
+    moe: float = setting(0, "Mixture of experts: on how unevenly the channels are used.")
+    moi: float = setting(0, "Mixture of images: on how much the examples' total saliency varies.")
     mse: float = setting(0, "For naive: on the squared error of predicting the pooled output.")
     sce: float = setting(0, "For naive: on the cross-entropy of that prediction.")
 
@@ -47,7 +47,9 @@ class Gate(Settings):
         )
     )
     density: Density = setting(..., "The share of the output channels to keep.")
-    pool: Annotated[Literal["avg", "max", "l1", "l2"], AnyCase] = setting("avg", "Of the input.")
+    pool: Annotated[Literal["avg", "max", "l1", "l2"], AnyCase] = setting(
+        "avg", "How the input is pooled, for the predictor."
+    )
     granularity: Literal["channel", "vector"] = setting("channel", "vector gates each row apart.")
     factor: NonNegative = setting(0, "If above 0, a hidden layer has channels / factor units.")
     threshold: Literal["online", "local", "global"] = setting(
@@ -75,7 +77,7 @@ class Gate(Settings):
         """Whether the channels that lose are really switched off."""
         return self.enable or self.policy != "parametric"
 
-    def summary(self, x: Tensor) -> Tensor:
+    def pooled(self, x: Tensor) -> Tensor:
         """Pools feature maps to [N, 1 or rows, 1, channels], in float32."""
         x, axes = tf.cast(x, tf.float32), [2] if self.granularity == "vector" else [1, 2]
         if self.pool == "max":
@@ -97,7 +99,7 @@ class Gate(Settings):
 
     def penalty(self, saliency: Tensor, active: Tensor, output: Tensor) -> Tensor:
         """Returns the weighted sum of the regularizers."""
-        used, target = active * saliency, tf.stop_gradient(self.summary(output))
+        used, target = active * saliency, tf.stop_gradient(self.pooled(output))
         terms: dict[str, Callable[[], Tensor]] = {
             "l1": lambda: tf.reduce_sum(tf.abs(used)),
             "l2": lambda: tf.reduce_sum(tf.square(used)),
@@ -138,18 +140,26 @@ def summarize(choices: Sequence[Choice]) -> tuple[dict[str, Tensor], dict[str, T
     on = [c.active if c.gate.is_selective else tf.ones_like(c.active) for c in choices]
     active = tf.concat([tf.reshape(each, [-1]) for each in on], 0)
     metrics = {"gate": tf.reduce_mean(active), "gate.loss": tf.add_n([c.penalty for c in choices])}
-    groups, olds, updates = defaultdict(list), dict[str, Tensor](), {}
+    sharing: dict[str, list[Any]] = defaultdict(list)
     for choice in choices:
         if choice.threshold is not None and choice.gate.is_selective:
-            name, value = choice.threshold
-            olds.setdefault(name, value)
-            groups[name].append(choice)
-    for name, members in groups.items():
-        rows = [tf.reshape(c.saliency, [-1, c.saliency.shape[1:].num_elements()]) for c in members]
-        count = sum(kept(x.shape[1], c.gate.density) for x, c in zip(rows, members, strict=True))
-        joined, gate, old = tf.concat(rows, 1), members[0].gate, olds[name]
-        if count < joined.shape[1]:
-            loser = tf.reduce_mean(tf.math.top_k(joined, count + 1).values[:, -1])
-            updates[name] = gate.decay * old + (1 - gate.decay) * loser
+            sharing[choice.threshold[0]].append(choice)
+    updates = {}
+    for name, members in sharing.items():
+        old, decay = members[0].threshold[1], members[0].gate.decay
+        if (target := _best_loser(members)) is not None:
+            updates[name] = decay * old + (1 - decay) * target
         metrics["gate.threshold"] = old
     return metrics, updates
+
+
+def _best_loser(choices: Sequence[Choice]) -> Tensor | None:
+    """Returns the mean saliency of the best channel that the gates' densities leave out, if any.
+
+    The gates share a threshold, so their channels are ranked together, for each example.
+    """
+    rows = [tf.reshape(c.saliency, [-1, c.saliency.shape[1:].num_elements()]) for c in choices]
+    count = sum(kept(x.shape[1], c.gate.density) for x, c in zip(rows, choices, strict=True))
+    if count == (joined := tf.concat(rows, 1)).shape[1]:
+        return None
+    return tf.reduce_mean(tf.math.top_k(joined, count + 1).values[:, -1])

@@ -1,7 +1,7 @@
 """Where an overrider is attached, and how it reaches its state.
 
 An overrider's `apply` builds ops in a graph, and also runs eagerly on the host when its state is
-updated. A `Store` hides the difference: it is either a forward pass or NumPy `Values`.
+updated. A `Store` hides the difference: it is either a forward pass or NumPy `HostValues`.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class State(NamedTuple):
 
 
 class Store(Protocol):
-    """Where overriders get their state: a layer's `Context` in a graph, or `Values` on the host."""
+    """Where overriders get their state: a layer's `Context`, or `HostValues` outside a graph."""
 
     def declare(self, state: State) -> Tensor:
         """Returns the value of `state`."""
@@ -75,9 +75,9 @@ class Site:
         return next((name for name, own in self.roles.items() if own is role), None)
 
     @property
-    def values(self) -> Values:
-        """The store as NumPy `Values`. Raises TypeError while a graph is being built."""
-        if not isinstance(self.store, Values):
+    def values(self) -> HostValues:
+        """The store as NumPy `HostValues`. Raises TypeError while a graph is being built."""
+        if not isinstance(self.store, HostValues):
             raise TypeError("`get` and `put` are for updates. In `apply`, use `state`.")
         return self.store
 
@@ -86,7 +86,7 @@ class Site:
         return replace(self, scope=f"{self.scope}/{name}")
 
 
-class Values:
+class HostValues:
     """A model's variables as NumPy arrays, read on demand. Writes go only to `changed`.
 
     Attributes:

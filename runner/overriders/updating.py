@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from runner.lazy import Array, np, tf
 from runner.overriders.base import Round
 from runner.overriders.chains import Chain
-from runner.overriders.site import Kind, Site, Values
+from runner.overriders.site import HostValues, Kind, Site
 from runner.roles import Role
 
 
@@ -25,18 +25,18 @@ class Attachment:
     roles: Mapping[str, Role]
     channel_axes: int = 1
 
-    def site(self, values: Values) -> Site:
+    def site(self, values: HostValues) -> Site:
         """Returns where the chain finds its state among `values`."""
         return Site(self.scope, self.layer, self.kind, values, self.roles, self.channel_axes)
 
-    def overridden(self, values: Values) -> Array:
+    def overridden(self, values: HostValues) -> Array:
         """Returns the target variable's value after the chain, such as its pruned weights."""
         return np.asarray(self.chain(tf.constant(values[self.scope]), self.site(values)))
 
 
 def update_all(
     attachments: Sequence[Attachment],
-    values: Values,
+    values: HostValues,
     sample: Callable[[str], Array | None],
     progress: float = 1,
 ) -> None:

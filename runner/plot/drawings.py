@@ -162,7 +162,7 @@ def _kind(name: object) -> str:
 def _stems(names: Iterable[str]) -> dict[str, str]:
     """Returns a file name for each of `names`, distinct even where letter case is ignored."""
     stems: dict[str, str] = {}
-    taken = {"wiring", "batch"}
+    taken = {"wiring", "batch"}  # Other pictures in the same folder have these names.
     for name in names:
         stem = re.sub(r"[^\w.]", "-", name).encode()[:200].decode(errors="ignore").lstrip(".")
         while stem.lower() in taken:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from runner.data.fields import Examples
-from runner.lazy import Array, Tensor, np
+from runner.data.fields import NamedArrays
+from runner.lazy import Array, Tensor, Tensors, np
 from runner.plugin.base import Adapter, Plugin
 from runner.report.metrics import Scale
 from runner.tasks import metrics, terms
@@ -40,7 +40,7 @@ class TermAdapter(Adapter, terms.Term):
 
     public, required, registry = Term, ("losses",), terms.TERMS
 
-    def losses(self, outputs: Mapping[str, Tensor], fields: Mapping[str, Tensor]) -> Tensor:
+    def losses(self, outputs: Tensors, fields: Tensors) -> Tensor:
         losses = self.plugin.losses(outputs[self.output], fields.get(self.target or ""))
         return self.per_example("losses", losses, outputs)
 
@@ -60,7 +60,7 @@ class MetricAdapter(Adapter, metrics.Metric):
     def scale(self) -> Scale:
         return self.plugin.scale
 
-    def judge(self, predictions: Examples, fields: Examples) -> list[Any]:
+    def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Any]:
         found = self.plugin.judge(predictions[self.output], fields.get(self.target or ""))
         return self.verdicts(found, predictions)
 

@@ -180,7 +180,7 @@ class _SourceAdapter(base.Source):
     def name_of(self, index: int) -> str:
         return self._source.name_of(index)
 
-    def read(self, indices: Array) -> fields.Examples:
+    def read(self, indices: Array) -> fields.NamedArrays:
         examples = self._source.read(indices)
         for mistake in self._mistakes_in(examples, len(indices)):
             message = f"{type(self._source).__name__}.read gives {mistake}. Mend that class."

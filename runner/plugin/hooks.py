@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.checkpoint.stored import Checkpoint
-from runner.errors import Origin, RunError, UserError
+from runner.errors import Origin, UserError
 from runner.plugin.base import Adapter, Plugin, as_data
 from runner.training.hooks import base
-from runner.training.trainer import StepResult, Trainer
+from runner.training.trainer import Diverged, StepResult, Trainer
 
 
 class Run:
@@ -38,9 +38,9 @@ class Run:
         self.folder: Path | None = trainer.experiment.run_folder.path if trainer.writes else None
         self.memory: dict[str, Any] = state.get("memory", {})
 
-    def step_at(self, epoch: float) -> int:
-        """Returns the step that completes a later `epoch`."""
-        return self.step + int(self._trainer.steps_to(epoch))
+    def step_at(self, epoch: float) -> int | None:
+        """Returns the step that completes `epoch`, or None if that has been made."""
+        return self.step + int(steps) if (steps := self._trainer.steps_to(epoch)) else None
 
     def state(self) -> Checkpoint:
         """Returns a copy of every variable, as a session's `state` does."""
@@ -65,7 +65,7 @@ class Hook(Plugin):
         """Is called once at that step, after any validation and before any checkpoint."""
 
     def finish(self, run: Run) -> None:
-        """Is called when training ends or is stopped, unless it has failed."""
+        """Is called after the last save, when training has ended or been stopped."""
 
 
 class HookAdapter(Adapter, base.HookSettings):
@@ -96,7 +96,10 @@ class _Calls(base.Hook):
     def active(self) -> Iterator[None]:
         self._call("start", asks_for_pause=self._state.get("due") is None)
         yield
-        self._call("finish", asks_for_pause=False)
+
+    def after_run(self) -> None:
+        if self._trainer.engine.team.is_chief:
+            self._guarded("finish", Run(self._trainer, copy.deepcopy(self._state)))
 
     def steps_to_pause(self) -> float:
         due = self._state.get("due")
@@ -133,7 +136,7 @@ class _Calls(base.Hook):
         """Turns the plug-in's failure into a UserError, which has training save before it ends."""
         try:
             return getattr(self._adapter.plugin, method)(run)
-        except (UserError, RunError):
+        except (UserError, Diverged):
             raise
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[:2][-1]

@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 from runner import tasks
 from runner.config.settings import Settings
 from runner.data.classes import Classes
-from runner.data.fields import TARGETS, Examples
+from runner.data.fields import IMAGE, TARGETS, NamedArrays
 from runner.errors import UserError
-from runner.lazy import Array, Tensor, tf
+from runner.lazy import Array, Tensor, Tensors, tf
 from runner.net.shapes import Shape
 from runner.plugin.base import Adapter, Plugin, as_data
 from runner.report.journal import TAKEN_NAMES
 from runner.report.metrics import Scale, guess_scale
-from runner.tasks.base import Answer, Tensors
+from runner.tasks.base import Answer
 
 
 class Task(Plugin):
@@ -81,6 +81,11 @@ class TaskAdapter(Adapter, tasks.Task):
         are_names = isinstance(learns, tuple) and learns and all(type(x) is str for x in learns)
         if not (are_names or learns in tuple(TARGETS)):
             yield f"has learns = {learns!r}. It must be one of {(*TARGETS,)}, or a tuple of names."
+        if are_names and (learns[0] == IMAGE or TARGETS.keys() & set(learns[1:])):
+            yield (
+                f"has learns = {learns!r}. Only the first can be one of {(*TARGETS,)}, and it "
+                f"cannot be {IMAGE!r}. Give further fields names of their own, such as 'size'."
+            )
         if plugin.reduction not in (known := ("mean", "sum")):
             yield f"has reduction = {plugin.reduction!r}. It must be one of {known}."
 
@@ -121,7 +126,7 @@ class TaskAdapter(Adapter, tasks.Task):
             raise self._misfit("predict", found, "one tensor")
         return {**outputs, **named}
 
-    def judge(self, predictions: Examples, fields: Examples) -> list[Any]:
+    def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Any]:
         found = self.plugin.judge(self._own(predictions), self._targets(fields))
         return self.verdicts(found, predictions)
 
@@ -131,7 +136,11 @@ class TaskAdapter(Adapter, tasks.Task):
         return {name: float(value) for name, value in metrics.items()}
 
     def describe(
-        self, predictions: Examples, windows: Array, classes: Classes, read: Callable[[int], Array]
+        self,
+        predictions: NamedArrays,
+        windows: Array,
+        classes: Classes,
+        read: Callable[[int], Array],
     ) -> Iterator[Answer]:
         own = {name: predictions[name] for name in self.output_shapes(classes)}
         found = self.plugin.describe(self._own(own), classes)

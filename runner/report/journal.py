@@ -17,7 +17,7 @@ from runner.lazy import tf, v1
 FORMAT_VERSION = 1
 METRICS, MANIFEST, CONFIG, RESULTS = "metrics.jsonl", "run.json", "config.yaml", "eval.json"
 EVENTS = "events.out.tfevents.*"
-VALIDATION = "val_"
+VALIDATION_PREFIX = "val_"
 """The prefix of the names of validation metrics."""
 TAKEN_NAMES = ("step", "epoch", "rate", "speed", "loss")
 """What every line of the metrics has, and no other metric can be called."""
@@ -63,7 +63,7 @@ class Journal:
 
     def add_validation(self, step: int, metrics: Mapping[str, float]) -> None:
         """Adds validation metrics to the row of `step`, or starts that row if there is none."""
-        named = {VALIDATION + name: value for name, value in metrics.items()}
+        named = {VALIDATION_PREFIX + name: value for name, value in metrics.items()}
         with self._writing():
             lines = rows_backwards(self._file)
             _, last = next(lines, (0, {}))

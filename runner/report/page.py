@@ -21,9 +21,8 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-
 
 
 def page(title: str, runs: Sequence[PastRun]) -> str:
-    """Returns HTML with a table of all the `runs`, and curves and details of the best few."""
-    table, by_name = compare(runs), {run.name: run for run in runs}
-    best = [by_name[row[0]] for row in table.rows[:_MOST_DETAILED]]
+    """Returns HTML with a table of all the `runs`, and curves and details of the first few."""
+    table, best = compare(runs), runs[:_MOST_DETAILED]
     style, script = (Path(__file__).with_suffix(each).read_text() for each in (".css", ".js"))
     note = f"<p>The rest of this page shows the first {len(best)}.</p>" * (len(best) < len(runs))
     parts = [
@@ -56,7 +55,7 @@ def _curves(runs: Sequence[PastRun]) -> Iterator[str]:
             for name, rows in logs.items()
         }
         title = {"rate": "learning rate", "speed": "images a second"}.get(key, key)
-        yield charts.lines(title.replace(journal.VALIDATION, "validation "), series)
+        yield charts.lines(title.replace(journal.VALIDATION_PREFIX, "validation "), series)
     yield "</div>"
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runner.errors import UserError
+from runner.errors import UserError, suggest
 from runner.report import journal
 from runner.report.journal import Row
 from runner.report.metrics import LOSS, Ranking
@@ -31,7 +32,7 @@ class PastRun:
     Attributes:
         last: The last line of its metrics.
         scores: The metrics of its evaluation, or else of a validation near its end.
-        merit: The score that ranks the run, with its sign chosen so that higher is better.
+        ranking: The scales of those, and the one that the run went by.
     """
 
     name: str
@@ -39,7 +40,7 @@ class PastRun:
     manifest: dict[str, Any]
     last: Row
     scores: dict[str, float]
-    merit: float
+    ranking: Ranking
 
     def rows(self) -> list[Row]:
         """Reads all its metrics."""
@@ -51,26 +52,35 @@ class PastRun:
         return journal.read_json(self.path / journal.RESULTS)
 
 
-def find(root: Path) -> list[PastRun]:
-    """Returns the runs at or below `root`, and warns of folders whose logs cannot be used."""
+def find(root: Path, metric: str | None = None) -> list[PastRun]:
+    """Returns the runs at or below `root`, best first, and notes folders that only look like one.
+
+    All are ranked by one `metric`: by default, the one that most of them went by.
+    """
     runs = [run for path in _candidates(root) if (run := _read(path, root))]
     if not runs:
         raise UserError(
             f"there is no run with metrics in {root.absolute()}. Train one, or set report.folder."
         )
-    return runs
+    used = Counter(run.ranking.metric for run in runs if run.scores)
+    chosen = metric or max(used, key=used.__getitem__, default="")
+    if used and not any(chosen in run.scores for run in runs):
+        hint = suggest(chosen, {name for run in runs for name in run.scores})
+        log.warning("no run has a score for %r, so they are not ranked. %s", chosen, hint)
+    elif used.keys() - {chosen}:
+        log.info("Some of the runs went by another metric. All are ranked by %s.", chosen)
+    return sorted(runs, key=lambda run: -replace(run.ranking, metric=chosen).merit(run.scores))
 
 
 def compare(runs: Sequence[PastRun]) -> Table:
-    """Returns a row for each run, best first, with the settings in which they differ."""
+    """Returns a row for each run, with the settings in which they differ."""
     settings = [run.manifest["settings"] for run in runs]
     keys = dict.fromkeys(
         key for each in settings for key in each if not key.startswith(_INCIDENTAL)
     )
     differing = [key for key in keys if len({each.get(key) for each in settings}) > 1]
-    if (
-        len({each.get("model.name") for each in settings}) > 1
-    ):  # Different models differ in all layers.
+    # Different models differ in all layers.
+    if len({each.get("model.name") for each in settings}) > 1:
         differing = [
             key for key in differing if not key.startswith(("model.layers", "model.graph"))
         ]
@@ -86,9 +96,9 @@ def compare(runs: Sequence[PastRun]) -> Table:
             *map(run.last.get, ("loss", "epoch", "step")),
             *map(run.manifest["settings"].get, differing),
         )
-        for run in sorted(runs, key=lambda run: -run.merit)
+        for run in runs
     ]
-    headings = (journal.VALIDATION + name if name == LOSS else name for name in metrics)
+    headings = (journal.VALIDATION_PREFIX + name if name == LOSS else name for name in metrics)
     return Table(("run", *headings, "loss", "epoch", "step", *differing), rows)
 
 
@@ -147,11 +157,11 @@ def _read(path: Path, root: Path) -> PastRun | None:
         manifest,
         tail[0],
         scores,
-        Ranking.stored(results or manifest, scores).merit(scores),
+        Ranking.stored(results or manifest, scores),
     )
 
 
 def validation_in(row: Row) -> dict[str, float]:
     """Returns the validation metrics in a line, by their own names."""
-    prefix = journal.VALIDATION
+    prefix = journal.VALIDATION_PREFIX
     return {key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,8 @@ class Test(Session):
     def _answers(self) -> Iterator[tuple[str, Answer]]:
         experiment = self._engine.experiment
         task, classes = experiment.task, experiment.classes
-        further = [k for k in experiment.network.outputs if k not in task.output_shapes(classes)]
+        own = task.output_shapes(classes)
+        further = [name for name in experiment.network.outputs if name not in own]
         for batch in self._predictor.batches("test"):
             paths = list(map(self._source.name_of, batch.indices))
             read = partial(_read, paths)
@@ -64,8 +65,15 @@ class Test(Session):
             for row, (path, answer) in enumerate(zip(paths, answers, strict=True)):
                 if further:
                     values = {name: batch.predictions[name][row].tolist() for name in further}
-                    answer = answer._replace(data={task.output: answer.data, **values})
+                    answer = answer._replace(data=_by_output(answer.data, own) | values)
                 yield path, answer
+
+
+def _by_output(data: Any, outputs: Collection[str]) -> dict[str, Any]:
+    """Returns the task's answer under the name of its first output, unless it names them all."""
+    if isinstance(data, dict) and data.keys() == set(outputs):
+        return data
+    return {next(iter(outputs)): data}
 
 
 def _read(paths: Sequence[str], row: int) -> Array:

@@ -14,24 +14,22 @@ from runner.config.registry import Registry
 from runner.config.settings import Component, Settings, group, setting
 from runner.config.types import Count, Many
 from runner.data.classes import Classes
-from runner.data.fields import IMAGE, LABELS, Examples, Field, Kinds, kinds_of
+from runner.data.fields import IMAGE, LABELS, Field, Kinds, NamedArrays, kinds_of
 from runner.data.preprocess import Moment, Preprocess, Recipe
 from runner.data.preprocess.recipe import PartialShape
 from runner.data.sources.base import Split
 from runner.errors import UserError, suggest
-from runner.lazy import Array, Tensor, tf
+from runner.lazy import Array, Tensor, Tensors, tf
 from runner.net.modules import OUTPUT
 from runner.net.network import Network
 from runner.net.shapes import Shape, show
-from runner.report.journal import TAKEN_NAMES
+from runner.report.journal import TAKEN_NAMES, VALIDATION_PREFIX
 from runner.report.metrics import AMOUNT, LOSS, Scale
 from runner.tasks.metrics import METRICS, Metric
 from runner.tasks.terms import TERMS, Term
 
 MOST_MISTAKES = 24
 """The examples that `analyse` picks for the report."""
-
-Tensors = Mapping[str, Tensor]
 
 
 class Answer(NamedTuple):
@@ -104,7 +102,7 @@ class Task(Component):
         """Turns the outputs into what is judged, described and exported, under the same names."""
         return outputs
 
-    def judge(self, predictions: Examples, fields: Examples) -> list[Any]:
+    def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Any]:
         """Returns a verdict on each example of a batch, as JSON data."""
         raise NotImplementedError
 
@@ -113,7 +111,11 @@ class Task(Component):
         raise NotImplementedError
 
     def describe(
-        self, predictions: Examples, windows: Array, classes: Classes, read: Callable[[int], Array]
+        self,
+        predictions: NamedArrays,
+        windows: Array,
+        classes: Classes,
+        read: Callable[[int], Array],
     ) -> Iterable[Answer]:
         """Returns what `test` writes for each example of a batch.
 
@@ -131,7 +133,7 @@ class Task(Component):
         """
         return {}
 
-    def parts_of(self, predictions: Examples) -> list[Array]:
+    def parts_of(self, predictions: NamedArrays) -> list[Array]:
         """Splits predictions into parts of different scales, each of which an export must match."""
         return [predictions[name] for name in sorted(predictions)]
 
@@ -178,6 +180,9 @@ class Task(Component):
         )
         taken = [*TAKEN_NAMES, *self.score_scales, *self.running_scales]
         for each in (*terms, *metrics):
+            if each.name.startswith(VALIDATION_PREFIX):
+                message = f"the logs keep {VALIDATION_PREFIX} for validation. Set another 'name'."
+                raise UserError(message, each.origin())
             if each.name in taken:
                 message = f"the logs have a {each.name!r} already. Give this one another 'name'."
                 raise UserError(message, each.origin())

@@ -9,13 +9,13 @@ from statistics import fmean
 from typing import Any, ClassVar
 
 from runner.data.classes import Classes
-from runner.data.fields import LABELS, Examples
+from runner.data.fields import LABELS, NamedArrays
 from runner.errors import UserError
-from runner.lazy import Array, Tensor, np, tf
+from runner.lazy import Array, Tensor, Tensors, np, tf
 from runner.net.network import Network
 from runner.net.shapes import Shape
 from runner.report.metrics import FRACTION, Scale
-from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, Tensors, one_hot
+from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, one_hot
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Classify(Task):
     def running_metrics(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
         return {"accuracy": tf.equal(tf.argmax(outputs[self.output], 1), self._labels(fields))}
 
-    def judge(self, predictions: Examples, fields: Examples) -> list[Any]:
+    def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Any]:
         """Returns a tuple for each example, which `score` and `analyse` read.
 
         It holds the top-1 credit, the top-5 credit, the true label, the predicted label, and how
@@ -89,7 +89,11 @@ class Classify(Task):
         }
 
     def describe(
-        self, predictions: Examples, windows: Array, classes: Classes, read: Callable[[int], Array]
+        self,
+        predictions: NamedArrays,
+        windows: Array,
+        classes: Classes,
+        read: Callable[[int], Array],
     ) -> Iterator[Answer]:
         return map(Answer, self.names_of(predictions[self.output].argmax(1).tolist(), classes))
 

@@ -11,15 +11,15 @@ from runner.config.settings import setting
 from runner.config.types import Count, Fraction, Positive
 from runner.data import boxes
 from runner.data.classes import Classes
-from runner.data.fields import BOXES, Examples
+from runner.data.fields import BOXES, NamedArrays
 from runner.errors import listing
-from runner.lazy import Array, Tensor, np, tf
+from runner.lazy import Array, Tensor, Tensors, np, tf
 from runner.net.shapes import Shape
 from runner.report import marks
 from runner.report.marks import Mark
 from runner.report.metrics import FRACTION, Scale
 from runner.tasks import overlap, precision
-from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, Tensors, one_hot
+from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, one_hot
 from runner.tasks.precision import Detections, Verdict
 from runner.tasks.yolo import Grid, LossWeights, Truth
 
@@ -79,7 +79,7 @@ class Detect(Task):
         slots = tf.concat([tf.clip_by_value(corners, 0, 1), objectness[..., None] * classes], 2)
         return {**outputs, self.output: slots}
 
-    def judge(self, predictions: Examples, fields: Examples) -> list[Verdict]:
+    def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Verdict]:
         verdicts = []
         for slots, rows in zip(predictions[self.output], fields[BOXES], strict=True):
             truth = rows[self._is_object(rows)]
@@ -107,7 +107,11 @@ class Detect(Task):
         }
 
     def describe(
-        self, predictions: Examples, windows: Array, classes: Classes, read: Callable[[int], Array]
+        self,
+        predictions: NamedArrays,
+        windows: Array,
+        classes: Classes,
+        read: Callable[[int], Array],
     ) -> Iterator[Answer]:
         for row, (slots, window) in enumerate(zip(predictions[self.output], windows, strict=True)):
             found, pixels = self._detect(slots, self.score_threshold, self.nms_max_boxes), read(row)
@@ -121,7 +125,7 @@ class Detect(Task):
                     drawn.append(Mark(box, label, f"{name} {score:.2f}"))
             yield Answer(data, marks.drawn(pixels, drawn))
 
-    def parts_of(self, predictions: Examples) -> list[Array]:
+    def parts_of(self, predictions: NamedArrays) -> list[Array]:
         others = dict(predictions)
         slots = others.pop(self.output)
         return [slots[..., :4], slots[..., 4:], *super().parts_of(others)]

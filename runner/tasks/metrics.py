@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, ClassVar
 
 from runner.config.registry import Registry
-from runner.data.fields import Examples
+from runner.data.fields import NamedArrays
 from runner.lazy import np
 from runner.report.metrics import AMOUNT, Scale
 from runner.tasks.comparison import Comparison
@@ -21,7 +21,7 @@ class Metric(Comparison):
         """Which way it improves, and how it is shown."""
         raise NotImplementedError
 
-    def judge(self, predictions: Examples, fields: Examples) -> list[Any]:
+    def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Any]:
         """Returns a verdict on each example of a batch: plain data, which workers can exchange."""
         raise NotImplementedError
 
@@ -43,7 +43,9 @@ class MeanAbsoluteError(Metric):
     def scale(self) -> Scale:
         return AMOUNT
 
-    def judge(self, predictions: Examples, fields: Examples) -> list[float]:
+    def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[float]:
         assert self.target is not None  # `check_shapes` has seen to that.
-        errors = np.abs(predictions[self.output] - fields[self.target])
+        found, truth = predictions[self.output], fields[self.target]
+        self.check_shapes(found.shape[1:], truth.shape[1:])  # `predict` may change the shape.
+        errors = np.abs(found - truth)
         return errors.mean(tuple(range(1, errors.ndim))).tolist()

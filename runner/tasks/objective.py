@@ -7,15 +7,13 @@ gradients get them from it.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.data.pipeline import Batch
-from runner.lazy import Tensor, tf
+from runner.lazy import Tensor, Tensors, tf
 from runner.report.metrics import LOSS
 from runner.tasks.base import Task
-
-Tensors = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)

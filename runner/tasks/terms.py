@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 from runner.config.registry import Registry
 from runner.config.settings import setting
 from runner.config.types import NonNegative
-from runner.lazy import Tensor, tf
+from runner.lazy import Tensor, Tensors, tf
 from runner.tasks.comparison import Comparison
 
 
@@ -17,7 +16,7 @@ class Term(Comparison):
 
     weight: NonNegative = setting(1, "Multiplies the term. The task's own loss has a weight of 1.")
 
-    def losses(self, outputs: Mapping[str, Tensor], fields: Mapping[str, Tensor]) -> Tensor:
+    def losses(self, outputs: Tensors, fields: Tensors) -> Tensor:
         """Returns each example's loss as [N], from a network's outputs and its batch's fields."""
         raise NotImplementedError
 
@@ -31,7 +30,7 @@ class SquaredError(Term):
 
     needs_equal_shapes: ClassVar[bool] = True
 
-    def losses(self, outputs: Mapping[str, Tensor], fields: Mapping[str, Tensor]) -> Tensor:
+    def losses(self, outputs: Tensors, fields: Tensors) -> Tensor:
         assert self.target is not None  # `check_shapes` has seen to that.
         errors = outputs[self.output] - tf.cast(fields[self.target], tf.float32)
         return tf.reduce_mean(tf.square(errors), list(range(1, errors.shape.rank)))

@@ -21,7 +21,7 @@ def run(trainer: Trainer, hooks: Sequence[Hook], steps: float, *, learns: bool =
             for hook in hooks:
                 hook.on_pause()
             if not steps or ending(hooks):
-                return
+                break
             pauses = (hook.steps_to_pause() for hook in hooks)
             count = int(min(steps, *pauses, *team.gather(pace.steps)))
             with pace.timing(count):
@@ -29,6 +29,8 @@ def run(trainer: Trainer, hooks: Sequence[Hook], steps: float, *, learns: bool =
             for hook in hooks:
                 hook.after_steps(results)
             steps -= count
+    for hook in hooks:
+        hook.after_run()
 
 
 def ending(hooks: Sequence[Hook]) -> Ending | None:

@@ -99,7 +99,7 @@ class AdamW(Adam):
     usual_rate: ClassVar[float] = 0.003
 
     weight_decay: NonNegative = setting(
-        0.01, "A step shrinks weights by this times the rate. Biases and scales are spared."
+        0.01, "A step shrinks weights by this times the rate. Biases and normalizers are spared."
     )
 
     def apply(self, gradients: Gradients, rate: Tensor) -> Any:

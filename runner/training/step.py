@@ -11,7 +11,7 @@ from runner.data.order import Shuffled
 from runner.data.pipeline import Batch
 from runner.engine.engine import Engine
 from runner.errors import UserError
-from runner.lazy import Tensor, tf, v1
+from runner.lazy import Tensor, Tensors, tf, v1
 from runner.net import passes
 from runner.net.backward import Tape
 from runner.net.context import Mode
@@ -22,8 +22,6 @@ from runner.training.mixup import mix
 from runner.training.optimizers import Gradient
 from runner.training.scaling import LossScale
 from runner.training.settings import TrainSettings
-
-Tensors = dict[str, Tensor]
 
 
 class Outcome(NamedTuple):
@@ -128,4 +126,4 @@ class TrainingStep:
         if settings.ema is None:
             return learn
         with tf.control_dependencies([learn]):
-            return settings.ema.update(variables[name] for name in gradients | updates)
+            return settings.ema.update(variables[name] for name in {**gradients, **updates})

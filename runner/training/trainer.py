@@ -72,8 +72,8 @@ class Trainer:
     ) -> None:
         self.experiment, self.settings = experiment, experiment.section(TrainSettings)
         start, network = start or experiment.checkpoint(), experiment.network
-        learners = {node.name for node in network.nodes} - self.settings.frozen(network)
-        self.engine = Engine(experiment, is_shared=is_shared, learners=learners)
+        trained_layers = {node.name for node in network.nodes} - self.settings.frozen(network)
+        self.engine = Engine(experiment, is_shared=is_shared, trained_layers=trained_layers)
         self.epoch_size = experiment.dataset.declared_count("train") or len(
             experiment.source("train")
         )

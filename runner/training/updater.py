@@ -7,7 +7,7 @@ from runner.checkpoint.stored import Checkpoint
 from runner.engine.engine import Engine
 from runner.experiment.experiment import Experiment
 from runner.lazy import Array, Tensor, tf
-from runner.overriders.site import Values
+from runner.overriders.site import HostValues
 from runner.overriders.updating import update_all
 from runner.tflex.cluster import Cluster
 from runner.training.step import TrainingStep
@@ -57,7 +57,7 @@ class Updater:
 
     def changes(self, state: Checkpoint, progress: float = 1) -> dict[str, Array]:
         """Returns the new value of each variable that an update of all overriders sets."""
-        values, attachments = Values(state.read), self._experiment.attachments
+        values, attachments = HostValues(state.read), self._experiment.attachments
         sampler = self.sampler_at(state) if needs_samples(self._experiment) else None
 
         def sample(scope: str) -> Array | None:

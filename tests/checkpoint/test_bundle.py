@@ -13,6 +13,8 @@ from runner.checkpoint.formats import bundle
 from runner.lazy import tf, v1
 from tests.tools import DATA, arrays_of, assert_same_arrays, once
 
+pytestmark = pytest.mark.grappler(False)
+
 W = {"w": np.arange(3, dtype=np.float32)}
 
 

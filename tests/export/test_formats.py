@@ -31,11 +31,13 @@ def test_a_saved_model_is_the_averaged_network_at_any_batch_size(cli, tiny):
 
 
 @pytest.mark.parametrize("words", ["", "int8.yaml overriders-update"])
+@pytest.mark.grappler(False)
 def test_int8(cli, tiny, words):
     result = cli(f"tiny.yaml train {words} export.format=tflite export.int8=true export-model")
     assert 0 < difference(result) < 0.2
 
 
+@pytest.mark.grappler(False)
 def test_a_packed_file_loads_with_or_without_its_overriders(cli, tiny):
     methods = "prune.yaml fixed_point.yaml"
     line = f"tiny.yaml train {methods} overriders-update eval export.format=packed export-model"
@@ -67,6 +69,7 @@ def test_packing_is_exact_and_small():
 
 
 @pytest.mark.parametrize("name", ["tflite", "onnx"])
+@pytest.mark.grappler(False)
 def test_what_a_format_cannot_express_is_named(cli, tiny, monkeypatch, name):
     monkeypatch.setattr(Dropout, "apply", lambda layer, context, x: tf.math.bessel_i0e(x))
     line = f"tiny.yaml system.checkpoint.load= export.format={name} export-model"
@@ -74,6 +77,7 @@ def test_what_a_format_cannot_express_is_named(cli, tiny, monkeypatch, name):
     assert not list(Path("exports").iterdir())
 
 
+@pytest.mark.grappler(False)
 def test_an_export_that_disagrees_is_not_kept(cli, tiny, monkeypatch):
     with Train(Config("tiny.yaml")) as session:
         session.train()
@@ -81,3 +85,11 @@ def test_an_export_that_disagrees_is_not_kept(cli, tiny, monkeypatch):
     assert "off the session's" in cli("tiny.yaml export.format=tflite export-model", status=1).err
     assert not list(Path("exports").iterdir())
     assert "holds other things" in cli("tiny.yaml export.path=. export-model", status=2).err
+
+
+@pytest.mark.grappler(False)
+def test_an_export_replaces_a_link_and_not_what_it_leads_to(cli, tiny):
+    Path("earlier").write_text("kept")
+    Path("newest").symlink_to("earlier")
+    cli("tiny.yaml system.checkpoint.load= export.format=packed export.path=newest export-model")
+    assert (Path("earlier").read_text(), Path("newest").is_symlink()) == ("kept", False)

@@ -76,6 +76,7 @@ def test_stochastic_depth_drops_whole_examples_and_follows_from_the_position():
 
 def test_the_shipped_transformer_trains(cli):
     line = "vit.yaml digits.yaml model._patch=2 model._width=16 train.learning_rate=0.01"
+    line += " model.graph.with=[patches,positions,block3,norm,mean,logits]"  # The blocks are alike.
     out = cli(f"{line} system.max_epochs=3 system.checkpoint.save.interval=0 train eval").out
     assert "[355 images]" in out
     assert float(re.search(r"top1: ([\d.]+)%", out)[1]) > 50  # Chance is 10.

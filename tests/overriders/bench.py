@@ -6,14 +6,14 @@ from runner import Config
 from runner.config.config import reader_of
 from runner.lazy import tf
 from runner.overriders.chains import chains_of, read_entries
-from runner.overriders.site import Site, Values
+from runner.overriders.site import HostValues, Site
 from runner.overriders.updating import Attachment, update_all
 from runner.roles import Role
 
 SCOPE = "net/layer/x"
 
 
-class Bench(Values):
+class Bench(HostValues):
     """Holds the state of the `overriders`, which are given in running order."""
 
     def __init__(self, x, *overriders, kind="variable", gamma=None):

@@ -47,6 +47,7 @@ def info(cli, *words):
     return yaml.safe_load(Path("info.yaml").read_text())
 
 
+@pytest.mark.grappler(False)
 def test_overriders_prune_quantize_and_export_in_one_line(cli, tiny):
     line = "train prune.yaml reset-num-epochs train quantize.yaml overriders-update eval save"
     found = info(cli, *line.split())
@@ -60,6 +61,7 @@ def test_overriders_prune_quantize_and_export_in_one_line(cli, tiny):
     assert "not configured" in cli("tiny.yaml eval").err
 
 
+@pytest.mark.grappler(False)
 def test_overriders_resume_exactly(cli, tiny, everywhere, killed):
     line = f"tiny.yaml {everywhere} train.ema=true system.checkpoint.save.interval=0.6 train"
     cli(line)
@@ -140,6 +142,7 @@ def test_misplaced_overriders(cli, tiny, word, cause):
         "policy: naive, threshold: global, decay: 0.5, regularizer: {sce: '1e-3'}",
     ],
 )
+@pytest.mark.grappler(False)
 def test_running_thresholds_learn(tiny, gate):
     state = trained(GATED, f"model.layers.conv.gate_params={{density: 0.5, {gate}}}")
     assert next(value for name, value in state.items() if name.endswith("threshold")) > 0.5
@@ -237,6 +240,7 @@ def test_profile_leaves_off_an_overrider_that_was(cli, tiny):
 
 
 @pytest.mark.parametrize("word", ["train.mixup=1", "system.precision=bfloat16"])
+@pytest.mark.grappler(False)
 def test_an_update_sees_the_gradient_that_training_does(tiny, word):
     words = [word, "model.layers.logits.overrider.gradient.biases.type=int8"]
     # Before its first update, the quantizer changes nothing. One step's momentum is its gradient.
@@ -248,6 +252,7 @@ def test_an_update_sees_the_gradient_that_training_does(tiny, word):
     np.testing.assert_allclose(found, [gradient.min(), gradient.max()], rtol=1e-5)
 
 
+@pytest.mark.grappler(False)
 def test_weight_decay_leaves_low_rank_idle_until_its_update(tiny):
     words = "train.optimizer=adamw", "system.max_steps=3"
     found = trained(*words, "model.layers.logits.overrider.weights.type=low_rank")

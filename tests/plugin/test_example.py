@@ -16,6 +16,8 @@ from runner.lazy import tf
 from tests.test_docs import ROOT, blocks
 from tests.tools import assert_same_arrays, latest
 
+pytestmark = pytest.mark.grappler(False)
+
 EXAMPLE = ROOT / "examples/regression"
 
 

@@ -7,7 +7,9 @@ import pytest
 import runner
 from runner.plugin import Hook, register, setting
 from tests.test_docs import blocks
-from tests.tools import assert_same_arrays, latest, once, trained
+from tests.tools import assert_same_arrays, latest, names_in, once, trained
+
+pytestmark = pytest.mark.grappler(False)
 
 LINE = "tiny.yaml train.hooks=notes train.eval_interval=1"
 
@@ -83,6 +85,19 @@ def test_it_sees_the_state_and_the_folder(tiny):
     assert_same_arrays(seen[-1][2], dict(latest(tiny).arrays()))
 
 
+def test_it_may_pause_once_and_finishes_after_the_last_save(tiny):
+    seen = []
+    note = lambda self, run: seen.append((run.step, names_in(run.folder)))
+    members = {"next_pause": lambda self, run: run.step_at(1), "pause": note, "finish": note}
+    register("mine")(type("Mine", (Hook,), members))
+    runner.run("tiny.yaml", "train.hooks=mine", "system.checkpoint.save.interval=0", "train")
+    assert seen == [(5, []), (10, ["checkpoint-2"])]
+
+
+def failing(self, run):
+    raise runner.RunError("the upload failed")
+
+
 @pytest.mark.parametrize(
     ("members", "message", "step"),
     [
@@ -92,6 +107,7 @@ def test_it_sees_the_state_and_the_folder(tiny):
             5,
         ),
         ({"pause": lambda self, run: run.memory.update(a=Path())}, "must hold JSON data", 5),
+        ({"pause": failing}, "the upload failed", 5),
         ({"next_pause": lambda self, run: run.step}, "a whole number above 0", 0),
         ({"next_pause": lambda self, run: 2.5}, "next_pause gives 2.5", 0),
     ],

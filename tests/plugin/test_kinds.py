@@ -26,6 +26,7 @@ def _mine(tiny):
     Path("mine.py").write_text("\n".join(blocks("docs/plugins.md", "python")[1:]))
 
 
+@pytest.mark.grappler(False)
 def test_a_step(cli):
     data = dict(np.load("blobs.npz"))
     cli(LINE, "dataset.task.preprocess.train={type: upside_down, chance: 1}", "train")
@@ -34,6 +35,7 @@ def test_a_step(cli):
     np.testing.assert_array_equal(found.read("tiny/conv/weights"), expected["tiny/conv/weights"])
 
 
+@pytest.mark.grappler(False)
 def test_a_format(cli):
     with np.load("blobs.npz") as data:
         rows = np.c_[data["y_val"], data["x_val"].reshape(23, -1) / 255]
@@ -52,6 +54,7 @@ def test_a_format(cli):
     assert cli(line, shape, *named, "eval").out == scores
 
 
+@pytest.mark.grappler(False)
 def test_an_overrider_and_an_action():
     rule = "model.layers.conv.overrider.weights={type: clip, percentile: 50}"
     words = ["mine.py", "tiny.yaml", "system.checkpoint.load=", "train", rule, "largest"]
@@ -98,6 +101,7 @@ def with_layer(graph):
     return "tiny.yaml", "model.graph=", f"model.graph={graph}"
 
 
+@pytest.mark.grappler(False)
 def test_a_layer_of_two_inputs():
     @register("mine")
     class Blend(Layer):
@@ -171,6 +175,7 @@ class Counting(Task):
     describe = lambda self, predictions, classes: predictions + 10
 
 
+@pytest.mark.grappler(False)
 def test_a_task_that_sums_and_whose_metric_should_fall(cli):
     register("mine")(Counting)
     own = "dataset.task.type=mine", f"train.learning_rate={0.05 / 8}"
@@ -196,6 +201,7 @@ def test_a_task_that_sums_and_whose_metric_should_fall(cli):
         ("score", lambda self, verdicts: {}),
     ],
 )
+@pytest.mark.grappler(False)
 def test_a_tasks_mistakes_are_named(method, function):
     register("mine")(type("Mine", (Counting,), {method: function}))
     action = "train" if method in ("losses", "metrics") else "eval"

@@ -25,6 +25,8 @@ from runner.plugin.layers import LayerAdapter
 from tests.plugin.test_example import EXAMPLE
 from tests.tools import DATA, assert_same_arrays, latest, trained
 
+pytestmark = pytest.mark.grappler(False)
+
 RELEASED = DATA / "released/plugins_v1.py"
 LINE = [
     "tiny.yaml",

@@ -3,12 +3,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import runner
 from runner import UserError
 from runner.plugin import Metric, Scale, Task, Term, register, tf
 from tests.test_docs import blocks
 from tests.tools import assert_same_arrays, latest, trained
+
+pytestmark = pytest.mark.grappler(False)
 
 SIZE = """
 model:
@@ -90,6 +93,52 @@ def test_a_task_takes_outputs_and_fields_by_name_and_declares_its_scales(cli, ti
     )
     error = cli(f"tiny.yaml {sized} dataset.task.type=both eval.metric=shar eval", status=2).err
     assert "Did you mean 'share'?" in error
+
+
+def test_test_gives_a_tasks_answer_beside_the_outputs_that_it_does_not_read(sized):
+    members = {"output_shape": lambda *_: {"size": (1,)}, "describe": lambda *_: ["small"]}
+    register("mine")(type("Mine", (Both,), members))
+    Image.new("L", (6, 6)).save("a.png")
+    words = (
+        "dataset.task.type=mine",
+        "system={checkpoint.load: null, search_path.run.inputs: a.png}",
+    )
+    (found,) = runner.run("tiny.yaml", sized, *words, "test")["test"].values()
+    assert (found["size"], len(found["output"])) == ("small", 3)
+
+
+class Shifted(Task):
+    """Its loss refuses the label 0, which padding has."""
+
+    output_shape = lambda self, classes: (3,)
+    losses = lambda self, y, labels: tf.nn.sparse_softmax_cross_entropy_with_logits(labels - 1, y)
+    judge = lambda self, predictions, labels: predictions.argmax(1) == labels - 1
+    score = lambda self, verdicts: {"accuracy": np.mean(verdicts)}
+
+
+def test_a_loss_that_refuses_a_target_costs_no_score(tiny, capsys):
+    register("mine")(Shifted)
+    words = "tiny.yaml", "dataset.task.type=mine", "system.checkpoint.load=", "eval"
+    scores = runner.run(*words)["eval"]
+    assert (scores.count, np.isnan(scores.loss)) == (23, True)
+    assert "the validation loss is NaN, since it fails at" in capsys.readouterr().err
+    data = dict(np.load("blobs.npz"))
+    np.savez("blobs.npz", **data | {"y_val": np.maximum(data["y_val"], 1)})
+    assert 0 < runner.run(*words)["eval"].loss < 5
+
+
+def test_a_metric_refuses_predictions_of_another_shape(sized):
+    predict = lambda self, outputs: {"size": outputs["size"][:, 0]}
+    register("mine")(type("Mine", (Both,), {"predict": predict}))
+    task = "dataset.task={type: mine, metrics: {type: mae, output: size}}"
+    with pytest.raises(UserError, match="'size' of N with the field 'size' of N x 1"):
+        runner.run("tiny.yaml", sized, task, "system.checkpoint.load=", "eval")
+
+
+@pytest.mark.parametrize("learns", [("labels", "values"), ("input",)])
+def test_fields_that_cannot_be_told_apart_are_refused(learns):
+    with pytest.raises(UserError, match="Only the first can be one of"):
+        register("mine")(type("Mine", (Both,), {"learns": learns}))
 
 
 def test_a_term_without_a_target_penalises_an_output(tiny):

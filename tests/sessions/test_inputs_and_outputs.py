@@ -13,6 +13,7 @@ import runner
 from runner import Config, Evaluate, Train
 from runner.export.formats import run_tflite
 from runner.lazy import tf
+from tests import tools
 from tests.test_docs import ROOT, blocks
 from tests.tools import assert_same_arrays, latest
 
@@ -91,9 +92,10 @@ def test_it_learns_both_outputs_and_every_export_keeps_their_names(data):
     ids=lambda words: words[0],
 )
 def test_options_change_no_weight(words):
-    assert_same_arrays(weights_after(*words), weights_after(), 1e-5)
+    assert_same_arrays(weights_after(*words), tools.once(weights_after), 1e-5)
 
 
+@pytest.mark.grappler(False)
 def test_a_resumed_run_is_the_unbroken_one(cli, killed):
     words = [*SHORT, "train.mixup=1", "system.checkpoint.save.interval=0.01", "train"]
     killed(2, "", *words)
@@ -101,6 +103,7 @@ def test_a_resumed_run_is_the_unbroken_one(cli, killed):
     assert_same_arrays(dict(latest(FOLDER).arrays()), weights_after("train.mixup=1"))
 
 
+@pytest.mark.grappler(False)
 def test_a_term_counts_by_its_weight():
     def gradient(weight):
         words = f"dataset.task.objective.weight={weight}", "system.max_steps=1"
@@ -111,6 +114,7 @@ def test_a_term_counts_by_its_weight():
     np.testing.assert_allclose(gradient(3), 3 * once, atol=1e-5)
 
 
+@pytest.mark.grappler(False)
 def test_the_task_learns_the_first_output_if_none_is_called_output(cli):
     text = Path("totals.yaml").read_text()
     for old in ("[output,", "to: output", "from: output"):
@@ -129,6 +133,7 @@ def test_a_declared_shape_stands_in_for_the_data(cli):
     assert "32 x 12" in cli("totals.yaml dataset.input_shapes.price=2 info").out
 
 
+@pytest.mark.grappler(False)
 def test_an_output_that_would_pass_unseen_is_named(cli):
     error = cli("totals.yaml dataset.task.objective= system.max_steps=1 train").err
     assert "no loss reads the output 'total', so totals/amount, totals/hidden will not" in error
@@ -152,6 +157,8 @@ def test_an_output_that_would_pass_unseen_is_named(cli):
         ("dataset.task.objective.target=tax", "totals.npz: has no array 'tax_train'"),
         ("dataset.task.objective.target=price", "'total' of N x 1 with the field 'price' of N x 2"),
         ("dataset.task.objective.target=boxes", "the task learns labels"),
+        ("dataset.task.objective.target=y", "where one array stands for two"),
+        ("dataset.task.objective.name=val_size", "keep val_ for validation"),
         ("dataset.task.objective.name=top1", "have a 'top1' already"),
         ("dataset.task.metrics.output=output eval.metric=", "of N x 10 with the field 'labels'"),
         ("dataset.input_shapes.price=3", "its 'price' is N x 2, and the network's input is N x 3"),
@@ -170,3 +177,8 @@ def test_a_split_is_never_completed_from_another(data):
     np.savez("totals.npz", **{k: v for k, v in data.items() if k != "price_val"})
     with pytest.raises(runner.UserError, match="no array 'price_val' beside 'x_val'"):
         Evaluate(Config("totals.yaml", "system.checkpoint.load="))
+
+
+def test_a_count_under_those_keys_is_the_files_own(cli, tiny):
+    words = "model.outputs=3", "model.layers.logits.num_outputs=$(model.outputs)"
+    assert cli("tiny.yaml", *words, "check").out == "ok\n"

@@ -115,12 +115,14 @@ def test_lanes_and_early_pooling_change_nothing(tiny, monkeypatch):
 @pytest.mark.parametrize(
     ("normalizer", "layout"), [("null", "2 x CPU of 1"), ("batch_norm", "1 x CPU of 2")]
 )
+@pytest.mark.grappler(False)
 def test_a_batch_is_not_split_under_batch_norm(cli, tiny, normalizer, layout):
     line = f"tiny.yaml model.layers.conv.normalizer_fn={normalizer} system.batch_size_per_gpu=32"
     cli(f"{line} system.threads=2 train")
     assert f"It ran on {layout}" in cli(f"{line} system.threads=1 system.max_epochs=3 train").err
 
 
+@pytest.mark.grappler(False)
 def test_the_steps_in_a_run_change_nothing(branching, monkeypatch):
     several = trained(branching, "train.optimizer=adam", "train.learning_rate=")
     monkeypatch.setattr("runner.training.pace._RUN_SECONDS", 0)

@@ -182,12 +182,14 @@ def test_steps_before_a_bad_example_are_saved(cli, tiny):
 
 @pytest.mark.grappler(True)
 def test_real_kills(cli, tiny, tmp_path):
-    words = [*EVERYTHING.split(), *faults.SETTINGS, "system.max_epochs=40", "train"]
-    cli("", *words)
-    whole = dict(latest("run").arrays())
-    shutil.rmtree("run")
-    dice = random.Random(0)
-    faults.kill_repeatedly(tmp_path, words, [dice.uniform(0.05, 0.2) for _ in range(3)])
+    words, dice = [*EVERYTHING.split(), *faults.SETTINGS], random.Random(0)
+    delays = [dice.uniform(0.05, 0.2) for _ in range(3)]
+    faults.kill_repeatedly(tmp_path, [*words, "system.max_epochs=0", "train"], delays)
+    # The rate is constant, so the run's length changes no step.
+    words += [f"system.max_epochs={int(latest('run').metadata.progress.epoch) + 3}", "train"]
     assert "Going on from" in cli("", *words).err
-    assert_same_arrays(dict(latest("run").arrays()), whole)
     assert not list(Path("run").glob("*.hdf5.*"))
+    resumed = dict(latest("run").arrays())
+    shutil.rmtree("run")
+    cli("", *words)
+    assert_same_arrays(resumed, dict(latest("run").arrays()))

@@ -12,6 +12,8 @@ from runner.checkpoint.formats import hdf5
 from runner.lazy import tf
 from tests.tools import latest
 
+pytestmark = pytest.mark.grappler(False)
+
 LINE = "tiny.yaml train.eval_interval=1 system.max_epochs=3"
 
 
@@ -64,6 +66,8 @@ def test_the_metric_picks_the_best_and_stops_early(cli, misled):
     assert f"loss {min(losses):#.4g} " in result.out.partition("checkpoints/")[2]
     assert Path("eval_all.csv").read_text().startswith("epoch,top1,top5,loss\n")
     assert "validation loss</text>" in Path("report.html").read_text()
+    assert "already finished" in cli(f"{LINE} {words} train").err
+    assert "Going on from" in cli(f"{LINE} {words} eval.metric=top5 train").err
 
 
 def test_another_metric_starts_its_own_best(cli, tiny):
@@ -72,14 +76,18 @@ def test_another_metric_starts_its_own_best(cli, tiny):
     assert (state.metric, state.best, state.stale) == ("loss", logged(tiny, "val_loss")[1], 0)
 
 
-@pytest.mark.parametrize("last", ["train", "eval"])
-def test_runs_are_ranked_by_it(cli, tiny, last):
-    for name, rate in (("a", 0.001), ("b", 0.05)):
-        words = f"system.search_path.checkpoint=all/{name} train.learning_rate={rate}"
-        cli(f"{LINE} system.max_epochs=1 eval.metric=loss {words} train {last}")
-    rows = runner.run("runs")["runs"]
+def test_runs_are_all_ranked_by_one_metric(cli, tiny):
+    # One is scored by its last validation, and the other by `eval`.
+    for name, words in (
+        ("a", "train.learning_rate=0 eval.metric=top5 train"),
+        ("b", "eval.metric=loss train eval"),
+    ):
+        cli(f"{LINE} system.search_path.checkpoint=all/{name} {words}")
+    rows = runner.run("eval.metric=loss", "runs")["runs"]
     assert [row["run"] for row in rows] == ["all/b", "all/a"]
     assert rows[0]["val_loss"] < rows[1]["val_loss"]
+    assert "All are ranked by top5" in cli("runs").err
+    assert "no run has a score for 'los'" in cli("eval.metric=los runs").err
 
 
 def test_a_mistyped_metric_is_found_before_any_work(cli, tiny):

@@ -82,6 +82,7 @@ def test_it_learns_and_eval_scores_the_boxes_that_test_writes(truth):
     assert picture[int(factor * (top + bottom) / 2), int(factor * left) + 1].min() > 80
 
 
+@pytest.mark.grappler(False)
 def test_images_of_one_stem_each_get_a_picture(cli):
     Path("in").mkdir()
     for name, width in (("a.jpg", 500), ("a.png", 600), ("A.bmp", 700)):
@@ -105,6 +106,7 @@ def test_splitting_the_batch_keeps_the_sum(words):
     assert_same_arrays(trained(*plain, *words.split()), expected, 1e-5)
 
 
+@pytest.mark.grappler(False)
 def test_a_resumed_run_is_the_unbroken_one(cli, killed):
     words = ["dataset.task.preprocess.train=[distort_bbox,random_flip]", "train.mixup=0.2"]
     killed(4, "spot.yaml", *words, "train")
@@ -128,6 +130,7 @@ def test_the_other_actions(cli):
 
 
 @pytest.mark.parametrize("name", EXPORTERS)
+@pytest.mark.grappler(False)
 def test_an_export_gives_boxes(cli, name):
     cli(f"spot.yaml system.checkpoint.load= export.format={name} export-model")
     path = f"exports/spot{EXPORTERS[name].suffix}"
@@ -138,6 +141,7 @@ def test_an_export_gives_boxes(cli, name):
         np.testing.assert_allclose(outputs[0, 0], [0.05, 0.1, 0.45, 0.4, 0.25, 0.25], atol=1e-6)
 
 
+@pytest.mark.grappler(False)
 def test_mayos_names_and_records_train_as_the_annotations_do():
     scenes.write_records()
     task = "{type: mayo.task.image.YOLOv2, num_classes: 3, background_class: {has: true}}"
@@ -145,6 +149,7 @@ def test_mayos_names_and_records_train_as_the_annotations_do():
     assert_same_arrays(trained(f"dataset.task={task}", paths), trained(), 1e-5)
 
 
+@pytest.mark.grappler(False)
 def test_a_background_output_is_never_reported():
     words = "dataset.task.background_class.use=true", "dataset.task.score_threshold=0", INPUTS
     found = runner.run("spot.yaml", "system.checkpoint.load=", *words, "test")["test"]

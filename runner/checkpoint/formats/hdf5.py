@@ -18,7 +18,7 @@ from typing import Any
 from runner import atomic
 from runner.checkpoint.stored import (
     CONVERT,
-    VALIDATION,
+    VALIDATION_HOOK,
     Author,
     BadCheckpoint,
     Checkpoint,
@@ -156,7 +156,7 @@ def _migrate_from_1(metadata: dict[str, Any]) -> None:
     if (score := validation.pop("score")) is not None:
         name = validation["metric"]
         extra = {"scores": {name: score}, "percentage": guess_scale(name).percentage}
-        metadata["hooks"][VALIDATION] = validation | extra
+        metadata["hooks"][VALIDATION_HOOK] = validation | extra
 
 
 def _write_array(file: Any, place: str, array: Array) -> None:

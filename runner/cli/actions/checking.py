@@ -29,6 +29,7 @@ def explain(line: Line) -> None:
 def check(line: Line) -> None:
     """Check all that can be known without data or TensorFlow."""
     experiment = line.experiment  # Planning the line has checked the settings, wiring and shapes.
+    # These read what planning does not, such as environment variables, and raise for a mistake.
     experiment.system.run_timeout()
     address.find(experiment.system)
     experiment.conversion.all_rules()

@@ -53,7 +53,7 @@ def sweep(line: Line) -> dict[str, Any]:
 @ACTIONS.register("runs")
 def list_runs(line: Line) -> list[dict[str, Any]]:
     """Print a table of the runs below report.folder, with the settings that differ."""
-    table = runs.compare(runs.find(_root(line.experiment)))
+    table = runs.compare(runs.find(_root(line.experiment), line.experiment.evaluation.metric))
     runs.abridged(table).show()
     return table.as_data()["items"]
 
@@ -63,7 +63,7 @@ def report(line: Line) -> None:
     """Write report.html, with the curves and results of those runs, and their table as CSV."""
     root = _root(line.experiment)
     path = Path(os.path.expanduser(line.experiment.section(ReportSettings).path))
-    found = runs.find(root)
+    found = runs.find(root, line.experiment.evaluation.metric)
     atomic.write_text(path, page(str(root) if root.name else root.absolute().name, found))
     atomic.write_text(
         table := path.with_name(f"{path.stem}.runs.csv"), runs.compare(found).as_csv()

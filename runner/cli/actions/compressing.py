@@ -18,7 +18,7 @@ from runner.export.session import Export
 from runner.export.settings import ExportSettings
 from runner.lazy import np
 from runner.overriders.chains import GRADIENT
-from runner.overriders.site import Values
+from runner.overriders.site import HostValues
 from runner.overriders.updating import Attachment
 from runner.report.tables import Table
 from runner.training.updater import Updater, needs_samples
@@ -53,7 +53,7 @@ def update(line: Line) -> None:
 def assign(line: Line) -> None:
     """Write the overridden values into their variables, and save that as assigned.hdf5."""
     state = line.whole_state().keeping(lambda name: not averages.is_average(name))
-    values = Values(state.read)
+    values = HostValues(state.read)
     for each in line.experiment.attachments:
         if each.kind == "variable":
             values[each.scope] = each.overridden(values)
@@ -86,7 +86,7 @@ def dump(line: Line) -> None:
     log.info("Wrote %s.", path)
 
 
-def _dumped(attachment: Attachment, experiment: Experiment, values: Values) -> Any:
+def _dumped(attachment: Attachment, experiment: Experiment, values: HostValues) -> Any:
     """Returns each overrider's name and state as a dictionary, in a list if there are several."""
     members = [
         {"name": own}

@@ -16,7 +16,7 @@ from runner.config.system import System
 from runner.data.catalog import Catalog
 from runner.data.fields import (
     IMAGE,
-    Examples,
+    NamedArrays,
 )
 from runner.data.order import Sequential, Shuffled
 from runner.data.prepare import sharding
@@ -95,7 +95,7 @@ def _records(catalog: Catalog, system: System, split: Split) -> Iterator[bytes]:
     """Yields the split's examples, serialized. Those for training are shuffled."""
     source, names = catalog.source(split), catalog.label_names
 
-    def record(index: int, example: Examples) -> bytes:
+    def record(index: int, example: NamedArrays) -> bytes:
         return sharding.serialized(portable(source, index, example[IMAGE][0]), example, names)
 
     order = Shuffled(len(source), system.seed) if split == "train" else Sequential(len(source))

@@ -13,7 +13,7 @@ from runner.data.fields import (
     BOXES,
     LABELS,
     NO_CLASS,
-    Examples,
+    NamedArrays,
 )
 from runner.data.sources.records import BOX_LABEL, CORNERS, ENCODED, KINDS, LABEL
 from runner.errors import RunError
@@ -53,7 +53,7 @@ def pattern(split: str) -> str:
     return f"{split}-*.tfrecord"
 
 
-def serialized(image: bytes, example: Examples, names: Mapping[int, str]) -> bytes:
+def serialized(image: bytes, example: NamedArrays, names: Mapping[int, str]) -> bytes:
     """Returns one example, with its `image` file, as a `tf.train.Example`."""
     record = tf.train.Example()
     features = record.features.feature

@@ -11,7 +11,7 @@ from runner.config.system import System
 from runner.data.catalog import Catalog
 from runner.data.fields import (
     IMAGE,
-    Examples,
+    NamedArrays,
 )
 from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
@@ -49,7 +49,7 @@ class SplitSummary:
         source, target = catalog.source(split), catalog.target
         summary = cls(len(source), Counter(), Counter(), [])
 
-        def visit(index: int, example: Examples) -> tuple[tuple[int, ...], list[int]]:
+        def visit(index: int, example: NamedArrays) -> tuple[tuple[int, ...], list[int]]:
             return example[IMAGE].shape[1:3], source.fields[target].labels_in(example[target][0])
 
         with meter(f"reading {split}", len(source)) as shown:
@@ -106,7 +106,7 @@ def draw_batch(catalog: Catalog, split: Split, recipe: Recipe, system: System) -
     return path
 
 
-def _batch(source: Source, fields: Collection[str], recipe: Recipe, system: System) -> Examples:
+def _batch(source: Source, fields: Collection[str], recipe: Recipe, system: System) -> NamedArrays:
     """Returns the readable examples of the first shuffled batch that has any, preprocessed."""
     config = v1.ConfigProto(device_count={"GPU": 0})
     with tf.Graph().as_default(), v1.Session(config=config) as session:

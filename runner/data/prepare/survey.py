@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from runner.data.fields import (
-    Examples,
+    NamedArrays,
 )
 from runner.data.sources import Source
 from runner.data.sources.base import BadExample
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def survey(
-    source: Source, indices: Iterable[int], visit: Callable[[int, Examples], T], *, threads: int
+    source: Source, indices: Iterable[int], visit: Callable[[int, NamedArrays], T], *, threads: int
 ) -> Iterator[T | BadExample]:
     """Yields `visit(index, example)` for each index in order, or the BadExample that it raised."""
     from concurrent.futures import Future, ThreadPoolExecutor

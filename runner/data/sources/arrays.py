@@ -13,9 +13,9 @@ from runner.data.fields import (
     LABELS,
     NO_CLASS,
     VALUES,
-    Examples,
     Image,
     Kinds,
+    NamedArrays,
 )
 from runner.data.sources.base import Request, Source
 from runner.errors import Origin, UserError
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class Arrays(Source):
     """The arrays of one or more `files`, checked and joined. Each has the requested fields."""
 
-    def __init__(self, files: Mapping[Path, Examples], request: Request) -> None:
+    def __init__(self, files: Mapping[Path, NamedArrays], request: Request) -> None:
         parts = [_checked(each, request, Origin(str(path))) for path, each in files.items()]
         forms = list(map(_form, parts))
         for path, form in zip(files, forms, strict=True):
@@ -52,7 +52,7 @@ class Arrays(Source):
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def read(self, indices: Array) -> Examples:
+    def read(self, indices: Array) -> NamedArrays:
         return {name: array[indices] for name, array in self._arrays.items()}
 
     def name_of(self, index: int) -> str:
@@ -60,7 +60,7 @@ class Arrays(Source):
         return f"{self._paths[file]}, example {index - self._starts[file]}"
 
 
-def _checked(arrays: Examples, request: Request, origin: Origin) -> Examples:
+def _checked(arrays: NamedArrays, request: Request, origin: Origin) -> NamedArrays:
     """Returns one file's `arrays` in the shapes and dtypes that their fields have."""
     checked = {IMAGE: _images(arrays[IMAGE], origin)}
     for name in request.fields:
@@ -75,7 +75,7 @@ def _checked(arrays: Examples, request: Request, origin: Origin) -> Examples:
     return checked
 
 
-def _form(arrays: Examples) -> str:
+def _form(arrays: NamedArrays) -> str:
     """Describes the dtype and shapes, on which all the files of a split must agree."""
     others = (f"{k} of {v.shape[1:]}" for k, v in arrays.items() if k != IMAGE and v.ndim > 1)
     return ", ".join([f"{arrays[IMAGE].dtype} images of {arrays[IMAGE].shape[1:]}", *others])

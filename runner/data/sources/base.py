@@ -22,11 +22,11 @@ from runner.data.fields import (
     IMAGE,
     LABELS,
     NO_CLASS,
-    Examples,
     Field,
     Image,
     Kinds,
     Label,
+    NamedArrays,
     Values,
 )
 from runner.errors import Origin, UserError
@@ -72,7 +72,7 @@ class Source(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def read(self, indices: Array) -> Examples:
+    def read(self, indices: Array) -> NamedArrays:
         """Returns the examples at `indices`, or raises BadExample.
 
         Where the images differ in size, it is asked for one at a time.

@@ -8,7 +8,7 @@ from typing import ClassVar
 from runner.data.fields import (
     IMAGE,
     LABELS,
-    Examples,
+    NamedArrays,
 )
 from runner.data.sources.arrays import Arrays
 from runner.data.sources.base import FORMATS, Format, Request, Source, opened
@@ -38,7 +38,7 @@ def _label_bytes(size: int) -> int | None:
     return next((count for count in (1, 2) if size % (count + _PIXELS) == 0), None)
 
 
-def _read(path: Path) -> Examples:
+def _read(path: Path) -> NamedArrays:
     with opened(path) as file:
         data = file.read()
     if (labels := _label_bytes(len(data))) is None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from runner.data import fields
-from runner.data.fields import IMAGE, LABELS, NO_CLASS, Examples, Label
+from runner.data.fields import IMAGE, LABELS, NO_CLASS, Label, NamedArrays
 from runner.data.sources.base import BadExample, Source
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np
@@ -149,7 +149,7 @@ class ImageFiles(Source):
     def __len__(self) -> int:
         return len(self._paths)
 
-    def read(self, indices: Array) -> Examples:
+    def read(self, indices: Array) -> NamedArrays:
         paths = (self._paths[index] for index in indices)
         images = [decode(Path(path), self.image.shape[2], path) for path in paths]
         return {IMAGE: np.stack(images), LABELS: self.labels[indices]}

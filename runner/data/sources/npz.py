@@ -13,7 +13,7 @@ from runner.data.fields import (
     IMAGE,
     LABELS,
     VALUES,
-    Examples,
+    NamedArrays,
 )
 from runner.data.sources.arrays import Arrays
 from runner.data.sources.base import FORMATS, Format, Request, Source
@@ -52,7 +52,7 @@ class Npz(Format):
         return Arrays(files, request)
 
 
-def _read(path: Path, request: Request) -> Examples:
+def _read(path: Path, request: Request) -> NamedArrays:
     try:
         with np.load(path, allow_pickle=False) as archive:
             keys = _find(archive.files, request, Origin(str(path)))
@@ -76,6 +76,12 @@ def _find(keys: Sequence[str], request: Request, origin: Origin) -> dict[str, st
                 raise UserError(
                     f"has no array {wanted[name]!r} beside {spellings[wanted[IMAGE]]!r}, and the "
                     f"model needs {name!r}. Add it; the file holds {listing(keys)}.",
+                    origin,
+                )
+            if len(set(wanted.values())) < len(wanted):
+                raise UserError(
+                    f"the fields {listing(wanted)} would be read from {listing(wanted.values())}, "
+                    "where one array stands for two. Give that field another name.",
                     origin,
                 )
             return {name: spellings[key] for name, key in wanted.items()}

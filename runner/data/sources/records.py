@@ -18,8 +18,8 @@ from runner.data.fields import (
     LABELS,
     NO_CLASS,
     Boxes,
-    Examples,
     Label,
+    NamedArrays,
 )
 from runner.data.sources.base import (
     FORMATS,
@@ -84,7 +84,7 @@ class _Records(Source):
     def count_labels(self) -> int:
         return int(self._box_facts[1]) + 1 if self._learns_boxes else super().count_labels()
 
-    def read(self, indices: Array) -> Examples:
+    def read(self, indices: Array) -> NamedArrays:
         images, labels, rows = zip(*map(self._example, indices), strict=True)
         most = max(map(len, rows))
         found = np.concatenate([boxes.padded(each[None], most) for each in rows])

@@ -59,15 +59,15 @@ class GatedConvolution(Convolution):
         return math.ceil(self.num_groups * self.num_outputs / factor) if factor else 0
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
-        gate, summary = self.gate_params, self.gate_params.summary(x)
-        saliency = self._predict(context.child("gate"), summary, first_bias=1)
+        gate, pooled = self.gate_params, self.gate_params.pooled(x)
+        saliency = self._predict(context.child("gate"), pooled, first_bias=1)
         threshold = self._threshold(context)
         active = (
             tf.cast(saliency > threshold[1], tf.float32) if threshold else gate.winners(saliency)
         )
         applied = active if gate.is_selective else tf.ones_like(active)
         if gate.policy == "parametric":
-            response = context.response(self._boosted(context, x, summary, saliency, applied))
+            response = context.response(self._boosted(context, x, pooled, saliency, applied))
             y = ordinary = activate(self.activation_fn, response)
         else:
             ordinary = super().apply(context, x)
@@ -82,7 +82,7 @@ class GatedConvolution(Convolution):
         return y
 
     def _boosted(
-        self, context: Context, x: Tensor, summary: Tensor, saliency: Tensor, active: Tensor
+        self, context: Context, x: Tensor, pooled: Tensor, saliency: Tensor, active: Tensor
     ) -> Tensor:
         """Convolves and normalises, scaling by the saliency in place of batch norm's gamma."""
         gate, norm, z = self.gate_params, self.normalizer_fn, self.linear(context, x)
@@ -96,7 +96,7 @@ class GatedConvolution(Convolution):
             z = (z - mean) * tf.math.rsqrt(variance + norm.epsilon)
         shift, own = tf.zeros([]), context.child("gate")
         if norm.center and gate.parametric_beta:
-            shift = self._predict(own.child("beta"), summary, first_bias=0)
+            shift = self._predict(own.child("beta"), pooled, first_bias=0)
         elif norm.center:
             first = Constant(fill=0.1)
             shift = own.variable(

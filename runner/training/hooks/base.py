@@ -54,6 +54,9 @@ class Hook:
     def on_pause(self) -> None:
         """Does whatever is due. It is also called before the first step."""
 
+    def after_run(self) -> None:
+        """Is called once every hook's context has ended, unless the run has failed."""
+
     def ending(self) -> Ending | None:
         """Returns why the run should make no more steps, if it should not."""
         return None

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict
 
-from runner.checkpoint.stored import VALIDATION, Validation
+from runner.checkpoint.stored import VALIDATION_HOOK, Validation
 from runner.report.metrics import LOSS
 from runner.tasks import Scores
 from runner.training.hooks.base import Ending, Hook
@@ -53,12 +53,15 @@ class Validator(Hook):
             "epoch %.4g, validation %s%s%s", self._trainer.progress.epoch, scores, loss, verdict
         )
         self._log.add_validation(scores.with_loss)
-        self._trainer.keep_hook_state(VALIDATION, asdict(state))
+        self._trainer.keep_hook_state(VALIDATION_HOOK, asdict(state))
         if not state.stale:
             self._checkpointer.save_best()
 
     def ending(self) -> Ending | None:
-        if self._stopping is None or self._state.stale < self._stopping.patience:
+        state, chosen = self._state, self._trainer.experiment.evaluation.metric
+        if self._stopping is None or state.stale < self._stopping.patience:
+            return None
+        if state.metric != (chosen or next(iter(state.scores))):  # It gave up on another metric.
             return None
         return Ending("validation no longer improves", "raise train.early_stopping")
 

@@ -11,6 +11,8 @@ from runner.data import boxes
 from runner.experiment.experiment import Experiment
 from tests import scenes
 
+pytestmark = pytest.mark.grappler(False)
+
 COUNT = 4
 EXPECTED = [
     [[y, x, y + height, x + width, label, 0] for label, x, y, width, height in things]

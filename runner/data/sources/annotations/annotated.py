@@ -18,7 +18,7 @@ from runner.data.fields import (
     IMAGE,
     NO_CLASS,
     Boxes,
-    Examples,
+    NamedArrays,
 )
 from runner.data.sources.base import BadExample, Format, Request, check_box_count
 from runner.data.sources.images import ORIENTATION, ImageFiles, decode
@@ -98,7 +98,7 @@ class AnnotatedImages(ImageFiles):
         super().__init__([each.image for each in valid], [NO_CLASS] * len(valid), request.channels)
         self.fields = {IMAGE: self.image, BOXES: Boxes.up_to(max(map(len, self._boxes), default=0))}
 
-    def read(self, indices: Array) -> Examples:
+    def read(self, indices: Array) -> NamedArrays:
         (index,) = indices
         path, stated = self.name_of(index), self._sizes[index]
         image = self._decode(path, self.image.shape[2], stated)
