@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -92,6 +92,7 @@ class Validation:
         percentage: Whether that metric is shown as a percentage.
         best: The best value of that metric so far.
         stale: The validations since the one that scored `best`.
+        definition: The settings that give the `metric` its meaning, such as its terms' weights.
     """
 
     examples: int = 0
@@ -100,6 +101,12 @@ class Validation:
     percentage: bool = True
     best: float | None = None
     stale: int = 0
+    definition: str = ""
+
+    @property
+    def measure(self) -> tuple[str, str]:
+        """What `best` is a value of. Scores can be compared only if this is the same."""
+        return self.metric, self.definition
 
 
 @dataclass(frozen=True)
@@ -124,6 +131,7 @@ class Metadata:
         layout: The devices, threads and compiler, which the last bits of its results depend on.
         given: The values of overriders' state that `key=value` arguments have already set. The
             same argument does not reset that state when the run resumes.
+        plugins: The kinds of component that plug-ins had registered, each with their names.
         search: How far a search has come, as plain data.
         name: The name that it was saved under. A file with another name is a user's copy.
         sequence: Counts the saves into a run folder, so the latest is known without file times.
@@ -139,6 +147,7 @@ class Metadata:
     seconds: float = 0.0
     layout: str = ""
     given: Mapping[str, float] = field(default_factory=dict)
+    plugins: Mapping[str, Sequence[str]] = field(default_factory=dict)
     search: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
     sequence: int = 0

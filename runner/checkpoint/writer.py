@@ -151,6 +151,8 @@ class CheckpointWriter:
         old = self._saved.get(path)
         if old is None or old.run != metadata.run:
             return False
+        if path == self._path_of(BEST):
+            return old.validation.measure == metadata.validation.measure
         # If the dataset grows, an epoch number comes round again at another step. Keep both.
         return not is_periodic(path) or old.progress.step == metadata.progress.step
 

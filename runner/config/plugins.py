@@ -68,6 +68,15 @@ def forget(is_unwanted: Callable[[Addition], bool]) -> None:
         ADDITIONS[:] = [each for each in ADDITIONS if each is not addition]
 
 
+def registered() -> dict[str, list[str]]:
+    """Returns the names that plug-ins have for each kind of component, such as "layer"."""
+    names: dict[str, list[str]] = {}
+    for each in ADDITIONS:
+        if each.kind not in ("action", "section"):
+            names.setdefault(each.kind, []).append(each.name)
+    return names
+
+
 @functools.cache
 def load_installed() -> None:
     """Imports the plug-ins of installed packages, the first time that it is called."""

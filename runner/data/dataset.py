@@ -44,8 +44,8 @@ class Selection(Settings):
 
 
 def _shapes(value: Any) -> dict[str, tuple[int, ...]]:
-    if not isinstance(value or {}, Mapping):
-        raise ValueError("it should map names to shapes, as in {age: [1]}")
+    if not isinstance(value or {}, Mapping) or [] in (value or {}).values():
+        raise ValueError("it should map names to shapes, as in {age: [1]} for one number")
     shape = converter(Annotated[Many[Count], Limits(min_length=1)])
     return {str(name): shape(each) for name, each in (value or {}).items() if each is not None}
 

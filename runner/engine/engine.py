@@ -15,6 +15,7 @@ from typing import Any
 from runner.checkpoint.matching import VariableMatch
 from runner.checkpoint.saver import Saver
 from runner.checkpoint.stored import Checkpoint, Metadata, checksum
+from runner.config import plugins
 from runner.data.order import Order
 from runner.data.pipeline import Batches
 from runner.data.sources import Source
@@ -147,6 +148,7 @@ class Engine:
             match = VariableMatch(self.variables, checkpoint, reshape=reshape)
             if not needs_weights:
                 loading.check_classes(checkpoint, self.experiment.classes.names)
+            loading.warn_of_absent_plugins(checkpoint, lambda: self.yaml)
             loading.check_weights(checkpoint, parameters, match.problems, are_needed=needs_weights)
             self.assign(match.values())
             self.metadata, missing = checkpoint.metadata, set(match.problems)
@@ -175,8 +177,9 @@ class Engine:
         return Checkpoint.in_memory(arrays, self.full_metadata())
 
     def full_metadata(self) -> Metadata:
-        """Returns the `metadata` with the experiment's classes and configuration filled in."""
-        return replace(self.metadata, classes=self.experiment.classes.names, config=self.yaml)
+        """Returns the `metadata` with the classes, the configuration and the plug-ins filled in."""
+        classes, registered = self.experiment.classes.names, plugins.registered()
+        return replace(self.metadata, classes=classes, config=self.yaml, plugins=registered)
 
     @cached_property
     def yaml(self) -> str:

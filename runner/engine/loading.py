@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from runner.checkpoint.stored import Checkpoint
+from runner.config import plugins
 from runner.errors import Origin, UserError, listing
 from runner.lazy import np
 from runner.net.context import Parameter
@@ -33,6 +34,19 @@ def check_classes(checkpoint: Checkpoint, own: tuple[str, ...]) -> None:
             "or set that to null to start afresh.",
             Origin(str(checkpoint)),
         )
+
+
+def warn_of_absent_plugins(checkpoint: Checkpoint, yaml: Callable[[], str]) -> None:
+    """Warns where the configuration has a name that was a plug-in's, and is now runner's own."""
+    present = plugins.registered()
+    for kind, names in checkpoint.metadata.plugins.items():
+        for name in names:
+            if name not in present.get(kind, ()) and re.search(rf"\b{name}\b", yaml()):
+                log.warning(
+                    "%s was saved with a plug-in's %s %r, which is not loaded now. Name the "
+                    "plug-in's file, or install it.",
+                    *(checkpoint, kind, name),
+                )
 
 
 def check_weights(

@@ -54,12 +54,19 @@ class Summary:
     density: float
     ideal: int
     size: int
-    difference: float
+    differences: Mapping[str, float]
+
+    @property
+    def difference(self) -> float:
+        """The largest difference of any output from the session's."""
+        return max(self.differences.values())
 
     def __str__(self) -> str:
+        each = ", ".join(f"{name} {value:.2g}" for name, value in self.differences.items())
+        detail = f" ({each})" if len(self.differences) > 1 else ""
         return (
             f"{os.path.relpath(self.path)}: its outputs are within {self.difference:.2g} of the "
-            f"session's\ndensity: {self.density:.2%} of {self.weights:,} weights\n"
+            f"session's{detail}\ndensity: {self.density:.2%} of {self.weights:,} weights\n"
             f"theoretical size: {self._compared(self.ideal)}\n"
             f"real size: {self._compared(self.size)}"
         )
@@ -94,10 +101,10 @@ class Export(Session):
         feeds = {self._given[name]: each for name, each in inputs.items()}
         expected = self._engine.session.run(self._expected, feeds)
         with atomic.staged(path, overwrite=True) as draft:
-            difference = self._compare(self._write_and_run(model, draft, inputs), expected)
+            differences = self._compare(self._write_and_run(model, draft, inputs), expected)
             size = sum(each.stat().st_size for each in (draft, *draft.rglob("*")) if each.is_file())
         atomic.write_text(Path(f"{path}.json"), json.dumps(model.about, indent=2) + "\n")
-        return Summary(path, *self._count_weights(model, values), size, difference)
+        return Summary(path, *self._count_weights(model, values), size, differences)
 
     def _check_batch_size_is_free(self) -> None:
         experiment = self._experiment
@@ -211,8 +218,8 @@ class Export(Session):
         layers = (node.name for node in self._network.nodes)
         return next((each for each in layers if any(n.startswith(f"{each}/") for n in names)), None)
 
-    def _compare(self, outputs: NamedArrays, expected: NamedArrays) -> float:
-        """Returns the largest difference, or raises a RunError if the export is too far off."""
+    def _compare(self, outputs: NamedArrays, expected: NamedArrays) -> dict[str, float]:
+        """Returns each output's largest difference. Raises a RunError if they are too far off."""
         is_rough = self._settings.int8 or any(
             ACTIVATION in node.overriders for node in self._network.nodes
         )
@@ -223,11 +230,12 @@ class Export(Session):
             [np.linalg.norm(a - b) / np.maximum(np.linalg.norm(b), 1e-6) for a, b in pairs]
         )
         if not error <= (_ROUNDED if is_rough else _EXACT):
+            scaling = " and inputs of like size" if len(self._given) > 1 else ""
             raise RunError(
                 f"the export's outputs are {error:.1%} off the session's, so it is not kept. Try "
-                "another export.format, or for int8 a larger export.calibration."
+                f"another export.format, or for int8 a larger export.calibration{scaling}."
             )
-        return max(float(abs(outputs[name] - each).max()) for name, each in expected.items())
+        return {name: float(abs(outputs[name] - each).max()) for name, each in expected.items()}
 
     def _count_weights(self, model: Model, values: HostValues) -> tuple[int, float, int]:
         """Returns the number of weights, the share that is kept, and the bytes that those need."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -61,8 +62,13 @@ class MetricAdapter(Adapter, metrics.Metric):
         return self.plugin.scale
 
     def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Any]:
-        found = self.plugin.judge(predictions[self.output], fields.get(self.target or ""))
-        return self.verdicts(found, predictions)
+        own = copy.deepcopy((predictions[self.output], fields.get(self.target or "")))
+        verdicts = self.verdicts(self.plugin.judge(*own), predictions)
+        if self.plugin_class.score is Metric.score and np.size(verdicts[0]) != 1:
+            shapes = " and ".join(str(each.shape) for each in own if each is not None)
+            wanted = f"one number for each example, unless it writes `score`. It got {shapes}"
+            raise self.breach("judge", np.shape(verdicts), wanted)  # Often a slip in broadcasting.
+        return verdicts
 
     def score(self, verdicts: Sequence[Any]) -> float:
         value = self.plugin.score(verdicts)

@@ -24,7 +24,7 @@ class Run:
 
     Attributes:
         step, epoch: How many have been made.
-        metrics: Those of the step before the hook's last pause, by name.
+        metrics: Those of the one batch before the hook's last pause, by name.
         validation: The metrics of the last validation, with its `loss`. Empty before the first.
         folder: The run folder, or None if training saves nothing.
         memory: The hook's own JSON data, which checkpoints hold.
@@ -89,7 +89,9 @@ class _Calls(base.Hook):
         state, settings = trainer.engine.metadata.hooks.get(name, {}), as_data(adapter.as_dict())
         del settings["type"]
         if state.get("settings") != settings:
-            state = {"settings": settings, "memory": state.get("memory", {})}
+            is_owed = state.get("due") == trainer.progress.step  # As after a pause that failed.
+            kept = ("memory", "due", "metrics") if is_owed else ("memory",)
+            state = {"settings": settings} | {key: state[key] for key in kept if key in state}
         self._state: dict[str, Any] = state
 
     @contextmanager

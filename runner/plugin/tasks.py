@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -127,8 +128,8 @@ class TaskAdapter(Adapter, tasks.Task):
         return {**outputs, **named}
 
     def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Any]:
-        found = self.plugin.judge(self._own(predictions), self._targets(fields))
-        return self.verdicts(found, predictions)
+        own = copy.deepcopy((self._own(predictions), self._targets(fields)))  # It may change them.
+        return self.verdicts(self.plugin.judge(*own), predictions)
 
     def score(self, verdicts: Sequence[Any]) -> dict[str, float]:
         if not (isinstance(metrics := self.plugin.score(verdicts), Mapping) and metrics):

@@ -26,7 +26,7 @@ from runner.errors import RunError, Stopped, UserError, listing
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import SECTIONS
 from runner.report import journal
-from runner.report.metrics import Ranking
+from runner.report.metrics import LOSS, Ranking
 from runner.report.runs import validation_in
 from runner.report.tables import Table
 from runner.sweep.settings import Span, SweepSettings
@@ -47,6 +47,12 @@ def check_space(experiment: Experiment) -> None:
             "sweep needs sweep.space, such as sweep.space.train.learning_rate=[0.1,0.01]."
         )
     for key, each in settings.space.items():
+        if experiment.evaluation.metric == LOSS and key.startswith("dataset.task.objective"):
+            raise UserError(
+                f"sweep.space: {key} changes what the loss is, so trials cannot be ranked by it. "
+                "Set eval.metric to another metric.",
+                settings.origin("space"),
+            )
         errors = []
         values = [each.low, each.high] if isinstance(each, Span) else list(map(json.loads, each))
         for value in values:

@@ -148,8 +148,11 @@ class Task(Component):
             raise UserError(message, self.origin("type"))
         if (shape := network.output_shape(name)) != wanted:
             last = network.node(network.outputs[name])
+            is_one_of_several = name != OUTPUT and len(network.outputs) > 1
+            which = f"It learns {name!r} of model.outputs. " if is_one_of_several else ""
             raise UserError(
                 f"layer {last.name!r} gives {show(shape)}, and the task needs {show(wanted)}. "
+                + which
                 + self.shape_advice(),
                 last.origin,
             )
@@ -157,6 +160,11 @@ class Task(Component):
     def scale_of(self, name: str) -> Scale:
         """Returns the scale of any metric that the task, its terms or its metrics give."""
         return self.scales[name]
+
+    def definition_of(self, name: str) -> str:
+        """Describes the terms or the entry of `metrics` that make up the metric `name`."""
+        entries = self.objective if name == LOSS else (m for m in self.metrics if m.name == name)
+        return "; ".join(each.definition for each in entries)
 
     def check_metric(self, name: str, settings: Settings, known: Sequence[str] = ()) -> None:
         """Raises a UserError unless evaluation gives the metric `name`, which `eval.metric` sets.

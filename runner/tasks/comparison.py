@@ -48,6 +48,13 @@ class Comparison(Component):
         name = self.name or (kind if is_own else f"{output}_{kind}")
         return self.changed(output=output, target=target, name=name)
 
+    @property
+    def definition(self) -> str:
+        """Its class, and the settings that are not at their defaults, as text."""
+        values, declared = self.as_dict(), self.declared()
+        own = sorted(k for k in values.keys() - {"type"} if values[k] != declared[k].default)
+        return f"{type(self).__name__}({', '.join(f'{key}={values[key]}' for key in own)})"
+
     def check_shapes(self, output: Shape, target: Shape | None) -> None:
         """Raises a UserError if it cannot compare examples of these shapes."""
         if self.needs_equal_shapes and output != target:

@@ -117,3 +117,18 @@ def test_its_mistakes_are_named_and_lose_no_step(tiny, members, message, step):
     with pytest.raises(runner.UserError, match=message):
         runner.run("tiny.yaml", "train.hooks=mine", "system.checkpoint.save.interval=0", "train")
     assert latest(tiny).metadata.progress.step == step
+
+
+def test_a_pause_that_failed_is_repeated_once_its_settings_are_mended(cli, tiny):
+    steps = []
+
+    @register("mine")
+    class Mine(Hook):
+        divisor: int = setting(0, "It fails with 0.")
+
+        def pause(self, run):
+            steps.append(run.step // self.divisor)
+
+    cli("tiny.yaml train.hooks=mine train", status=2)
+    cli("tiny.yaml", "train.hooks={type: mine, divisor: 1}", "train")
+    assert steps == [5, 10]

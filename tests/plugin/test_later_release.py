@@ -163,3 +163,19 @@ def test_a_class_may_be_imported_by_name_or_made_in_code(tiny):
     parameters = Experiment(runner.Config(*words, allow_code=True)).parameters
     assert parameters["tiny/drop/g"].initializer.fill == 2
     assert "own.py:Twice" not in layers.LAYERS
+
+
+def test_leaving_out_a_plugin_that_has_a_built_in_name_is_noticed(cli):
+    class Mine(Layer):
+        keep_prob: float = setting(1, "It has no effect.")
+
+        def apply(self, context, x):
+            return 2 * x
+
+    for name in ("dropout", "unused"):
+        register(name)(Mine)
+    assert "warning" not in cli("tiny.yaml system.max_steps=1 train eval").err
+    plugins.forget(lambda each: True)
+    error = cli("tiny.yaml eval").err
+    assert "was saved with a plug-in's layer 'dropout', which is not loaded" in error
+    assert "unused" not in error

@@ -58,6 +58,27 @@ def test_the_metric_of_the_docs_is_a_plain_number_that_should_fall(cli, tiny, do
     assert stored["scales"]["perplexity"] == {"higher_is_better": False, "percentage": False}
 
 
+def test_a_heavier_term_starts_the_best_afresh_and_is_not_swept(cli, tiny, sized):
+    line = f"tiny.yaml {sized} eval.metric=loss train.early_stopping=1 train.learning_rate=0"
+    term = "dataset.task.objective={type: squared_error, output: size, weight: %d}"
+    assert "afresh" not in cli(f"{line} system.max_epochs=3", term % 1, "train").err
+    assert "starts afresh" in cli(f"{line} system.max_epochs=3", term % 50, "train").err
+    assert latest(tiny).metadata.validation.stale == 0
+    assert (tiny / "earlier-1/best.hdf5").exists()
+    words = term % 1, "sweep.space.dataset.task.objective.weight=[0,2]", "sweep"
+    assert "cannot be ranked by it" in cli(line, *words, status=2).err
+
+
+def test_a_metric_cannot_change_what_the_next_one_gets(sized):
+    judge = lambda self, x, y: np.subtract(x, y, out=x)
+    register("mine")(type("Mine", (Metric,), {"judge": judge, "scale": SCALE}))
+    entries = "[{type: mae, output: size}, {type: mine, output: size}, "
+    entries += "{type: mae, output: size, name: again}]"
+    words = sized, f"dataset.task.metrics={entries}", "system.checkpoint.load=", "eval"
+    metrics = runner.run("tiny.yaml", *words)["eval"].metrics
+    assert metrics["again"] == metrics["size_mae"]
+
+
 class Both(Task):
     learns = "labels", "size"
     surprise = Scale(higher_is_better=False, percentage=False)
@@ -157,6 +178,7 @@ SCALE = Scale(higher_is_better=True, percentage=True)
     [
         (Term, {"losses": lambda self, x, y: x}, "Mine.losses gives .* a number for each example"),
         (Metric, {"judge": lambda self, x, y: y}, "Mine needs a scale"),
+        (Metric, {"judge": lambda self, x, y: x[:, :1] == y, "scale": SCALE}, r"\(8, 8\).* one"),
         (Metric, {"judge": lambda self, x, y: 1, "scale": SCALE}, "a verdict for each example"),
         (
             Metric,

@@ -1,6 +1,7 @@
 """Networks with several inputs and outputs, on the example in examples/totals."""
 
 import json
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -44,13 +45,14 @@ def test_the_docs_show_it_as_it_is():
     assert blocks("docs/inputs-and-outputs.md", "yaml")[0] == (EXAMPLE / "totals.yaml").read_text()
 
 
-def test_it_learns_both_outputs_and_every_export_keeps_their_names(data):
+def test_it_learns_both_outputs_and_every_export_keeps_their_names(data, capsys):
     formats = ("saved_model", "onnx", "tflite", "packed")
     exports = [word for each in formats for word in (f"export.format={each}", "export-model")]
     words = ["system.max_epochs=6", "train", "eval", "test", *exports]
     results = runner.run(
         "totals.yaml", *words, "export={format: tflite, int8: true}", "export-model"
     )
+    assert re.search(r"session's \(output [\d.]+, total [\d.]+\)", capsys.readouterr().out)
     inputs = inputs_of(data, "val")
     serve = tf.saved_model.load("exports/totals_saved_model").signatures["serving_default"]
     found = {k: v.numpy() for k, v in serve(**tf.nest.map_structure(tf.constant, inputs)).items()}

@@ -74,6 +74,7 @@ def test_another_metric_starts_its_own_best(cli, tiny):
     cli(f"{LINE} system.max_epochs=1 train eval.metric=loss system.max_epochs=2 train")
     state = latest(tiny).metadata.validation
     assert (state.metric, state.best, state.stale) == ("loss", logged(tiny, "val_loss")[1], 0)
+    assert hdf5.read_metadata(tiny / "earlier-1/best.hdf5").validation.metric == "top1"
 
 
 def test_runs_are_all_ranked_by_one_metric(cli, tiny):

@@ -30,8 +30,6 @@ SWEEPER = """
 import sys
 from runner.cli.main import main
 from runner.control import children
-
-pytestmark = pytest.mark.grappler(False)
 start = children.start
 children.start = lambda command, **streams: start([command[0], "stand_in.py", *command], **streams)
 sys.exit(main())

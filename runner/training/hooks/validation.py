@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from runner.checkpoint.stored import VALIDATION_HOOK, Validation
-from runner.report.metrics import LOSS
+from runner.report.metrics import AMOUNT, LOSS
 from runner.tasks import Scores
 from runner.training.hooks.base import Ending, Hook
 from runner.training.hooks.logs import MetricLog
@@ -43,11 +43,7 @@ class Validator(Hook):
             return
         scores = self._trainer.validate(self._between_batches)
         state = self._state_after(scores)
-        loss = (
-            ""
-            if LOSS in scores.metrics
-            else f", loss {scores.ranking.scales[LOSS].format(scores.loss)}"
-        )
+        loss = "" if LOSS in scores.metrics else f", loss {AMOUNT.format(scores.loss)}"
         verdict = "" if state.stale else ", the best"
         log.info(
             "epoch %.4g, validation %s%s%s", self._trainer.progress.epoch, scores, loss, verdict
@@ -61,7 +57,7 @@ class Validator(Hook):
         state, chosen = self._state, self._trainer.experiment.evaluation.metric
         if self._stopping is None or state.stale < self._stopping.patience:
             return None
-        if state.metric != (chosen or next(iter(state.scores))):  # It gave up on another metric.
+        if state.measure != self._measure(chosen or next(iter(state.scores))):
             return None
         return Ending("validation no longer improves", "raise train.early_stopping")
 
@@ -69,15 +65,20 @@ class Validator(Hook):
     def _state(self) -> Validation:
         return self._trainer.engine.metadata.validation
 
+    def _measure(self, metric: str) -> tuple[str, str]:
+        return metric, self._trainer.experiment.task.definition_of(metric)
+
     def _state_after(self, scores: Scores) -> Validation:
-        metric, past = scores.ranking.metric, self._state
-        if past.metric != metric:  # Another metric's best says nothing of this one's.
+        metric, definition = self._measure(scores.ranking.metric)
+        past = self._state
+        if past.scores and past.measure != (metric, definition):
+            log.info("Earlier validations went by another measure, so the best starts afresh.")
             past = Validation()
-        scale, margin = (
-            scores.ranking.scales[metric],
-            self._stopping.min_delta if self._stopping else 0,
-        )
+        scale = scores.ranking.scales[metric]
+        margin = self._stopping.min_delta if self._stopping else 0
         is_better = scores.merit > scale.merit(past.best) + margin
         best, stale = (scores.metrics[metric], 0) if is_better else (past.best, past.stale + 1)
         examples = self._trainer.progress.examples
-        return Validation(examples, scores.with_loss, metric, scale.percentage, best, stale)
+        return Validation(
+            examples, scores.with_loss, metric, scale.percentage, best, stale, definition
+        )
