@@ -177,5 +177,5 @@ def test_leaving_out_a_plugin_that_has_a_built_in_name_is_noticed(cli):
     assert "warning" not in cli("tiny.yaml system.max_steps=1 train eval").err
     plugins.forget(lambda each: True)
     error = cli("tiny.yaml eval").err
-    assert "was saved with a plug-in's layer 'dropout', which is not loaded" in error
+    assert "was saved with a plug-in's layer type 'dropout', which is not loaded" in error
     assert "unused" not in error
