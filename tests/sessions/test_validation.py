@@ -52,6 +52,18 @@ def test_patience_and_the_best_score_survive_a_stop(cli, tiny, scripted, at_step
     assert hdf5.read_metadata(tiny / "best.hdf5").progress.epoch == 6
 
 
+def test_a_gain_below_min_delta_is_none(cli, tiny, scripted):
+    stopping = "train.early_stopping={patience: 1, min_delta: 0.4}"
+    assert "Stopping early" in cli("tiny.yaml system.max_epochs=6", stopping, "train").err
+    assert latest(tiny).metadata.progress.epoch == 2
+
+
+@pytest.mark.parametrize("scale", [FRACTION, AMOUNT])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, None])
+def test_a_score_that_is_no_number_is_the_worst(scale, value):
+    assert scale.merit(value) < min(scale.merit(-1e30), scale.merit(1e30))
+
+
 def test_best_is_never_the_latest(cli, tiny, killed, scripted):
     killed(
         12,
@@ -77,12 +89,15 @@ def test_validation_data_is_looked_for_before_training(cli, tiny):
 
 
 def test_the_average_follows_its_definition(cli, tiny):
-    cli("tiny.yaml train.ema=0.2 system.checkpoint.save.interval=0.2 system.max_steps=4 train")
-    expected = 0
-    for step in range(4):
-        state, decay = arrays_of(tiny / f"step-{step + 1}.hdf5"), min(0.2, step / (step + 9))
-        expected = decay * expected + (1 - decay) * state[WEIGHTS]
-        np.testing.assert_allclose(state[AVERAGE], expected, atol=1e-6)
+    line = "tiny.yaml model.layers.conv.normalizer_fn=batch_norm train.ema=0.2"
+    cli(f"{line} system.checkpoint.save.interval=0.2 system.max_steps=4 train")
+    for name in (WEIGHTS, "tiny/conv/BatchNorm/moving_mean"):
+        expected = 0
+        for step in range(4):
+            state, decay = arrays_of(tiny / f"step-{step + 1}.hdf5"), min(0.2, step / (step + 9))
+            expected = decay * expected + (1 - decay) * state[name]
+            average = state[f"{name}/ExponentialMovingAverage"]
+            np.testing.assert_allclose(average, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(("words", "name"), [((), AVERAGE), (("eval.ema=false",), WEIGHTS)])

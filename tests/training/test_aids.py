@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from runner.data.fields import Image, Values
 from runner.data.pipeline import Batch
 from runner.lazy import tf
 from runner.training.mixup import mix
-from tests.tools import assert_same_arrays
+from tests.tools import assert_same_arrays, latest
 
 
 def before_and_after(*words):
@@ -56,3 +58,17 @@ def test_mixup_does_not_depend_on_the_towers(tiny):
     assert not np.allclose(
         before_and_after(words[1])[1]["tiny/conv/weights"], one["tiny/conv/weights"]
     )
+
+
+@pytest.mark.grappler(False)
+def test_the_loss_of_a_step_is_smoothed_and_regularized(cli, tiny):
+    logits = "{weights_initializer: zeros, biases_initializer: ones}"
+    penalty = "model.layers.logits.biases_regularizer={type: l2, scale: 0.1}"
+    line = "tiny.yaml system.batch_size_per_gpu=40 system.max_steps=1 train.label_smoothing=0.3"
+    cli(line, f"model.layers.logits={logits}", penalty, "train")
+    loss = json.loads((tiny / "metrics.jsonl").read_text())["loss"]
+    assert loss == pytest.approx(np.log(3) + 0.1 * 3 / 2)
+    # Every class is predicted alike, and after one step the momentum is the gradient.
+    targets = 0.7 * np.bincount(np.arange(40) % 3) / 40 + 0.1
+    gradient = latest(tiny).read("tiny/logits/biases/Momentum")
+    np.testing.assert_allclose(gradient, 1 / 3 - targets + 0.1, atol=1e-6)

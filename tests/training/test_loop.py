@@ -1,4 +1,4 @@
-"""A built-in hook, written as docs/architecture.md says."""
+"""The loop, and a built-in hook that is written as docs/architecture.md says."""
 
 import pytest
 
@@ -36,14 +36,8 @@ class TallySettings(HookSettings):
 
 
 def test_a_hook_gets_its_pauses_and_its_state_back(cli, tiny, monkeypatch):
-    monkeypatch.setitem(
-        HOOKS, "tally", TallySettings
-    )  # As @HOOKS.register does, until the test ends.
-    cli(
-        "tiny.yaml system.max_steps=4",
-        "train.hooks={type: tally, every: 3}",
-        "train",
-        "system.max_steps=",
-        "train",
-    )
+    # As @HOOKS.register does, until the test ends.
+    monkeypatch.setitem(HOOKS, "tally", TallySettings)
+    stages = "system.max_steps=4 train system.max_steps= train"
+    cli("tiny.yaml", "train.hooks={type: tally, every: 3}", *stages.split())
     assert latest(tiny).metadata.hooks["TallySettings 1"] == {"steps": [0, 3, 6, 9]}
