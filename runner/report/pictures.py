@@ -53,6 +53,7 @@ def curves(
         axes = figure.add_subplot(1, len(panels), index, xlabel="epoch", ylabel=unit)
         for name in names:
             axes.plot(epochs, np.multiply(metrics[name], factor), ".-", label=name)
+        axes.locator_params("x", integer=True)
         axes.grid(alpha=0.3)
         axes.legend()
     figures.save(figure, path)
