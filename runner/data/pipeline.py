@@ -68,7 +68,7 @@ class _Chunk(NamedTuple):
 
 
 class Batches:
-    """A tf.data pipeline in the default graph, which can start at any position.
+    """A tf.data pipeline in the default graph, which a `Reader` can start at any position.
 
     Args:
         fields: The names of those that a batch has. The source's, or WINDOW.
@@ -77,6 +77,8 @@ class Batches:
         share: With (i, n), it reads only the i-th of every n batches.
 
     Attributes:
+        dataset: Gives whole `Batch`es, from the position that is fed to the placeholder `start`.
+        failures: What reading has raised since the last start, by position.
         skipped: The bad examples met so far under `skip_bad`. Each keeps its position, masked.
     """
 
@@ -99,15 +101,15 @@ class Batches:
         self._others = {name: each for name, each in source.fields.items() if name != IMAGE}
         self._size, self._seed, self._skip_bad = size, seed, skip_bad
         self.skipped: set[int] = set()
-        self._failures: dict[int, Exception] = {}
-        self._start = v1.placeholder(tf.int64, [], "start")
+        self.failures: dict[int, Exception] = {}
+        self.start = v1.placeholder(tf.int64, [], "start")
 
         # Small images are read a batch at a time, and preprocessed together while of one size.
         self._files = (
             Decoded(source, recipe.steps[0], cache) if self._image.varies_in_size else None
         )
         self._length = size if self._files is None or self._files.are_small else 1
-        dataset = tf.data.Dataset.range(self._start + share[0] * size, order.stop, share[1] * size)
+        dataset = tf.data.Dataset.range(self.start + share[0] * size, order.stop, share[1] * size)
         if self._length < size:
             dataset = dataset.flat_map(_plainly(self._each_position))
         calls = threads if self._length == 1 else min(threads, 2)
@@ -122,33 +124,13 @@ class Batches:
         # None of tf.data's rewrites applies here, and looking for them takes each seek a while.
         options.experimental_optimization.apply_default_optimizations = False
         options.threading.private_threadpool_size = threads
-        dataset = dataset.map(_plainly(self._padded)).prefetch(2).with_options(options)
-        self._iterator = v1.data.make_initializable_iterator(dataset)
-        # An iterator has no public name for its resource, which its initializer takes second.
-        self._destroy = tf.raw_ops.DestroyResourceOp(resource=self._iterator.initializer.inputs[1])
-
-    def next(self) -> Batch:
-        """Returns tensors that hold the next batch each time they are run."""
-        return self._iterator.get_next()
-
-    def feeds(self, count: int) -> dict[Any, Any]:
-        """Returns what a run that takes `count` batches must be fed: nothing."""
-        return {}
-
-    def seek(self, session: Any, position: int) -> None:
-        """Has the next batch start at `position`. Nothing before it is read."""
-        session.run(self._iterator.initializer, {self._start: position})
-        self._failures.clear()
-
-    def stop(self, session: Any) -> None:
-        """Ends the threads that read ahead, which must not outlive the interpreter."""
-        session.run(self._destroy)
+        self.dataset = dataset.map(_plainly(self._padded)).prefetch(2).with_options(options)
 
     def explain(self, error: Any) -> Exception | None:
         """Returns the reason for TensorFlow's `error`, if it lies in the data."""
         if match := re.search(rf"\[{REFUSAL}: (.*)\] \[(\d+)\]", error.message):
             return UserError(f"{match[1]} The image is {self._source.name_of(int(match[2]))}.")
-        return self._failures[min(self._failures)] if self._failures else None
+        return self.failures[min(self.failures)] if self.failures else None
 
     def _each_position(self, first: Tensor) -> Any:
         return tf.data.Dataset.range(first, tf.minimum(first + self._size, self._order.stop))
@@ -176,7 +158,7 @@ class Batches:
                 else [self._source.read(indices)]
             )
         except Exception as error:
-            self._failures[positions[0]] = error  # TensorFlow would keep only its text.
+            self.failures[positions[0]] = error  # TensorFlow would keep only its text.
             raise
         columns = (_column(parts, name, field) for name, field in self._others.items())
         return *_packed([part[IMAGE] for part in parts]), indices, *columns

@@ -18,6 +18,7 @@ from runner.checkpoint.stored import Checkpoint, Metadata, checksum
 from runner.config import plugins
 from runner.data.order import Order
 from runner.data.pipeline import Batches
+from runner.data.reader import Reader
 from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.engine import agreement, loading
@@ -65,7 +66,7 @@ class Engine:
         self.layout = layout_for(system, self._partners, is_separable=is_separable)
         self.loaded: Checkpoint | None = None
         self.metadata = Metadata()
-        self._batches: Batches | Relay | None = None
+        self._batches: Reader | Relay | None = None
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -91,7 +92,7 @@ class Engine:
         split: Split,
         fields: Collection[str] = (),
         size: int = 0,
-    ) -> Batches | Relay:
+    ) -> Reader | Relay:
         """Within `building`, adds the input pipeline.
 
         Args:
@@ -114,7 +115,7 @@ class Engine:
             share=(self.team.index, self.team.count),
         )
         self._examples = len(source)
-        self._batches = Relay(make, system) if self.layout.is_remote else make()
+        self._batches = Relay(make, system) if self.layout.is_remote else Reader(make())
         return self._batches
 
     @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 from runner.config.system import System
 from runner.data.pipeline import Batch, Batches
+from runner.data.reader import Reader
 from runner.engine.runtime import Runtime
 from runner.lazy import np, tf, v1
 from runner.tflex.team import Team
@@ -15,7 +16,7 @@ from runner.tflex.team import Team
 class Relay:
     """Runs the input pipeline in a local Session, and feeds its batches to the remote one.
 
-    `make` builds the pipeline. A Relay has the methods of `Batches`, and is used in its place.
+    `make` builds the pipeline. A Relay has the methods of `Reader`, and is used in its place.
 
     Attributes:
         stacked: Placeholders in the default graph, for several batches stacked on a new first axis.
@@ -23,7 +24,7 @@ class Relay:
 
     def __init__(self, make: Callable[[], Batches], system: System) -> None:
         with tf.Graph().as_default() as graph:
-            self._batches = make()
+            self._batches = Reader(make())
             self._next = self._batches.next()
         session = v1.Session(graph=graph, config=v1.ConfigProto(device_count={"GPU": 0}))
         self._runtime = Runtime(session, Team(), system, self._batches)

@@ -23,7 +23,7 @@ _UNCOMPILED = re.compile(
 
 
 class Input(Protocol):
-    """What a Runtime needs of its batches. `Batches` says what each method does."""
+    """What a Runtime needs of its batches. `Reader` says what each method does."""
 
     def stop(self, session: Any) -> None: ...
 

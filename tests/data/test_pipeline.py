@@ -9,6 +9,7 @@ from runner import Config
 from runner.data.decoded import Decoded
 from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
+from runner.data.reader import Reader
 from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.geometry import ResizeShort
 from runner.experiment.experiment import Experiment
@@ -40,9 +41,10 @@ def test_a_stream_does_not_depend_on_its_batches_or_where_it_starts(tiny):
 
     def stream(size, start, stop):
         with tf.Graph().as_default(), v1.Session() as session:
-            batches = Batches(
+            pipeline = Batches(
                 source, Shuffled(40, 0), recipe, fields=["input"], size=size, seed=0, threads=2
             )
+            batches = Reader(pipeline)
             images = batches.next().fields["input"]
             batches.seek(session, start)
             found = np.concatenate([session.run(images) for _ in range(start, stop, size)])
@@ -91,9 +93,10 @@ def photographs(sides):
 def two_passes(source, recipe, **options):
     with tf.Graph().as_default(), v1.Session() as session:
         order = Shuffled(len(source), 0)
-        batches = Batches(
+        pipeline = Batches(
             source, order, recipe, fields=["input"], size=len(source), seed=0, threads=1, **options
         )
+        batches = Reader(pipeline)
         images = batches.next().fields["input"]
         batches.seek(session, 0)
         found = np.concatenate([session.run(images) for _ in range(2)])

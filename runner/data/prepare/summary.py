@@ -15,6 +15,7 @@ from runner.data.fields import (
 )
 from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
+from runner.data.reader import Reader
 from runner.data.prepare.survey import survey
 from runner.data.preprocess import Recipe
 from runner.data.sources import Source
@@ -110,7 +111,7 @@ def _batch(source: Source, fields: Collection[str], recipe: Recipe, system: Syst
     """Returns the readable examples of the first shuffled batch that has any, preprocessed."""
     config = v1.ConfigProto(device_count={"GPU": 0})
     with tf.Graph().as_default(), v1.Session(config=config) as session:
-        batches = Batches(
+        pipeline = Batches(
             source,
             Shuffled(len(source), system.seed),
             recipe,
@@ -120,6 +121,7 @@ def _batch(source: Source, fields: Collection[str], recipe: Recipe, system: Syst
             threads=system.preprocess.num_threads,
             skip_bad=True,
         )
+        batches = Reader(pipeline)
         tensors = batches.next()
         batches.seek(session, 0)
         try:
