@@ -37,20 +37,21 @@ class View(Source):
         return self._relabel[np.where(self._are_known(labels), labels, NO_CLASS)]
 
     def read(self, indices: Array) -> NamedArrays:
+        return self._under_new_labels(self._source.read(self._inner(indices)), indices)
+
+    def read_encoded(self, indices: Array) -> NamedArrays | None:
+        examples = self._source.read_encoded(self._inner(indices))
+        return examples and self._under_new_labels(examples, indices)
+
+    def name_of(self, index: int) -> str:
+        return self._source.name_of(self._inner(index))
+
+    def _under_new_labels(self, examples: NamedArrays, indices: Array) -> NamedArrays:
         def name_of(row: int) -> str:
             return self.name_of(indices[row])
 
         relabel = partial(self._relabelled, name_of=name_of)
-        return {
-            name: self.fields[name].relabel(values, relabel, name_of)
-            for name, values in self._source.read(self._inner(indices)).items()
-        }
-
-    def encoded(self, index: int) -> bytes | None:
-        return self._source.encoded(self._inner(index))
-
-    def name_of(self, index: int) -> str:
-        return self._source.name_of(self._inner(index))
+        return {k: self.fields[k].relabel(each, relabel, name_of) for k, each in examples.items()}
 
     def _relabelled(self, labels: Array, name_of: Callable[[int], str]) -> Array:
         """Returns the new labels, or raises BadExample. `name_of` names the example in a row."""

@@ -60,7 +60,9 @@ def test_tensorflow_decodes_the_right_pixels(cli, photos, channels):
         if data == path.read_bytes():
             untouched.add(name)
         else:
-            np.testing.assert_array_equal(tf.io.decode_png(data, 3), decode(path, 3, name))
+            np.testing.assert_array_equal(
+                tf.io.decode_png(data, 3), decode(path.read_bytes(), 3, name)
+            )
     assert untouched == {"plain.jpg", "grey.png"}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import logging
 
+from runner.data.fields import IMAGE
 from runner.data.sources import Source
 from runner.data.sources.images import ORIENTATION, decode
 from runner.errors import Origin, UserError
@@ -21,16 +22,15 @@ def portable(source: Source, index: int, pixels: Array) -> bytes:
     Args:
         pixels: The example's image, as `source` has read it.
     """
-    stored = source.encoded(index)
+    encoded = source.read_encoded(np.array([index]))
+    stored = encoded[IMAGE][0] if encoded else None
     if stored is not None and _is_plain(stored):
         return stored
     if stored is not None and pixels.shape[2] == 1:
         # Keep any colour: this network takes grey, but the next to read the records may not.
         name = source.name_of(index)
-        as_shown = np.array_equal(
-            decode(io.BytesIO(stored), 1, name), pixels
-        )  # False for TFRecords.
-        colour = decode(io.BytesIO(stored), 3, name, as_shown=as_shown)
+        as_shown = np.array_equal(decode(stored, 1, name), pixels)  # False for TFRecords.
+        colour = decode(stored, 3, name, as_shown=as_shown)
         pixels = pixels if (colour == pixels).all() else colour
     return _png(pixels, Origin(source.name_of(index)))
 

@@ -100,8 +100,11 @@ class Source(ABC):
         """Identifies an example in a way that survives moving or copying the data."""
         return str(index)
 
-    def encoded(self, index: int) -> bytes | None:
-        """Returns the image file of an example, if that is how it is stored."""
+    def read_encoded(self, indices: Array) -> NamedArrays | None:
+        """Like `read`, but leaves each image as the bytes of its file, in an array of objects.
+
+        It takes any number of `indices`. Returns None if the images are not stored as files.
+        """
         return None
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 import warnings
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from runner.data import fields
 from runner.data.fields import IMAGE, LABELS, NO_CLASS, Label, NamedArrays
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 MAX_PIXELS = 80_000_000
+_MAX_FILE_BYTES = 1_000_000_000
 ORIENTATION = 0x0112
 """The EXIF tag. 1 is upright, and from 5 on the sides swap."""
 # HEIC cannot be decoded. It is listed so that such photographs are refused, and not overlooked.
@@ -76,14 +79,14 @@ def decoded_field(channels: int) -> fields.Image:
 
 
 def decode(
-    file: Path | IO[bytes],
+    data: bytes,
     channels: int,
     name: str,
     *,
     as_shown: bool = True,
     turns: Callable[[Image], bool] = lambda image: True,
 ) -> Array:
-    """Returns uint8 [height, width, channels].
+    """Returns the pixels of an image file's `data`, as uint8 [height, width, channels].
 
     Args:
         as_shown: Whether to apply its EXIF rotation, and put transparent parts on white.
@@ -92,6 +95,7 @@ def decode(
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     Image.init()
+    file = io.BytesIO(data)
     try:
         with Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN]) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -103,18 +107,11 @@ def decode(
         cause = f"has more than the limit of {MAX_PIXELS:,} pixels."
     except UnidentifiedImageError:
         cause = f"is empty, or no image in any of {', '.join(_FORMATS)}."
-        if _is_heic(file):
+        if data[4:12] in _HEIC:
             cause = "is a HEIC photograph, which must be converted to JPEG first."
     except Exception as error:  # Pillow's decoders raise many kinds of error for a damaged file.
         cause = f"cannot be decoded ({error})."
     raise BadExample(cause, Origin(name))
-
-
-def _is_heic(file: Path | IO[bytes]) -> bool:
-    if not isinstance(file, Path):
-        return False
-    with file.open("rb") as stream:
-        return stream.read(12)[4:] in _HEIC
 
 
 def _pixels(image: Image, channels: int, on_white: bool) -> Array:
@@ -138,7 +135,41 @@ def _pixels(image: Image, channels: int, on_white: bool) -> Array:
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
-class ImageFiles(Source):
+class EncodedImages(Source):
+    """A source that stores each image as a file's bytes. Subclasses write `read_encoded`.
+
+    The input pipeline calls that for every example while it holds Python's lock, so it should do
+    little besides reading.
+    """
+
+    as_shown = True
+    """Whether images are decoded as a viewer would show them. See `decode`."""
+
+    @abstractmethod
+    def read_encoded(self, indices: Array) -> NamedArrays: ...
+
+    def read(self, indices: Array) -> NamedArrays:
+        examples, channels = self.read_encoded(indices), self.image.shape[2]
+        images = [
+            decode(data, channels, self.name_of(index), as_shown=self.as_shown)
+            for index, data in zip(indices, examples[IMAGE], strict=True)
+        ]
+        return examples | {IMAGE: np.stack(images)}
+
+
+def read_file(path: str) -> bytes:
+    """Returns the bytes of an image file, or raises BadExample."""
+    try:
+        with open(path, "rb") as file:
+            if (size := os.fstat(file.fileno()).st_size) <= _MAX_FILE_BYTES:
+                return file.read(size)
+        cause = f"has {size:,} bytes, past the limit of {_MAX_FILE_BYTES:,}."
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror}."
+    raise BadExample(cause, Origin(path))
+
+
+class ImageFiles(EncodedImages):
     """One example for each file."""
 
     def __init__(self, paths: Sequence[str], labels: Sequence[int], channels: int) -> None:
@@ -149,18 +180,9 @@ class ImageFiles(Source):
     def __len__(self) -> int:
         return len(self._paths)
 
-    def read(self, indices: Array) -> NamedArrays:
-        paths = (self._paths[index] for index in indices)
-        images = [decode(Path(path), self.image.shape[2], path) for path in paths]
-        return {IMAGE: np.stack(images), LABELS: self.labels[indices]}
-
-    def encoded(self, index: int) -> bytes:
-        try:
-            return Path(self._paths[index]).read_bytes()
-        except OSError as error:
-            raise BadExample(
-                f"cannot be read: {error.strerror}.", Origin(self._paths[index])
-            ) from None
+    def read_encoded(self, indices: Array) -> NamedArrays:
+        files = [read_file(self._paths[index]) for index in indices]
+        return {IMAGE: np.array(files, object), LABELS: self.labels[indices]}
 
     def name_of(self, index: int) -> str:
         return self._paths[index]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import functools
-import io
 import itertools
 import logging
 from collections.abc import Callable
@@ -30,7 +29,7 @@ from runner.data.sources.base import (
     check_box_count,
 )
 from runner.data.sources.cache import cached
-from runner.data.sources.images import decode, decoded_field
+from runner.data.sources.images import EncodedImages, decoded_field
 from runner.data.sources.shard import Shard, length_in
 from runner.lazy import Array, np, tf
 
@@ -59,7 +58,9 @@ class TfRecord(Format):
         return _Records(request)
 
 
-class _Records(Source):
+class _Records(EncodedImages):
+    as_shown = False  # mayo never turned images by their EXIF tag, and boxes refer to the pixels.
+
     def __init__(self, request: Request) -> None:
         self._shards = list(map(Shard, request.paths))
         for damage in filter(None, (shard.damage for shard in self._shards)):
@@ -84,15 +85,12 @@ class _Records(Source):
     def count_labels(self) -> int:
         return int(self._box_facts[1]) + 1 if self._learns_boxes else super().count_labels()
 
-    def read(self, indices: Array) -> NamedArrays:
+    def read_encoded(self, indices: Array) -> NamedArrays:
         images, labels, rows = zip(*map(self._example, indices), strict=True)
         most = max(map(len, rows))
         found = np.concatenate([boxes.padded(each[None], most) for each in rows])
-        arrays = {IMAGE: np.stack(images), LABELS: np.array(labels), BOXES: found}
+        arrays = {IMAGE: np.array(images, object), LABELS: np.array(labels), BOXES: found}
         return {name: arrays[name] for name in self.fields}
-
-    def encoded(self, index: int) -> bytes:
-        return _image(_features(*self._locate(index)), *self._locate(index))
 
     def name_of(self, index: int) -> str:
         shard, place = self._locate(index)
@@ -103,13 +101,10 @@ class _Records(Source):
         number = bisect.bisect(self._starts, index) - 1
         return self._shards[number], int(index) - self._starts[number]
 
-    def _example(self, index: int) -> tuple[Array, int, Array]:
+    def _example(self, index: int) -> tuple[bytes, int, Array]:
         shard, place = self._locate(index)
         features = _features(shard, place)
-        file = io.BytesIO(_image(features, shard, place))
-        # mayo never turned images by their EXIF tag, and boxes refer to the stored pixels.
-        image = decode(file, self.image.shape[2], shard.name_of(place), as_shown=False)
-        label = _label(features)
+        image, label = _image(features, shard, place), _label(features)
         try:
             rows = _boxes(features, None if self._learns_boxes else label)
         except ValueError as error:

@@ -10,14 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from runner import UserError
-from runner.data.sources.images import decode
+from runner.data.sources.images import decode, read_file
 
 ORANGE = (255, 128, 0)
 
 
 def decoded(image, kind, channels=3, **options):
     image.save("photo.jpg", kind, **options)
-    return decode(Path("photo.jpg"), channels, "photo.jpg")
+    return decode(read_file("photo.jpg"), channels, "photo.jpg")
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_truncated_image_is_named():
     Image.effect_noise((64, 64), 50).save("photo.jpg")
     Path("photo.jpg").write_bytes(Path("photo.jpg").read_bytes()[:900])
     with pytest.raises(UserError, match=r"photo.jpg: cannot be decoded .*truncated"):
-        decode(Path("photo.jpg"), 3, "photo.jpg")
+        decode(read_file("photo.jpg"), 3, "photo.jpg")
 
 
 @pytest.mark.parametrize("side", [9000, 60_000])
@@ -67,12 +67,12 @@ def test_a_vast_image_is_refused_by_its_header(side):
         data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
     )
     with pytest.raises(UserError, match="limit of 80,000,000 pixels"):
-        decode(Path("vast.png"), 3, "vast.png")
+        decode(read_file("vast.png"), 3, "vast.png")
 
 
 def test_pillows_own_warning_of_a_vast_image_is_hidden():
     Image.new("1", (10_000, 10_000)).save("vast.png")
-    code = "from runner.data.sources.images import decode; decode('vast.png', 3, 'vast.png')"
+    code = "from runner.data.sources.images import *; decode(read_file('vast.png'), 3, 'vast.png')"
     error = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=False
     ).stderr
@@ -82,7 +82,7 @@ def test_pillows_own_warning_of_a_vast_image_is_hidden():
 
 def test_a_records_image_drops_its_alpha_as_in_mayo():
     Image.new("RGBA", (1, 1), (*ORANGE, 0)).save("a.png")
-    assert_array_equal(decode(Path("a.png"), 3, "a.png", as_shown=False), [[ORANGE]])
+    assert_array_equal(decode(read_file("a.png"), 3, "a.png", as_shown=False), [[ORANGE]])
 
 
 @pytest.mark.parametrize(("mode", "cause"), [("F", "do not lie in 0..1"), ("I", "no known scale")])
@@ -94,4 +94,4 @@ def test_pixels_on_an_unknown_scale_are_refused(mode, cause):
 def test_heic_is_called_by_its_name():
     Path("photo.jpg").write_bytes(b"\0\0\0\x18ftypheic" + bytes(40))
     with pytest.raises(UserError, match=r"photo.jpg: is a HEIC photograph"):
-        decode(Path("photo.jpg"), 3, "photo.jpg")
+        decode(read_file("photo.jpg"), 3, "photo.jpg")

@@ -7,7 +7,6 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from runner.config.settings import setting
@@ -21,7 +20,7 @@ from runner.data.fields import (
     NamedArrays,
 )
 from runner.data.sources.base import BadExample, Format, Request, check_box_count
-from runner.data.sources.images import ORIENTATION, ImageFiles, decode
+from runner.data.sources.images import ORIENTATION, ImageFiles, decode, read_file
 from runner.errors import Origin, UserError, listing
 from runner.lazy import Array, np
 
@@ -110,6 +109,11 @@ class AnnotatedImages(ImageFiles):
             self._warn_once("size", f"{path}: {cause}. Boxes are scaled to fit")
         return {IMAGE: image[None], BOXES: self._boxes[index][None]}
 
+    def read_encoded(self, indices: Array) -> NamedArrays:
+        most = self.fields[BOXES].shape[0]
+        rows = np.concatenate([boxes.padded(self._boxes[index][None], most) for index in indices])
+        return {IMAGE: super().read_encoded(indices)[IMAGE], BOXES: rows}
+
     def first_with(self, label: int) -> int | None:
         return next(
             (i for i, rows in enumerate(self._boxes) if label in rows[:, boxes.LABEL]), None
@@ -162,7 +166,7 @@ class AnnotatedImages(ImageFiles):
             )
             return True
 
-        return decode(Path(path), channels, path, turns=turns)
+        return decode(read_file(path), channels, path, turns=turns)
 
     def _warn_once(self, kind: str, text: str) -> None:
         if kind not in self._warned:
