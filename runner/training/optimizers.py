@@ -67,6 +67,21 @@ class Momentum(Optimizer):
 
     momentum: Fraction = setting(0.9, "The share of the velocity that a step keeps.")
     use_nesterov: bool = setting(False, "Look ahead, as in Sutskever et al. 2013.")
+    weight_decay: NonNegative = setting(
+        0, "Add this times the weights to their gradient. Biases and normalizers are spared."
+    )
+
+    def apply(self, gradients: Gradients, rate: Tensor) -> Any:
+        decayed = [
+            each._replace(value=each.value + self.weight_decay * each.variable)
+            if self.weight_decay and each.role.is_decayed
+            else each
+            for each in gradients
+        ]
+        return super().apply(decayed, rate)
+
+    def arguments(self) -> dict[str, Any]:
+        return {k: v for k, v in super().arguments().items() if k != "weight_decay"}
 
 
 @OPTIMIZERS.register("rmsprop")

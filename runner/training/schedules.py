@@ -12,33 +12,38 @@ from dataclasses import dataclass
 
 from runner.config.registry import Imported, Registry
 from runner.config.settings import Component, setting
-from runner.config.types import Fraction, Many, NonNegative, Positive
+from runner.config.types import Count, Fraction, Many, NonNegative, Positive
 
 
 @dataclass(frozen=True)
 class Clock:
     """The fractional epochs at which a step starts and ends, and the run's `total` epochs.
 
-    `total` is infinite for a run without a limit.
+    `total` is infinite for a run without a limit. `batch_size` is the examples in the step.
     """
 
     start: float
     end: float
     total: float
+    batch_size: int = 1
 
 
 class Schedule(Component):
     """A learning rate that depends on the epoch."""
 
     warmup_epochs: NonNegative = setting(0, "Scale the rate up from 0 over these first epochs.")
+    base_batch_size: Count | None = setting(
+        None, "Scale the rate by a step's examples, on all towers and workers, over this number."
+    )
 
     def rate(self, clock: Clock) -> float:
         """Returns the learning rate of a step."""
         warmup_factor = min(1, clock.end / self.warmup_epochs) if self.warmup_epochs else 1
-        return warmup_factor * self.curve(clock)
+        batch_factor = clock.batch_size / self.base_batch_size if self.base_batch_size else 1
+        return warmup_factor * batch_factor * self.curve(clock)
 
     def curve(self, clock: Clock) -> float:
-        """Returns the rate before warm-up."""
+        """Returns the rate before warm-up and scaling."""
         raise NotImplementedError
 
 

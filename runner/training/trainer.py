@@ -121,7 +121,9 @@ class Trainer:
         ends = [self.after(1 + index) for index in range(steps)]
         spans = pairwise(each.epoch for each in (self.after(0), *ends))
         horizon = self.horizon or math.inf
-        rates = [self._schedule.rate(Clock(*span, horizon)) * learns for span in spans]
+        rates = [
+            self._schedule.rate(Clock(*span, horizon, self.step_size)) * learns for span in spans
+        ]
         start = time.perf_counter()
         feeds = self._input.feeds(steps * self.settings.accumulate)
         feeds |= {self._rates: rates + [0] * (MOST_STEPS - steps), self._count: steps}
