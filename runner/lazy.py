@@ -13,7 +13,18 @@ from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
-__all__ = ["Array", "Tensor", "Tensors", "h5py", "hushed", "np", "prepare_tensorflow", "tf", "v1"]
+__all__ = [
+    "Array",
+    "Tensor",
+    "Tensors",
+    "before_tensorflow_runs",
+    "h5py",
+    "hushed",
+    "np",
+    "prepare_tensorflow",
+    "tf",
+    "v1",
+]
 
 Tensor = Any
 """A `tf.Tensor`. TensorFlow ships no types, so this alias is for the reader."""
@@ -22,6 +33,8 @@ Tensors = Mapping[str, Tensor]
 
 _IMPORTING = threading.RLock()
 """Guards the import of TensorFlow, which several data-reading threads may need at once."""
+_DUE: list[Callable[[], None]] = []
+"""The function, if any, that `before_tensorflow_runs` has yet to call."""
 
 
 class _LazyModule:
@@ -97,6 +110,14 @@ def prepare_tensorflow() -> None:
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
+def before_tensorflow_runs(set_up: Callable[[], None]) -> None:
+    """Calls `set_up` as soon as TensorFlow is imported, in place of any that is still waiting."""
+    with _IMPORTING:
+        _DUE[:] = [set_up]
+        if "tensorflow" in sys.modules:
+            _tensorflow()
+
+
 def _tensorflow() -> ModuleType:
     """Imports TensorFlow without its start-up messages, and returns it."""
     with _IMPORTING:
@@ -105,6 +126,8 @@ def _tensorflow() -> ModuleType:
             # The oneDNN banner ignores the log level.
             with _keras_held_back(), _without_collections(), hushed():
                 importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
+        if _DUE:
+            _DUE.pop()()
     return importlib.import_module("tensorflow")
 
 

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 import runner
+from runner import Config
 from runner.checkpoint import formats
+from runner.config.changes import changes
 from runner.plugin import Hook, register
 from tests.export.test_formats import examples
 from tests.tools import DATA, assert_same_arrays, latest
@@ -80,3 +82,12 @@ def test_a_sweep_of_format_1(tiny):
     words = "sweep.sampler=grid", "sweep.space.train.learning_rate=[0.0001,0.05]"
     assert runner.run("tiny.yaml", *words, "sweep") == {"sweep": {"train.learning_rate": 0.05}}
     assert not list(Path("sweeps").rglob("trial-*"))
+
+
+def test_a_setting_that_a_later_release_adds_is_no_change():
+    now = Config().to_yaml()
+    then = "".join(line for line in now.splitlines(True) if "deterministic" not in line)
+    assert then != now
+    assert changes(then, now) == {}
+    switched = Config("system.deterministic=true").to_yaml()
+    assert changes(then, switched) == {"system.deterministic": (None, True)}

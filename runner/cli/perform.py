@@ -18,6 +18,7 @@ from runner.cli.plan import prepare
 from runner.control import signals
 from runner.errors import Stopped
 from runner.report import messages
+from runner.tflex.choice import prepare_process
 from runner.tflex.cluster import Cluster
 from runner.tflex.team import Team
 
@@ -29,10 +30,12 @@ def perform(actions: Sequence[PlannedAction]) -> dict[str, Any]:
     each action's last result by its name, where it has one.
     """
     shared = next((planned for planned in actions if planned.action.workers == "together"), None)
-    is_chief = Cluster.find((shared or actions[0]).experiment.system).index == 0
+    system = (shared or actions[0]).experiment.system
+    is_chief = Cluster.find(system).index == 0
     messages.set_level(actions[0].experiment.system.log.level if is_chief else "error")
     if not (is_chief or shared):
         return {}
+    prepare_process(system)
     left = prepare(actions, is_chief=is_chief)
     team = Team.of(shared.experiment.system) if shared else Team()
     team.gather(None, patient=True)  # The chief may change the run folder once all have read it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from runner.config.config import IMPORT
+from runner.config.config import IMPORT, Config
 from runner.config.language import syntax
 from runner.config.language.tree import Items, Table, Tagged, entries
 from runner.errors import DEFAULT
@@ -22,8 +22,14 @@ def leaves(text: str) -> dict[str, Any]:
 
 
 def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:
-    """Returns the old and new value of each key that differs. A missing key counts as null."""
+    """Returns the old and new value of each key that differs.
+
+    A missing key counts as null, unless it is a `system` setting that a later release has added and
+    `new` leaves at its default.
+    """
     before, after = leaves(old), leaves(new)
+    defaults = leaves(Config().to_yaml())
+    before |= {k: v for k, v in defaults.items() if k not in before and after.get(k) == v}
     pairs = {key: (before.get(key), after.get(key)) for key in before | after}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 

@@ -171,7 +171,15 @@ class Profiling(Settings):
 class System(Settings):
     """The machine, the length of a run and where its files go."""
 
-    seed: int = setting(0, "The same seed and machine give the same weights.", ge=0, lt=2**31)
+    seed: int = setting(
+        0,
+        "The same seed and machine give the same weights; a GPU needs `deterministic`.",
+        ge=0,
+        lt=2**31,
+    )
+    deterministic: bool = setting(
+        False, "Use only GPU kernels that repeat their results, for the rest of the process."
+    )
     batch_size_per_gpu: Count = setting(256, "The examples in one tower's batch.", le=2**20)
     num_gpus: Count = setting(1, "Towers. With too few devices, they share those.", le=1024)
     device: Annotated[Literal["auto", "cpu", "gpu", "tpu"], AnyCase] = setting(

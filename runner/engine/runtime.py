@@ -89,6 +89,15 @@ class Runtime:
                 "system.batch_size_per_gpu, and raise train.accumulate to keep the step's size; "
                 "or set train.recompute=auto."
             )
+        if (
+            isinstance(error, tf.errors.UnimplementedError)
+            and "determinis" in error.message.lower()
+        ):
+            return UserError(
+                f"{error.op.name if error.op else 'an op'} has no kernel that repeats its results "
+                "on this device. Set system.deterministic=false, or system.device=cpu.",
+                self._system.origin("deterministic"),
+            )
         if match := _UNCOMPILED.search(error.message):
             return UserError(
                 f"XLA cannot compile the op {match[1]}, at {match[2]}. Set system.xla=false.",

@@ -40,6 +40,7 @@ from runner.net.shapes import Shape, show
 from runner.overriders.chains import read_entries
 from runner.overriders.updating import Attachment
 from runner.tasks import TASKS, Task
+from runner.tflex.choice import prepare_process
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +87,7 @@ class Experiment:
         experiment = cls(config)
         experiment.check()
         audit(experiment.readers, SECTIONS)
+        prepare_process(experiment.system)
         return experiment
 
     def check(self) -> None:

@@ -40,6 +40,8 @@ from runner.tasks import Task
 
 _UNKNOWN_OP = re.compile(r"'tf\.(\w+)' op is neither|No Op registered for (\w+)")
 _COMPARED = 8
+_CPU = "/device:CPU:0"
+"""Where both sides of the check run. A GPU multiplies in TF32, which alone can exceed `_EXACT`."""
 _EXACT, _ROUNDED = 1e-3, 0.3
 """The error that is allowed, as a share of the outputs' size: in floats, and where values that lie
 near a threshold may round or be gated either way."""
@@ -117,7 +119,9 @@ class Export(Session):
         engine, experiment = self._engine, self._experiment
         network = self._network.keeping_overriders(lambda at, _: not at.startswith(f"{GRADIENT}."))
         self._given = self._renamed(placeholders(network, None))
-        self._expected = self._outputs_of(network, engine.read_weights(), self._given)
+        weights = engine.read_weights()
+        with tf.device(_CPU):
+            self._expected = self._outputs_of(network, weights, self._given)
         split = next(filter(experiment.catalog.is_present, SPLITS), None)
         self._examples = 0
         if split or self._settings.int8:  # A float export can do without data.
@@ -201,7 +205,8 @@ class Export(Session):
             with hushed(tells_of_failure=False), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 kind.write(model, path)
-                return kind.run(model, path, inputs)
+                with tf.device(_CPU):
+                    return kind.run(model, path, inputs)
         except (OSError, UserError, RunError):
             raise
         except Exception as error:  # Each converter has errors of its own, which name the op.

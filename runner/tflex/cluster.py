@@ -42,14 +42,12 @@ class Cluster:
                     settings.origin("workers"),
                 )
             return cls(settings.workers, settings.index)._checked(settings.origin("workers"))
-        if variables.get("TF_CONFIG", "").strip() not in ("", "{}"):
-            return _from_tf_config(variables["TF_CONFIG"])._checked(Origin("TF_CONFIG"))
-        if variables.get("SLURM_STEP_NUM_TASKS", "1") == "1":
+        if (found := _from_tf_config(variables.get("TF_CONFIG", "").strip() or "{}")) is not None:
+            return found._checked(Origin("TF_CONFIG"))
+        if not slurm.is_parallel(variables):
             return cls()
         try:
-            found = cls(
-                tuple(slurm.addresses(variables, settings.port)), int(variables["SLURM_PROCID"])
-            )
+            found = cls(tuple(slurm.addresses(variables, settings.port)), slurm.index(variables))
         except (KeyError, ValueError) as error:
             raise UserError(
                 f"cannot read Slurm's variables ({error!r}). Set system.cluster to the workers, or "
@@ -68,6 +66,12 @@ class Cluster:
     def peers(self) -> list[int]:
         """The indices of the other workers."""
         return [index for index in range(len(self)) if index != self.index]
+
+    @property
+    def local_index(self) -> int:
+        """How many workers before this one have the same host."""
+        hosts = [address.rpartition(":")[0] for address in self.addresses]
+        return hosts[: self.index].count(hosts[self.index])
 
     def silent_peers(self) -> list[int]:
         """Returns the indices of the other workers whose server does not answer."""
@@ -127,10 +131,15 @@ def answers_at(address: str, seconds: float = _PROBE_SECONDS) -> bool:
         return False
 
 
-def _from_tf_config(text: str) -> Cluster:
-    """Parses TF_CONFIG. All its tasks become workers, with any chief or master first."""
+def _from_tf_config(text: str) -> Cluster | None:
+    """Parses TF_CONFIG. All its tasks become workers, with any chief or master first.
+
+    Returns None if it lists no cluster, which is how it describes a single machine.
+    """
     try:
         data = json.loads(text)
+        if not data.get("cluster") and not int((data.get("task") or {}).get("index", 0)):
+            return None
         jobs, kind, index = data["cluster"], data["task"]["type"], data["task"]["index"]
         if others := jobs.keys() - {"chief", "master", "worker"}:
             raise ValueError(f"runner has no job {listing(sorted(others))}")

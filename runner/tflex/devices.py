@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
-import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,9 @@ from typing import Any
 from runner.config.system import System
 from runner.errors import UserError
 from runner.lazy import tf, v1
-from runner.tflex import gpus
+from runner.tflex import gpus, nvidia
+
+log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"/?(?:device:)?(cpu|gpu|tpu):(\d+)", re.IGNORECASE)
 
@@ -89,9 +91,12 @@ def resolve(towers: Towers | int | None) -> Towers:
     """
     if isinstance(towers, Towers):
         return towers
-    # A default Session sees all the GPUs, so busy ones must not be left out.
-    found = _on_tpu(towers) or _find(towers, System(gpu_memory_bound=sys.float_info.max))
-    return Towers(found.count, "CPU", (0,)) if found.kind == "CPU" else found
+    if found := _on_tpu(towers):
+        return found
+    # A default Session has the GPUs that are visible, busy or not.
+    present = tf.config.list_physical_devices("GPU")
+    visible = tuple(sorted(map(present.index, tf.config.get_visible_devices("GPU"))))
+    return Towers(towers or len(visible) or 1, "GPU" if visible else "CPU", visible or (0,))
 
 
 def device(name: str, towers: Towers | None = None) -> AbstractContextManager[Any]:
@@ -120,12 +125,14 @@ def _on_tpu(count: int | None) -> Towers | None:
 
 def _find(count: int | None, system: System) -> Towers:
     """Returns towers on the GPUs that `system` allows, or else on the CPU."""
-    present = len(tf.config.list_physical_devices("GPU")) if system.device != "cpu" else 0
-    if present and (chosen := gpus.choose(present, system.visible_gpus, system.gpu_memory_bound)):
+    if system.device == "cpu":
+        return on_cpu(count or 1)
+    if chosen := gpus.of_process().take(count, system):
         return Towers(count or len(chosen), "GPU", chosen)
+    obstacle = None if tf.config.list_physical_devices("GPU") else nvidia.obstacle()
     if system.device == "gpu":
-        raise UserError(
-            "system.device is gpu, and TensorFlow finds none to use. Check nvidia-smi, "
-            "CUDA_VISIBLE_DEVICES and system.visible_gpus, and install runner's cuda extra."
-        )
+        remedy = obstacle or "Check nvidia-smi, CUDA_VISIBLE_DEVICES and system.visible_gpus."
+        raise UserError(f"system.device is gpu, and TensorFlow finds none to use. {remedy}")
+    if obstacle:
+        log.warning("running on the CPU. %s If the CPU is meant, set system.device=cpu.", obstacle)
     return on_cpu(count or 1)

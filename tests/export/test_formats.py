@@ -4,11 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorflow.python.eager import context
 
 from runner import Config, Train
 from runner.checkpoint import formats
 from runner.checkpoint.formats import packed
-from runner.export.formats import TfLite
+from runner.experiment.experiment import Experiment
+from runner.export.formats import SavedModel, TfLite
+from runner.export.session import Export
 from runner.lazy import tf
 from runner.net.layers.simple import Dropout
 from tests.tools import assert_same_arrays
@@ -93,3 +96,19 @@ def test_an_export_replaces_a_link_and_not_what_it_leads_to(cli, tiny):
     Path("newest").symlink_to("earlier")
     cli("tiny.yaml system.checkpoint.load= export.format=packed export.path=newest export-model")
     assert (Path("earlier").read_text(), Path("newest").is_symlink()) == ("kept", False)
+
+
+def test_both_sides_of_the_check_are_pinned_to_the_cpu(tiny, monkeypatch):
+    run, places = SavedModel.run, []
+
+    def watched(*arguments):
+        places.append(context.context().device_name)
+        return run(*arguments)
+
+    monkeypatch.setattr(SavedModel, "run", watched)
+    config = Config("tiny.yaml", "system.checkpoint.load=null", "export.format=saved_model")
+    with Export(Experiment.of(config)) as session:
+        session.export()
+        ops = session._expected["outputs"].graph.get_operations()
+    assert {op.device for op in ops if op.type in ("Conv2D", "MatMul")} == {"/device:CPU:0"}
+    assert [place[-5:] for place in places] == ["CPU:0"]

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from runner import Config
+from runner import Config, UserError
 from runner.experiment.experiment import Experiment
 from runner.tflex import slurm
 from runner.tflex.cluster import Cluster
@@ -34,6 +34,26 @@ def test_settings_beat_tf_config_which_beats_slurm():
     assert find(both, "system.cluster=false") == find({}) == Cluster()
 
 
+@pytest.mark.parametrize(
+    "text", ['{"task": {"type": "chief", "index": 0}}', '{"cluster": {}}', '{"job": {}}', " {} "]
+)
+def test_a_tf_config_without_a_cluster_is_one_machine(text):
+    assert find({"TF_CONFIG": text}) == Cluster()
+    assert find(SLURM | {"TF_CONFIG": text}) == find(SLURM)
+
+
+def test_tasks_that_slurm_deals_out_in_turn_listen_on_their_own_nodes():
+    step = SLURM | {"SLURM_STEP_NODELIST": "a,b", "SLURM_STEP_TASKS_PER_NODE": "2(x2)"}
+    own = []
+    for task in range(4):
+        place = {"SLURM_PROCID": task, "SLURM_NODEID": task % 2, "SLURM_LOCALID": task // 2}
+        cluster = find(step | {key: str(value) for key, value in place.items()})
+        own.append(cluster.addresses[cluster.index])
+    assert own == ["a:29500", "b:29500", "a:29501", "b:29501"]
+    with pytest.raises(UserError, match="no task 2 on node 0"):
+        find(step | {"SLURM_NODEID": "0", "SLURM_LOCALID": "2"})
+
+
 def test_host_lists_expand_to_what_they_were_made_of():
     dice = random.Random(0)
     for _ in range(100):
@@ -54,7 +74,8 @@ def test_host_lists_expand_to_what_they_were_made_of():
     [
         ("{oops", "is malformed"),
         ("[]", "is malformed"),
-        ('{"cluster": {}}', "'task' is missing"),
+        ('{"cluster": {"worker": ["127.0.0.1:1"]}}', "'task' is missing"),
+        ('{"task": {"type": "worker", "index": 1}}', "'cluster' is missing"),
         (tf_config({"worker": "127.0.0.1:1"}), "must be a list"),
         (tf_config({"worker": ["127.0.0.1:1"]}, index=1), "has no worker 1"),
         (tf_config({"worker": ["127.0.0.1:1"], "ps": []}), "no job ps"),

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from runner import UserError, tflex
+from runner import tflex
 from runner.lazy import tf, v1
-from runner.tflex import gpus
 
 X = np.random.default_rng(0).normal(size=(10, 3)).astype(np.float32)
 
@@ -58,16 +57,3 @@ def test_average_gradients():
     assert averaged[2] == (None, c)
     with v1.Session() as session:
         assert session.run([gradient for gradient, _ in averaged[:2]]) == [2, 2]
-
-
-def test_choosing_gpus(monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(gpus, "_memory_used", lambda: (9000, 3, 500))
-    assert gpus.choose(3, "auto", 500) == (1, 2)
-    assert gpus.choose(3, [2, 0], 500) == (2, 0)
-    with pytest.raises(UserError, match="every GPU is busy"):
-        gpus.choose(3, "auto", 1)
-    with pytest.raises(UserError, match="sees 3 GPUs"):
-        gpus.choose(3, [3], 500)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,6,7")
-    assert gpus.choose(3, "auto", 500) == (0, 1, 2)

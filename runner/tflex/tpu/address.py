@@ -5,9 +5,11 @@ A TPU's name is not accepted, since resolving one would query a cloud service.
 
 from __future__ import annotations
 
+import importlib
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from runner.config.system import System
 from runner.errors import Origin, UserError, brief
@@ -46,6 +48,17 @@ def find(system: System, variables: Mapping[str, str] = os.environ) -> tuple[str
                 origin,
             ) from None
     return found
+
+
+def announce_local_runtime() -> None:
+    """Sets the variables by which TensorFlow, as it is imported, finds a TPU VM's runtime.
+
+    Those that are set are kept. Without the package libtpu, it does nothing.
+    """
+    with suppress(ImportError, AttributeError):
+        if library := importlib.import_module("libtpu").get_library_path():
+            os.environ.setdefault("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", str(library))
+            os.environ.setdefault("NEXT_PLUGGABLE_DEVICE_USE_C_API", "true")
 
 
 def tunnelled(address: str, host: str | None) -> str:

@@ -159,8 +159,11 @@ def initialize(hosts: Sequence[str]) -> Any:
     """Resets the TPU, which drops whatever it holds, and returns its `Topology`."""
     if LOCAL in hosts and not tf.config.list_physical_devices("TPU"):
         raise UserError(
-            "TensorFlow finds no TPU on this machine. On a TPU VM, install tensorflow-tpu; "
-            "elsewhere, set system.device=cpu."
+            "TensorFlow finds no TPU on this machine. On a TPU VM, install tensorflow-tpu and "
+            "libtpu in place of tensorflow: it ends at 2.20, and cannot be installed beside "
+            "another. A program that imports TensorFlow itself must first set "
+            "NEXT_PLUGGABLE_DEVICE_USE_C_API=true and TF_PLUGGABLE_DEVICE_LIBRARY_PATH. "
+            "Elsewhere, set system.device=cpu."
         )
     for host in hosts:
         if host != LOCAL and not answers_at(host, _CONNECT_SECONDS):

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from runner.config.changes import as_override, changes
 from runner.errors import listing
 from runner.report.progress import meter
+from runner.tflex.choice import describe
 from runner.training.hooks.base import Ending, Hook
 from runner.training.trainer import StepResult, Trainer
 
@@ -52,7 +53,9 @@ class ProgressBar(Hook):
 
 
 def announce(trainer: Trainer) -> None:
-    """Says which defaults are used, where the run goes on from, and what has changed since."""
+    """Names the devices and the defaults, where the run goes on from, and what has changed."""
+    devices = describe(trainer.engine.layout)
+    log.info("Training on %s, with %d examples a step.", devices, trainer.step_size)
     if defaults := trainer.settings.defaults_used():
         log.info("Using the default %s.", " and ".join(defaults))
     _warn_of_unlearnt_outputs(trainer)
