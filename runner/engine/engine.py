@@ -26,7 +26,7 @@ from runner.engine.relay import Relay
 from runner.engine.runtime import Runtime
 from runner.experiment.experiment import Experiment
 from runner.lazy import Array, Tensor, tf, v1
-from runner.net.weights import create_variables
+from runner.net.weights import create_variables, stored_specs
 from runner.tflex.choice import layout_for
 from runner.tflex.team import Team
 
@@ -78,6 +78,7 @@ class Engine:
             self.variables = {each.op.name: each for each in v1.global_variables()}
         graph.finalize()
         self._saver = Saver(self.variables)
+        self._stored_as = self.variables | stored_specs(self.experiment.parameters)
         session = self.layout.session(graph, log_device_placement=system.log_device_placement)
         self.session = Runtime(session, self._partners, system, self._batches)
 
@@ -146,7 +147,7 @@ class Engine:
         missing = fresh = set(self.variables)
         if checkpoint is not None:
             reshape = self.experiment.system.checkpoint.reshape
-            match = VariableMatch(self.variables, checkpoint, reshape=reshape)
+            match = VariableMatch(self._stored_as, checkpoint, reshape=reshape)
             if not needs_weights:
                 loading.check_classes(checkpoint, self.experiment.classes.names)
             loading.warn_of_absent_plugins(checkpoint, lambda: self.yaml)
@@ -168,7 +169,10 @@ class Engine:
 
     def fetch(self) -> dict[str, Array]:
         """Returns a copy of every variable."""
-        return dict(self._saver.fetch(self.session))
+        return {
+            name: array.astype(self._stored_as[name].dtype.as_numpy_dtype, copy=False)
+            for name, array in self._saver.fetch(self.session)
+        }
 
     def state(self) -> Checkpoint:
         """Returns that copy as a checkpoint, together with what was loaded and has no use here."""

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runner.lazy import Tensor, tf
+from runner.net import randomness
 from runner.net.components.initializers import Constant, Initializer
 from runner.net.components.regularizers import Regularizer
 from runner.overriders.chains import ACTIVATION, ERROR, GRADIENT, Chain
@@ -43,8 +44,13 @@ class Parameter:
 
     @property
     def dtype(self) -> str:
-        """The variable's dtype, which is float32 unless an overrider declares another."""
+        """The dtype in checkpoints, which is float32 unless an overrider declares another."""
         return self.state.dtype if self.state else "float32"
+
+    @property
+    def graph_dtype(self) -> str:
+        """The dtype in a graph. It is never int32, which TensorFlow would keep off the GPU."""
+        return "int64" if self.dtype == "int32" else self.dtype
 
 
 @dataclass(frozen=True)
@@ -187,8 +193,8 @@ class Context:
 
     def seed(self) -> Tensor:
         """Returns the seed of a stateless random op, unique to this scope, run and batch."""
-        stream = tf.constant(self.mode.seed << 32 | zlib.crc32(self.scope.encode()), tf.int64)
-        return tf.stack([stream, tf.cast(self.mode.position, tf.int64)])
+        stream = self.mode.seed << 32 | zlib.crc32(self.scope.encode())
+        return randomness.seed_at(stream, self.mode.position)
 
     def penalize(self, loss: Tensor) -> None:
         """Adds to the loss, if the layer trains."""
@@ -215,7 +221,7 @@ class Context:
     def uniform(self, scope: str, shape: Tensor) -> Tensor | None:
         if self.mode.position is None:
             return None
-        return tf.random.stateless_uniform(shape, replace(self, scope=scope).seed())
+        return randomness.uniform(shape, replace(self, scope=scope).seed())
 
     def note_channels(self, shares: Tensor) -> None:
         earlier = self.effects.channels.get(self.layer, shares)

@@ -72,7 +72,7 @@ def declare(network: Network, batch_size: int) -> dict[str, Parameter]:
                 "2^31 numbers. Make the layer or its input smaller.",
                 origins[parameter.layer],
             )
-        return v1.placeholder(parameter.dtype, parameter.shape)
+        return v1.placeholder(parameter.graph_dtype, parameter.shape)
 
     with tf.Graph().as_default():
         tensors, _ = forward(network, placeholders(network, batch_size), Mode(note))

@@ -24,11 +24,16 @@ def create_variables(parameters: Mapping[str, Parameter], seed: int) -> dict[str
     }
 
 
+def stored_specs(parameters: Mapping[str, Parameter]) -> dict[str, tf.TensorSpec]:
+    """Returns the shape and dtype that each has in a checkpoint. See `Parameter.graph_dtype`."""
+    return {name: tf.TensorSpec(each.shape, each.dtype) for name, each in parameters.items()}
+
+
 def _first_value(parameter: Parameter, seed: int) -> Tensor:
     own_seed = zlib.crc32(f"{seed}/{parameter.name}".encode()) >> 1
     try:
         value = parameter.initializer.value(parameter.shape, own_seed)
-        return tf.ensure_shape(tf.cast(value, parameter.dtype), parameter.shape)
+        return tf.ensure_shape(tf.cast(value, parameter.graph_dtype), parameter.shape)
     except (TypeError, ValueError) as error:
         raise UserError(
             f"this initializer cannot fill {parameter.name!r}, of shape {list(parameter.shape)}: "

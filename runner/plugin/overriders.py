@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from runner import overriders
-from runner.lazy import Array, Tensor
+from runner.lazy import Array, Tensor, tf
 from runner.overriders.base import Round
 from runner.overriders.site import Site
 from runner.plugin.base import Adapter, Plugin, adapter_of
@@ -40,7 +40,8 @@ class Overrider(Plugin):
         self, site: Site, name: str, shape: Sequence[int] = (), value: float = 0, dtype: str = ""
     ) -> Tensor:
         """In `apply`, declares a variable that starts as `value`, and returns its value."""
-        return adapter_of(self).state(site, name, shape, value, dtype)
+        state = adapter_of(self).state(site, name, shape, value, dtype)
+        return tf.cast(state, dtype) if dtype else state  # A graph holds int32 state as int64.
 
     def get(self, site: Site, name: str) -> Array:
         """In `update`, returns a state's value."""

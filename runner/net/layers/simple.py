@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar
 from runner.config.audit import Extras
 from runner.config.settings import setting
 from runner.lazy import Tensor, tf
+from runner.net import randomness
 from runner.net.components.activations import ACTIVATIONS, Activation, OptionalActivation, activate
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
@@ -65,9 +66,7 @@ class Dropout(Layer):
             return x
         # Drawing is the slow part, so each 32 random bits decide on two values.
         count = tf.size(x)
-        words = tf.random.stateless_uniform(
-            [(count + 1) // 2], context.seed(), None, None, tf.int32
-        )
+        words = randomness.words([(count + 1) // 2], context.seed())
         draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.int16), [-1])[:count], tf.shape(x))
         kept = max(1, round(self.keep_prob * 2**16))
         is_kept = draws <= kept - 2**15 - 1
