@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from runner.config.registry import Registry
 from runner.config.settings import Component, setting
 from runner.errors import UserError
-from runner.lazy import Array, Tensor, np, tf
+from runner.lazy import Array, Tensor, np, tf, v1
 from runner.overriders.site import Site, State
 from runner.roles import Role
 
@@ -81,7 +81,7 @@ class Overrider(Component):
             self.state(site, name)
         if not x.shape.is_compatible_with((y := self.apply(x, site)).shape):
             raise self.refusal(site, f"to keep the shape {x.shape}, and gives {y.shape}")
-        return tf.where(is_enabled, y, x)
+        return select(is_enabled, y, x)
 
     def refresh(self, x: Array, site: Site, round: Round) -> None:
         """Updates, unless `should_update` is off."""
@@ -97,7 +97,8 @@ class Overrider(Component):
     ) -> Tensor:
         """Declares the state variable `name` and returns its tensor, for use in `apply`.
 
-        `value` fills it at first. For `enable` and the `scalars`, only the name is needed.
+        `value` fills it at first. For `enable` and the `scalars`, only the name is needed. The
+        tensor of int32 state may be int64.
         """
         given = None
         if scalar := {"enable": ("bool", True), **self.scalars}.get(name):
@@ -153,6 +154,23 @@ class EmptyOverrider(Overrider):
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
         return x
+
+
+def select(condition: Tensor, x: Tensor | float, y: Tensor | float) -> Tensor:
+    """Is `tf.where` for float32 values, in a form that TensorFlow can turn to NCHW for a GPU.
+
+    Its layout optimizer gives up on the whole graph at an operand of lower rank, and the gradient
+    of `tf.where` always has one. This op has none, nor has its gradient.
+    """
+    condition = tf.convert_to_tensor(condition)
+    values = [tf.convert_to_tensor(each, tf.float32) for each in (x, y)]
+    full = max(*values[::-1], condition, key=lambda each: each.shape.rank or 0)
+
+    def widened(each: Tensor) -> Tensor:
+        return each if each.shape == full.shape else tf.broadcast_to(each, tf.shape(full))
+
+    condition = widened(condition) if condition.shape.rank else condition
+    return v1.where(condition, *map(widened, values))
 
 
 def straight_through(y: Tensor, x: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from runner.config.language.reader import Section
 from runner.errors import UserError, brief
 from runner.lazy import Array, Tensor, tf
-from runner.overriders.base import OVERRIDERS, Overrider, Round
+from runner.overriders.base import OVERRIDERS, Overrider, Round, select
 from runner.overriders.site import Site, State
 from runner.roles import Role
 
@@ -55,7 +55,7 @@ class Chain:
             y = member(y, site)
         if len(self.members) > 1:
             enable = State(self._switch(site), (), True, "bool", False, None, Role.SWITCH)
-            y = tf.where(site.store.declare(enable), y, exact)
+            y = select(site.store.declare(enable), y, exact)
         return tf.cast(y, x.dtype)
 
     @property

@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar
 from runner.config.settings import setting
 from runner.config.types import Fraction, Limits
 from runner.lazy import Array, Tensor, np, tf
-from runner.overriders.base import OVERRIDERS, Overrider, Round, straight_through
+from runner.overriders.base import OVERRIDERS, Overrider, Round, select, straight_through
 from runner.overriders.rounding import Rounding, power_of_two
 from runner.overriders.site import Site
 
@@ -115,7 +115,7 @@ class LogQuantizer(Overrider):
         _ = self._inner
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
-        logarithms = tf.math.log(tf.where(tf.equal(x, 0), 1.0, tf.abs(x))) / np.log(2)
+        logarithms = tf.math.log(select(tf.equal(x, 0), 1.0, tf.abs(x))) / np.log(2)
         powers = power_of_two(self._inner(tf.stop_gradient(logarithms), self._below(site)))
         return straight_through(tf.sign(x) * powers, x)
 

@@ -15,7 +15,7 @@ from runner.config.language.tree import from_python
 from runner.config.settings import setting
 from runner.config.types import Fraction, Index
 from runner.lazy import Array, Tensor, np, tf
-from runner.overriders.base import OVERRIDERS, Round, straight_through
+from runner.overriders.base import OVERRIDERS, Round, select, straight_through
 from runner.overriders.rounding import Rounding, power_of_two
 from runner.overriders.site import Site
 
@@ -63,7 +63,7 @@ class Floating(Rounding):
         exponent -= tf.cast(power_of_two(exponent) > size, tf.float32)
         step = power_of_two(exponent - mantissa)
         y = tf.sign(x) * self.rounded(size / step, site) * step
-        return tf.where(tf.abs(x) > power_of_two(-bias - 1), y, 0)
+        return select(tf.abs(x) > power_of_two(-bias - 1), y, 0)
 
     def _mantissa(self, site: Site) -> int:
         return int(self.get(site, "mantissa_width"))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from runner.config.settings import setting
 from runner.lazy import Array, Tensor, np, tf
-from runner.overriders.base import OVERRIDERS, Overrider, Round, straight_through
+from runner.overriders.base import OVERRIDERS, Overrider, Round, select, straight_through
 from runner.overriders.site import Site
 
 _KMEANS_ROUNDS = 100
@@ -128,7 +128,7 @@ class Int8Quantizer(Overrider):
         step = tf.maximum(high / 255 - low / 255, 1e-30)
         least = -_away_from_zero(-low / step)
         inside = tf.clip_by_value(x, step * least, step * (least + 255))
-        return tf.where(
+        return select(
             high > low, straight_through(step * _away_from_zero(inside / step), inside), x
         )
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from runner.config.settings import setting
 from runner.config.types import AnyCase, Before
 from runner.lazy import Array, Tensor, tf
-from runner.overriders.base import Overrider, straight_through
+from runner.overriders.base import Overrider, select, straight_through
 from runner.overriders.site import Site
 
 LEAST_EXPONENT, GREATEST_EXPONENT = -126.0, 127.0
@@ -30,7 +30,7 @@ class Rounding(Overrider):
         if draws is None:
             return straight_through(tf.round(x), x)
         chance = x - tf.floor(x) if self.stochastic == "ulp" else 0.5
-        return straight_through(tf.where(draws < chance, tf.math.ceil(x), tf.floor(x)), x)
+        return straight_through(select(draws < chance, tf.math.ceil(x), tf.floor(x)), x)
 
     def suggest(self, x: Array, magnitude: float, site: Site) -> dict[str, Any]:
         """Returns values for its state, by name, that let it represent up to `magnitude`.

@@ -13,7 +13,7 @@ from runner.config.language.reader import Section
 from runner.config.settings import setting
 from runner.config.types import Before, Fraction, Index, NonNegative
 from runner.lazy import Array, Tensor, np, tf
-from runner.overriders.base import OVERRIDERS, Overrider, Round
+from runner.overriders.base import OVERRIDERS, Overrider, Round, select
 from runner.overriders.pruners import kept
 from runner.overriders.site import Site
 
@@ -48,7 +48,7 @@ class IncrementalQuantizer(Wrapper):
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
         mask = self.state(site, "mask", x.shape, False)
-        return tf.where(mask, self.quantizer(x, self.inside(site)), x)
+        return select(mask, self.quantizer(x, self.inside(site)), x)
 
     def update(self, x: Array, site: Site, round: Round) -> None:
         self.quantizer.refresh(x, self.inside(site), round)
@@ -103,7 +103,7 @@ class Recentralizer(Wrapper):
         means = {name: self.state(site, name, (), first) for name, first in _MEANS.items()}
         if (quantizer := self.mean_quantizer) is not None:
             means = {name: quantizer(means[name], self.inside(site).below(name)) for name in means}
-        return tf.where(self.state(site, "positives", x.shape, True), *means.values())
+        return select(self.state(site, "positives", x.shape, True), *means.values())
 
 
 def _by_key(value: Any) -> Any:
@@ -132,7 +132,7 @@ class MixedQuantizer(Overrider):
         y, labels = x, self.state(site, "channel_mask", x.shape[-1:], 0, "int32")
         for index, (quantizer, inner) in enumerate(self._members(site)):
             quantized = quantizer(x, inner)
-            y = tf.where(tf.equal(labels, index + 1), quantized, y)
+            y = select(tf.equal(labels, index + 1), quantized, y)
             if self.reg_factor and index == self.index:
                 self.penalize(site, self.reg_factor * tf.reduce_sum(tf.abs(x - quantized)))
         return y

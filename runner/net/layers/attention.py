@@ -12,7 +12,7 @@ from runner.net.components.initializers import INITIALIZERS, Initializer, Trunca
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Cost, Layer
 from runner.net.layers.simple import Dropout
-from runner.net.layers.weighted import Learnt, OptionalRegularizer, project
+from runner.net.layers.weighted import Learnt, OptionalRegularizer, add_bias_by_rows, project
 from runner.net.shapes import MAX_SIZE, Shape, ShapeError, show
 from runner.roles import Role
 
@@ -72,7 +72,8 @@ class Attention(Learnt):
 
     def _dense(self, context: Context, x: Tensor, outputs: int) -> Tensor:
         weights = self.weights(context, "weights", [x.shape[-1], outputs])
-        return self.biased(context, project(x, weights))
+        y = project(x, weights)
+        return add_bias_by_rows(y, self.bias(context, y))
 
 
 @LAYERS.register("position_embedding")
@@ -93,7 +94,7 @@ class PositionEmbedding(Layer):
         return x
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
-        return x + context.variable(
+        vectors = context.variable(
             "weights",
             x.shape[1:],
             self.weights_initializer or TruncatedNormal(stddev=0.02),
@@ -101,6 +102,10 @@ class PositionEmbedding(Layer):
             trainable=self.trainable,
             regularizer=self.weights_regularizer,
         )
+        # On a GPU, the NCHW layout of the patches' convolution would spread along the residual
+        # stream, and be transposed at every matrix product. It stops at a tensor of another rank.
+        flat = tf.reshape(x, [-1, x.shape[1:].num_elements()]) + tf.reshape(vectors, [-1])
+        return tf.reshape(flat, [-1, *x.shape[1:]])
 
     def cost(self, x: Shape, y: Shape) -> Cost:
         return Cost(0, math.prod(x), math.prod(x))

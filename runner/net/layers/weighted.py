@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar
 
 from runner.config.settings import setting
@@ -22,17 +22,30 @@ OptionalNormalizer = Annotated[Normalizer | None, NORMALIZERS.field]
 OptionalRegularizer = Annotated[Regularizer | None, REGULARIZERS.field]
 
 
+def by_rows(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Applies a `function` of matrices to the last axis of `x`, whatever its rank."""
+    if x.shape.rank == 2:
+        return function(x)
+    rows = function(tf.reshape(x, [-1, x.shape[-1]]))
+    return tf.reshape(rows, [-1, *x.shape[1:-1], rows.shape[1]])
+
+
 def project(x: Tensor, matrix: Tensor) -> Tensor:
     """Multiplies the last axis of `x`, whatever its rank, by `matrix`."""
-    if x.shape.rank == 2:
-        return x @ matrix
-    rows = tf.reshape(x, [-1, x.shape[-1]]) @ matrix
-    return tf.reshape(rows, [-1, *x.shape[1:-1], matrix.shape[1]])
+    return by_rows(lambda rows: rows @ matrix, x)
 
 
 def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     """Adds a value to each channel, if there is a `bias`."""
     return x if bias is None else tf.nn.bias_add(x, bias)
+
+
+def add_bias_by_rows(x: Tensor, bias: Tensor | None) -> Tensor:
+    """Is `add_bias` for the result of `project`.
+
+    On a GPU, TensorFlow would transpose a tensor of rank 4 to NCHW and back just to add its bias.
+    """
+    return x if bias is None else by_rows(lambda rows: add_bias(rows, bias), x)
 
 
 class Activated(Layer):
@@ -65,7 +78,11 @@ class Activated(Layer):
 
     def finish(self, context: Context, y: Tensor, bias: Tensor | None) -> Tensor:
         """Returns the layer's output, given what `before_bias` returned."""
-        return activate(self.activation_fn, context.response(add_bias(y, bias)))
+        return activate(self.activation_fn, context.response(self.with_bias(y, bias)))
+
+    def with_bias(self, y: Tensor, bias: Tensor | None) -> Tensor:
+        """Adds the `bias`, if there is one, in the way that suits the op that made `y`."""
+        return add_bias(y, bias)
 
     def normalized(self, context: Context, x: Tensor) -> Tensor:
         """Applies the normalizer, if there is one."""
@@ -147,7 +164,7 @@ class Weighted(Activated, Learnt):
         bias = self.bias(context, y) if self.has_bias else None
         if self.normalizer_fn is None:
             return y, bias
-        return self.normalized(context, add_bias(y, bias)), None
+        return self.normalized(context, self.with_bias(y, bias)), None
 
 
 @LAYERS.register("fully_connected")
@@ -162,6 +179,9 @@ class FullyConnected(Weighted):
 
     def linear(self, context: Context, x: Tensor) -> Tensor:
         return project(x, self.weights(context, "weights", [x.shape[-1], self.num_outputs]))
+
+    def with_bias(self, y: Tensor, bias: Tensor | None) -> Tensor:
+        return add_bias_by_rows(y, bias)
 
     def cost(self, x: Shape, y: Shape) -> Cost:
         return Cost(x[-1] * math.prod(y), x[-1] * y[-1], math.prod(x) + math.prod(y))
