@@ -161,12 +161,37 @@ class Proximal(Optimizer):
     l1_regularization_strength: NonNegative = setting(0, "The weight of the L1 penalty.")
     l2_regularization_strength: NonNegative = setting(0, "The weight of the L2 penalty.")
 
+    def shrunk(self, x: Tensor, factor: Tensor) -> Tensor:
+        """Moves `x` towards 0, but not past it, by `factor` times the weight of the L1 penalty."""
+        if not self.l1_regularization_strength:
+            return x
+        return tf.sign(x) * tf.maximum(tf.abs(x) - factor * self.l1_regularization_strength, 0)
+
+
+def _is_on_gpu(gradients: Gradients) -> bool:
+    """Tells whether an optimizer whose op has no GPU kernel has to spell it out in other ops.
+
+    That op would pull the weights to the host. On a CPU it is kept, since it is the faster.
+    """
+    return any("GPU" in each.variable.device.upper() for each in gradients)
+
 
 @OPTIMIZERS.register("proximal_sgd")
 class ProximalSgd(Proximal):
     """Gradient descent with penalties. Duchi and Singer 2009."""
 
     implementation: ClassVar[str] = "ProximalGradientDescentOptimizer"
+
+    def apply(self, gradients: Gradients, rate: Tensor) -> Any:
+        if not _is_on_gpu(gradients):
+            return super().apply(gradients, rate)
+        updates = []
+        with tf.control_dependencies([each.value for each in gradients]):
+            for gradient, variable, _ in gradients:
+                moved = self.shrunk(variable - gradient * rate, rate)
+                moved /= 1 + self.l2_regularization_strength * rate
+                updates.append(variable.assign(moved, read_value=False))
+        return tf.group(updates)
 
 
 @OPTIMIZERS.register("proximal_adagrad")
@@ -198,8 +223,25 @@ class AdagradDa(Proximal):
 
     def apply(self, gradients: Gradients, rate: Tensor) -> Any:
         steps = filled("adagrad_da_steps", 0, tf.int64)
-        optimizer = v1.train.AdagradDAOptimizer(rate, steps, **self.arguments())
-        return optimizer.apply_gradients([each[:2] for each in gradients], steps)
+        if not _is_on_gpu(gradients):
+            optimizer = v1.train.AdagradDAOptimizer(rate, steps, **self.arguments())
+            return optimizer.apply_gradients([each[:2] for each in gradients], steps)
+        count = tf.cast(steps.assign_add(1), tf.float32)
+        return tf.group([self._update(each, rate, count) for each in gradients])
+
+    def _update(self, gradient: Gradient, rate: Tensor, count: Tensor) -> Any:
+        """Returns the op that makes step `count`, from 1, on one variable and its two slots."""
+        value, variable, _ = gradient
+        slot, first = (
+            f"{variable.op.name}/AdagradDA",
+            self.initial_gradient_squared_accumulator_value,
+        )
+        total = filled(slot, 0, tf.float32, variable.shape).assign_add(value)
+        squares = filled(f"{slot}_1", first, tf.float32, variable.shape).assign_add(
+            tf.square(value)
+        )
+        divisor = self.l2_regularization_strength * (count * rate) + tf.sqrt(squares)
+        return variable.assign(-rate * self.shrunk(total, count) / divisor, read_value=False)
 
 
 @OPTIMIZERS.adapter
