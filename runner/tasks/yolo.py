@@ -74,8 +74,8 @@ class Grid:
         anchors = tf.constant(self.anchors, tf.float32)
         shared = tf.reduce_prod(tf.minimum(sizes[:, :, None], anchors), 3)
         either = tf.reduce_prod(sizes, 2, keepdims=True) + tf.reduce_prod(anchors, 1) - shared
-        best = tf.argmax(shared / either, 2, tf.int32)
-        index = tf.cast(cells[..., 1] * self.cells + cells[..., 0], tf.int32) * len(self.anchors)
+        best = tf.argmax(shared / either, 2)  # As int64: a GPU leaves sums of int32 to the host.
+        index = tf.cast(cells[..., 1] * self.cells + cells[..., 0], tf.int64) * len(self.anchors)
         is_learnt = boxes.is_real(rows) & tf.equal(rows[..., boxes.KIND], boxes.PLAIN)
         is_learnt &= tf.reduce_any(classes > 0, 2)
         slots = tf.one_hot(tf.where(is_learnt, index + best, -1), self.cells**2 * len(self.anchors))
