@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from runner.config.system import System
 from runner.lazy import tf
 from runner.report.tables import Table
@@ -30,7 +32,11 @@ def tables(system: System) -> list[Table]:
         layout: Layout = Replicas.on(system, (), topology.planned(system.tpu))
     else:
         layout = layout_for(system, Team(), is_separable=False)
-    rows = [(*place, system.batch_size_per_gpu) for place in layout.placements()]
+    places = layout.placements()
+    if layout.towers.kind == "GPU":  # TensorFlow numbers only the GPUs that it has opened.
+        indices = itertools.cycle(layout.towers.cores)
+        places = [(part, f"/physical_device:GPU:{next(indices)}") for part, _ in places]
+    rows = [(*place, system.batch_size_per_gpu) for place in places]
     return [
         Table(("device found", "model"), found),
         Table(("worker", "address", ""), workers),

@@ -9,9 +9,9 @@ from runner import Config
 from runner.data.decoded import Decoded
 from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
-from runner.data.reader import Reader
 from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.geometry import ResizeShort
+from runner.data.reader import Reader
 from runner.experiment.experiment import Experiment
 from runner.lazy import tf, v1
 

@@ -11,6 +11,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import config as tf_config
 
 from runner import Config, Train, UserError, tflex
+from runner.experiment import hardware
 from runner.experiment.experiment import Experiment
 from runner.lazy import tf, v1
 from runner.tflex import choice, devices, gpus, nvidia
@@ -157,6 +158,8 @@ def test_a_layout_is_described_with_its_gpus(machine):
     machine(9000, 0, 0)
     layout = choice.layout_for(system_of("system.num_gpus=2"), Team(), is_separable=False)
     assert choice.describe(layout).endswith("(GPU 1: Model 1, GPU 2: Model 2)")
+    *_, towers = hardware.tables(system_of("system.num_gpus=3"))
+    assert [device[-5:] for _, device, _ in towers.rows] == ["GPU:1", "GPU:2", "GPU:1"]
 
 
 WATCHED_COMMAND = """

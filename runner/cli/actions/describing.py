@@ -19,6 +19,7 @@ from runner.experiment.info import overrider_tables, tables
 from runner.net.estimates import Activity
 from runner.report import profiles
 from runner.report.tables import Table
+from runner.selftest.report import DevicesSettings, self_test
 from runner.sessions.profile import Profile
 from runner.training.trainer import Trainer
 
@@ -63,10 +64,13 @@ def checkpoints(line: Line) -> None:
 
 @ACTIONS.register("devices")
 def devices(line: Line) -> None:
-    """Print the devices, and where each tower would run. system.tpu.topology plans for a TPU."""
+    """Print the devices, and where each tower would run. devices.check=true tests and times them,
+    and system.tpu.topology plans for a TPU."""
     for table in hardware.tables(line.experiment.system):
         if table.rows:
             table.show()
+    if line.experiment.section(DevicesSettings).check:
+        self_test(line.experiment)
 
 
 @ACTIONS.register("profile", needs=Asset.NETWORK | Asset.TRAINING_DATA)

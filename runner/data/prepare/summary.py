@@ -15,9 +15,9 @@ from runner.data.fields import (
 )
 from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
-from runner.data.reader import Reader
 from runner.data.prepare.survey import survey
 from runner.data.preprocess import Recipe
+from runner.data.reader import Reader
 from runner.data.sources import Source
 from runner.data.sources.base import BadExample, Split
 from runner.lazy import tf, v1
