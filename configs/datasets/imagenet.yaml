@@ -1,15 +1,20 @@
-# ImageNet (Russakovsky et al. 2015), as TFRecords or as a folder for each synset.
+# ImageNet (Russakovsky et al. 2015), in datasets/imagenet/ as you got it: see docs/imagenet.md.
+#     runner resnet50.yaml imagenet.yaml dataset.path=/data/imagenet train eval
 dataset:
     name: imagenet
     path:
+        # Where nothing has these names, they stand for the splits of the folder's layout.
         train: imagenet/train*
         validate: imagenet/val*
-        # One class a line. Where each line starts with its synset, folders may be missing.
-        labels: imagenet/labels.txt
-    advice: Get ImageNet from https://image-net.org, and set dataset.path.train and .validate.
+        # Your own names or order, one class a line. As a glob, it may be absent.
+        labels: imagenet/[l]abels.txt
+    known_classes: imagenet_synsets.txt
+    advice: >-
+        Get ImageNet from https://image-net.org, Kaggle or Hugging Face. Put it in datasets/imagenet
+        as it comes, or name its folder in dataset.path.
     task:
         type: classify
-        # The usual records keep label 0 for a background, so folders are numbered from 1 too.
+        # Inception's records keep label 0 for a background, so every form is numbered from 1.
         num_classes: 1001
         background_class.has: true
         shape.channels: 3

@@ -27,6 +27,11 @@ def read_text(path: Path, *, max_bytes: int) -> str:
             f"is larger than the limit of {max_bytes:,} bytes. Is it the right file?",
             Origin(str(path)),
         )
+    return decode_text(data, path)
+
+
+def decode_text(data: bytes, path: Path) -> str:
+    """Like `read_text`, for the `data` of a file that has been read already."""
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
         text = data.decode(encoding)

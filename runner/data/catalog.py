@@ -38,6 +38,9 @@ class Catalog:
     def as_trained(self, names: tuple[str, ...]) -> Catalog:
         """Returns this catalog under a checkpoint's class map."""
         listed = self._files.listed
+        if not listed and self.dataset.known_classes and all(map(str.isdigit, names)):
+            # It chose its classes by label, from data that gave them no names.
+            return Catalog(self._files.without_published(), names)
         if set(match(listed, names)) != {None}:
             return Catalog(self._files, names)
         places = match(names, listed)
@@ -46,6 +49,21 @@ class Catalog:
         # Lines such as `cat Katze` describe the classes, which keep the checkpoint's order.
         pairs = zip(names, places, strict=True)
         return Catalog(self._files, tuple(name if at is None else listed[at] for name, at in pairs))
+
+    def as_resumed(self, names: tuple[str, ...]) -> Catalog:
+        """Returns the catalog with which a run goes on whose checkpoint has the class map `names`.
+
+        A run that began without `dataset.known_classes` keeps the classes that the data gave it.
+        """
+        if not self.dataset.known_classes or names == self.classes.names:
+            return self
+        earlier = Catalog(self._files.without_published())
+        return earlier if earlier.classes.names == names else self
+
+    @property
+    def lacks_own_names(self) -> bool:
+        """Whether the classes have no names, or only the ids of `dataset.known_classes`."""
+        return not self.classes.names or bool(not self._trained and self._files.published)
 
     @property
     def known_count(self) -> int | None:
@@ -94,9 +112,10 @@ class Catalog:
 
     def source(self, split: Split) -> Source:
         """Returns the examples of `split`."""
-        source = self._files.open("train" if self._holds_out else split)
+        stored: Split = "train" if self._holds_out else split
+        source = self._files.open(stored)
         self._warn_of_gaps()
-        relabel = self._relabel(source)
+        relabel = self._relabel(stored)
         masks: list[Array] = []
         if DROPPED in relabel and self.fields[self.target].is_class_of_example:
             masks.append(np.isin(source.labels, np.flatnonzero(np.not_equal(relabel, DROPPED))))
@@ -154,16 +173,22 @@ class Catalog:
                 )
         return places
 
-    def _relabel(self, source: Source) -> list[int]:
-        """Returns, for each of the source's labels, its label in `classes` or DROPPED."""
-        files, classes = self._files, self.classes
-        if source.class_names:
-            own, first = files.describe(source.class_names), []
+    def _relabel(self, split: Split) -> list[int]:
+        """Returns, for each label in the files of `split`, its label in `classes` or DROPPED."""
+        files, classes, source = self._files, self.classes, self._files.open(split)
+        skipped = files.background * files.format(split).counts_from_zero
+        stored = files.names_in(split)
+        lines = files.renaming_lines(stored) if stored else {}
+        own: Sequence[str]
+        if stored:
+            own, first = [files.listed[lines[k]] if k in lines else k for k in stored], []
         elif self._select.classes or files.listed not in ((), classes.names):
-            own, first = files.names_or_numbers, [0] * files.background
+            own, first = files.names_or_numbers, [0] * (files.background - skipped)
         else:
-            return list(range(classes.count))
+            return list(range(skipped, classes.count))
         places = match(own, classes.names)
+        if lines and classes.names == files.listed:  # A name may come twice, as crane does.
+            places = [lines.get(name) for name in stored]
         if not self._select.classes:
             self._refuse_unknown_classes(source, own, places)
         kept = {place: place + files.background for place in self._kept() if place is not None}
@@ -201,7 +226,7 @@ class Catalog:
     def _warn_of_gaps(self) -> None:
         """Warns if the labels file gives no names, or not one name for each class."""
         path, named = self.dataset.path, len(self.classes.names)
-        if path.labels and not self._files.listed:
+        if self.dataset.expects_labels and not self._files.listed:
             log.warning("%s: found no class names in %r.", path.origin("labels"), path.labels)
         if named and named + self._files.background != self.classes.count:
             log.warning(

@@ -6,6 +6,11 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+from runner.config.text import read_text
+
+MAX_LABELS_BYTES = 1 << 24
 
 # Where a line may hold a folder's name: its first word, its first field, or after its number.
 _PARTS = (r"[^\s,;:]+", r"[^\t,;:]+", r"\d+[\s,;:.]+([^\t,;:]+)")
@@ -22,6 +27,12 @@ class Classes:
 
     count: int
     names: tuple[str, ...] = ()
+
+
+def read_names(file: Path) -> tuple[str, ...]:
+    """Returns the lines of a labels file, without the empty ones."""
+    lines = read_text(file, max_bytes=MAX_LABELS_BYTES).split("\n")
+    return tuple(filter(None, map(str.strip, lines)))
 
 
 def match(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:

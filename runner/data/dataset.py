@@ -10,14 +10,17 @@ from typing import Annotated, Any
 
 from runner import shipped
 from runner.config.settings import Settings, group, setting
-from runner.config.text import read_text
 from runner.config.types import Before, Count, Limits, Many, converter
+from runner.data.classes import read_names
 from runner.data.prepare.download import Download
 from runner.data.sources.base import FORMATS, Format, Split
-from runner.data.sources.layouts import splits_in
+from runner.data.sources.layouts import SplitFiles, splits_in
+from runner.data.sources.recognition import is_for_plugin
 from runner.errors import Origin, UserError, listing
 
-MAX_LABELS_BYTES = 1 << 24
+_SPLIT_GLOBS = {"train": "train*", "validate": "val*"}
+"""A path that ends so stands for that split of its folder, in whatever layout the folder has."""
+_LISTS = (".txt", ".csv", ".json")
 
 
 class Paths(Settings):
@@ -26,6 +29,11 @@ class Paths(Settings):
     train: Many[str] = setting((), "The training data: a path or glob, or a list of them.")
     validation: Many[str] = setting((), "The data that `eval` scores.", key="validate")
     labels: str | None = setting(None, "A text file with one class name on each line.")
+
+    @classmethod
+    def coerce(cls, value: Any) -> Any:
+        """Also reads a bare path, which names a folder that holds the splits."""
+        return cls(train=value) if isinstance(value, str) else super().coerce(value)
 
 
 class Counts(Settings):
@@ -57,9 +65,12 @@ class Dataset(Settings):
         ..., "Names the run folder. Null takes the data folder's name.", min_length=1
     )
     task: Any = setting(None, "What a label, a loss and a metric are.")
-    path: Paths = group("Where the data is.")
+    path: Paths = group("Where the data is. A bare path names a folder that holds the splits.")
     format: Annotated[Format | None, FORMATS.field] = setting(
         None, "How the data is stored. By default, its content tells."
+    )
+    known_classes: str | None = setting(
+        None, "A file of the dataset's published classes in label order: an id, then its names."
     )
     search_path: Many[str] = setting((), "Folders to try after system.search_path.dataset.")
     num_examples_per_epoch: Counts = group("Counted when absent.")
@@ -93,13 +104,14 @@ class Dataset(Settings):
         """
         found: list[Path] = []
         for pattern in self.patterns(split):
-            matches = self._matches(pattern, folders)
+            matches = _unpacked(self._matches(pattern, folders))
+            if all(path.suffix.lower() in _LISTS for path in matches):
+                matches = self._by_layout(split, pattern, folders, target) or matches
             if required and not matches:
                 raise self._missing(split, pattern, folders)
-            found += [_part_of(path, split, target, required) for path in _unpacked(matches)]
+            found += (part for at in matches for part in self._parts(at, split, target, required))
         if split == "validate" and not self.patterns(split):
-            roots = (path for each in self.path.train for path in self._matches(each, folders))
-            found += filter(None, (splits_in(root, target).get(split) for root in roots))
+            found = self._beside_training(folders, target)
         if required and not found:
             raise UserError(f"dataset.path.{split} is not set. {self.advice}", self.path.origin())
         return tuple(found)
@@ -109,10 +121,62 @@ class Dataset(Settings):
         if self.path.labels is None:
             return ()
         found = self._matches(self.path.labels, folders)
-        if not found and required:
+        if not found and required and self.expects_labels:
             raise self._missing("labels", self.path.labels, folders)
-        text = read_text(found[0], max_bytes=MAX_LABELS_BYTES) if found else ""
-        return tuple(line.strip() for line in text.split("\n") if line.strip())
+        return read_names(found[0]) if found else ()
+
+    @property
+    def expects_labels(self) -> bool:
+        """Whether a labels file should be there. Beside `known_classes`, a glob may find none."""
+        return bool(self.path.labels and not (self.known_classes and _is_glob(self.path.labels)))
+
+    def published_classes(self, folders: Sequence[str]) -> dict[str, str]:
+        """Returns the description of each of the `known_classes` by its id, in label order."""
+        if self.known_classes is None:
+            return {}
+        if not (found := self._matches(self.known_classes, folders)):
+            raise UserError(
+                f"dataset.known_classes: found no {self.known_classes!r}. Name a file, or null.",
+                self.origin("known_classes"),
+            )
+        lines = (line.split(maxsplit=1) for line in read_names(found[0]))
+        return {words[0]: words[-1] for words in lines}
+
+    def _splits_in(self, path: Path, target: str) -> SplitFiles:
+        as_published = path.is_dir() and not is_for_plugin(path, self.format)
+        return splits_in(path, target, as_published=as_published)
+
+    def _parts(self, path: Path, split: Split, target: str, required: bool) -> list[Path]:
+        """Returns the parts of `path` that hold `split`, or `path` if it has no splits."""
+        parts = self._splits_in(path, target)
+        if not parts or split in parts:
+            return parts.get(split, [path])
+        if required:
+            raise UserError(
+                f"holds {'validation' if split == 'train' else 'training'} data, and none to "
+                f"{split} on. Name that in dataset.path.{split}.",
+                Origin(str(path)),
+            )
+        return []
+
+    def _by_layout(
+        self, split: Split, pattern: str, folders: Sequence[str], target: str
+    ) -> list[Path]:
+        """Returns what `folder/train*` or `folder/val*` stands for where nothing is named so."""
+        folder, name = os.path.split(pattern)
+        if not folder or name != _SPLIT_GLOBS.get(split):
+            return []
+        for place in ("", *folders, *self.search_path):
+            root = Path(os.path.expanduser(place), os.path.expanduser(folder))
+            if parts := self._splits_in(root, target).get(split):
+                return parts
+        return self._beside_training(folders, target) if split == "validate" else []
+
+    def _beside_training(self, folders: Sequence[str], target: str) -> list[Path]:
+        """Returns the validation data in the folders that `path.train` names."""
+        roots = (path for each in self.path.train for path in self._matches(each, folders))
+        splits = (self._splits_in(root, target) for root in roots)
+        return [part for each in splits for part in each.get("validate", ())]
 
     def _matches(self, pattern: str, folders: Sequence[str]) -> list[Path]:
         """Returns the matches of `pattern` in the first place that has any.
@@ -121,8 +185,7 @@ class Dataset(Settings):
         glob is matched in all of `folders` at once, since shards may be spread over them.
         """
         pattern = os.path.expanduser(pattern)
-        is_glob = any(char in pattern for char in "*?[")
-        shared = [folders] if is_glob else [[folder] for folder in folders]
+        shared = [folders] if _is_glob(pattern) else [[folder] for folder in folders]
         for tier in ([""], *shared, *([each] for each in self.search_path), [shipped.DATASETS]):
             found: dict[str, Path] = {}
             for folder in map(os.path.expanduser, tier):
@@ -149,15 +212,8 @@ class Dataset(Settings):
         )
 
 
-def _part_of(path: Path, split: Split, target: str, required: bool) -> Path:
-    """Returns the part of `path` that holds `split`, or `path` if it is not divided into splits."""
-    parts = splits_in(path, target)
-    if required and parts and split not in parts:
-        raise UserError(
-            f"holds training data, and none to {split} on. Name that in dataset.path.{split}.",
-            Origin(str(path)),
-        )
-    return parts.get(split, path)
+def _is_glob(pattern: str) -> bool:
+    return any(char in pattern for char in "*?[")
 
 
 def _unpacked(paths: list[Path]) -> list[Path]:

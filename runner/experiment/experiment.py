@@ -118,6 +118,15 @@ class Experiment:
         trained.catalog = self.catalog.as_trained(checkpoint.metadata.classes)
         return trained
 
+    def as_resumed(self, checkpoint: Checkpoint | None) -> Experiment:
+        """Returns this experiment with the classes that training from `checkpoint` goes on with."""
+        names = checkpoint.metadata.classes if checkpoint and not checkpoint.is_named else ()
+        if not names or (catalog := self.catalog.as_resumed(names)) is self.catalog:
+            return self
+        resumed = Experiment(self.config)
+        resumed.catalog, resumed.author = catalog, self.author
+        return resumed
+
     def has(self, section: str) -> bool:
         """Tells whether the configuration sets anything in a top-level `section`."""
         return _has(section, self._root)
@@ -160,7 +169,7 @@ class Experiment:
         section = reader.root.child("dataset")
         if (name := section.get("name")) is not None or not _has("dataset", reader.root):
             return name
-        paths = Paths.read(section.child("path"))
+        paths = Paths.coerce(section.get("path") or section.child("path"))
         return next(map(name_from, (*paths.train, *paths.validation)), "data")
 
     @cached_property

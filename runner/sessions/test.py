@@ -31,7 +31,7 @@ class Test(Session):
 
     def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
         experiment, start = trained(config, start)
-        if not experiment.classes.names:  # Then a missing labels file is a mistake.
+        if experiment.catalog.lacks_own_names:  # Then a missing labels file is a mistake.
             experiment.dataset.class_names(experiment.system.search_path.dataset, required=True)
         self._source, self._engine = experiment.source("test"), Engine(experiment)
         self._predictor = Predictor(self._engine, start, self._source, "test", fields=[WINDOW])

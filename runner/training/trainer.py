@@ -70,8 +70,9 @@ class Trainer:
     def __init__(
         self, experiment: Experiment, start: Checkpoint | None, *, is_shared: bool = True
     ) -> None:
-        self.experiment, self.settings = experiment, experiment.section(TrainSettings)
-        start, network = start or experiment.checkpoint(), experiment.network
+        start = start or experiment.checkpoint()
+        self.experiment = experiment = experiment.as_resumed(start)
+        self.settings, network = experiment.section(TrainSettings), experiment.network
         trained_layers = {node.name for node in network.nodes} - self.settings.frozen(network)
         self.engine = Engine(experiment, is_shared=is_shared, trained_layers=trained_layers)
         self.epoch_size = experiment.dataset.declared_count("train") or len(

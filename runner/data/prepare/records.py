@@ -25,7 +25,7 @@ from runner.data.prepare.sharding import RecordsSettings
 from runner.data.prepare.survey import survey
 from runner.data.preprocess import ImageShape
 from runner.data.sources.base import SPLITS, BadExample, Split
-from runner.data.sources.records import TfRecord
+from runner.data.sources.shards.records import TfRecord
 from runner.errors import DEFAULT, UserError, listing
 from runner.lazy import np
 from runner.report.progress import meter

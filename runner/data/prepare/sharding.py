@@ -15,7 +15,7 @@ from runner.data.fields import (
     NO_CLASS,
     NamedArrays,
 )
-from runner.data.sources.records import BOX_LABEL, CORNERS, ENCODED, KINDS, LABEL
+from runner.data.sources.shards.records import BOX_LABEL, CORNERS, ENCODED, KINDS, LABEL
 from runner.errors import RunError
 from runner.lazy import tf
 

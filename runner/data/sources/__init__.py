@@ -1,12 +1,14 @@
 """The formats that data is stored in. Importing this package registers them all."""
 
-# Formats are tried from last imported to first, so the least reliably recognised come first here.
+# Messages list the formats in this order.
 from runner.data.sources import cifar  # isort: skip
 from runner.data.sources.annotations import voc  # isort: skip
 from runner.data.sources.annotations import coco  # isort: skip
-from runner.data.sources import folders, idx, npz, records  # isort: skip
+from runner.data.sources import folders, idx, npz  # isort: skip
+from runner.data.sources.shards import parquet, records, tfds  # isort: skip
+from runner.data.sources.imagenet import ilsvrc  # isort: skip
 from runner.data.sources.base import FORMATS, Request, Source
-from runner.data.sources.opening import open_source
+from runner.data.sources.recognition import open_source
 
 __all__ = [
     "FORMATS",
@@ -16,8 +18,11 @@ __all__ = [
     "coco",
     "folders",
     "idx",
+    "ilsvrc",
     "npz",
     "open_source",
+    "parquet",
     "records",
+    "tfds",
     "voc",
 ]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import gzip
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -136,8 +136,12 @@ class Format(Component):
     """Whether it can also give `Values` under whatever name is asked for."""
     names_classes: ClassVar[bool] = True
     """Whether its sources may have `class_names`, and so must be opened to learn the classes."""
+    counts_from_zero: ClassVar[bool] = False
+    """Whether label 0 is always the first class, even where the task expects a background."""
     is_asked_first: ClassVar[bool] = False
     """Whether it may claim files before the other formats, as a plug-in's does."""
+    only_guesses: ClassVar[bool] = False
+    """Whether its files have no signature, so that any other format's claim is better."""
 
     @classmethod
     def lacks(cls, fields: Kinds) -> list[str]:
@@ -148,6 +152,17 @@ class Format(Component):
     def recognises(self, path: Path, head: bytes) -> bool:
         """Tells whether `path` is in this format. `head` is its first bytes, decompressed."""
         return False
+
+    def explains(self, folder: Path, images: Sequence[Path]) -> int:
+        """Returns how many of the `images` below a `folder` that it recognises are its examples.
+
+        It is asked only if another format recognises the folder too.
+        """
+        return 0
+
+    def peek_at_names(self, request: Request) -> tuple[str, ...] | None:
+        """Returns the source's `class_names`, or None if only opening it can tell them."""
+        return None if self.names_classes else ()
 
     def open(self, request: Request) -> Source:
         """Returns the examples of all the requested files, in order."""
@@ -169,3 +184,11 @@ def opened(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
         raise UserError(f"is damaged ({error}). Fetch it again.", Origin(str(path))) from None
     except OSError as error:
         raise UserError(f"cannot be read: {error.strerror}.", Origin(str(path))) from None
+
+
+def head_of(path: Path) -> bytes:
+    """Returns the first bytes of a file, decompressed, or none for a folder."""
+    if path.is_dir():
+        return b""
+    with opened(path) as file:
+        return file.read(1 << 16)

@@ -23,6 +23,7 @@ class Cifar(Format):
     """Rows of one label, or of a coarse and a fine one, and then three planes of 32 x 32."""
 
     names_classes: ClassVar[bool] = False
+    only_guesses: ClassVar[bool] = True
 
     def recognises(self, path: Path, head: bytes) -> bool:
         # There is no header to go by: only the size, and a first label that is small.

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
 from runner.data.classes import plain
 from runner.data.sources.base import FORMATS, Format, Request, Source
 from runner.data.sources.images import ImageFiles, is_image
+from runner.data.sources.listing import SEPARATOR, PackedPaths, list_classes
 from runner.data.sources.walking import entries, files_below
 from runner.errors import Origin, UserError, listing
+from runner.lazy import np
 
 log = logging.getLogger(__name__)
+
+_Groups = dict[str, list[tuple[str, str]]]
+"""For each class, its folders, each with the names of its images as `PackedPaths` takes them."""
 
 
 @FORMATS.register("folders")
@@ -21,7 +26,11 @@ class Folders(Format):
     """`<class>/<image>`, at any depth below the class. Other files are passed over."""
 
     def recognises(self, path: Path, head: bytes) -> bool:
-        return path.is_dir()
+        inner = (each.path for each in entries(str(path)) if each.is_dir()) if path.is_dir() else ()
+        return any(is_image(file) for folder in inner for file in files_below(folder))
+
+    def explains(self, folder: Path, images: Sequence[Path]) -> int:
+        return sum(image.parent != folder for image in images)
 
     def open(self, request: Request) -> Source:
         return _ClassFolders(request)
@@ -29,19 +38,16 @@ class Folders(Format):
 
 class _ClassFolders(ImageFiles):
     def __init__(self, request: Request) -> None:
-        files: dict[str, list[str]] = {}
+        groups: _Groups = {}
         strays: list[str] = []
         for root in request.paths:
-            for entry in entries(str(root)):
-                images = list(_images(entry.path, strays)) if entry.is_dir() else []
-                if images:
-                    files.setdefault(plain(entry.name), []).extend(images)
-                else:
-                    strays.append(entry.path)
-        if not files:
+            found = list_classes(root)
+            strays += (os.path.join(root, stray) for stray in found.strays)
+            for name, images in found.images.items():
+                groups.setdefault(plain(name), []).append((os.path.join(root, name, ""), images))
+        if not groups:
             raise UserError(
-                "holds no folder with images in it. Give each class a folder, as in cat/1.jpg; "
-                "or for files of records, give a glob such as train-*.",
+                "holds no folder with images in it. Give each class a folder, as in cat/1.jpg.",
                 Origin(listing(request.paths, 3)),
             )
         if strays:
@@ -50,11 +56,11 @@ class _ClassFolders(ImageFiles):
                 listing(strays, 3),
                 extra={"once": True},
             )
-        _warn_of_depth(request, files)
-        self.class_names = tuple(sorted(files))
-        paths = [path for name in self.class_names for path in files[name]]
-        labels = [label for label, name in enumerate(self.class_names) for _ in files[name]]
-        super().__init__(paths, labels, request.channels)
+        _warn_of_depth(request, groups)
+        self.class_names = tuple(sorted(groups))
+        paths = PackedPaths(group for name in self.class_names for group in groups[name])
+        labels = [label for label, name in enumerate(self.class_names) for _ in groups[name]]
+        super().__init__(paths, np.repeat(labels, paths.counts), request.channels)
 
     def key_of(self, index: int) -> str:
         return (
@@ -62,29 +68,19 @@ class _ClassFolders(ImageFiles):
         )
 
 
-def _warn_of_depth(request: Request, files: dict[str, list[str]]) -> None:
+def _warn_of_depth(request: Request, groups: _Groups) -> None:
     """Points out a path that seems to lie one level above the class folders."""
-    roots = [os.path.join(root, "") for root in request.paths]
 
-    def inner_folders(paths: list[str]) -> frozenset[str]:
-        rests = (path.removeprefix(next(filter(path.startswith, roots))) for path in paths)
-        return frozenset(os.path.dirname(rest).partition(os.sep)[2] for rest in rests)
+    def inner_folders(name: str) -> frozenset[str]:
+        paths = (path for _, images in groups[name] for path in images.split(SEPARATOR))
+        return frozenset(map(os.path.dirname, paths))
 
-    names = iter(files)
-    inner = inner_folders(files[next(names)])
-    if len(inner) < 2 or "" in inner or any(inner_folders(files[name]) != inner for name in names):
+    names = iter(groups)
+    inner = inner_folders(next(names))
+    if len(inner) < 2 or "" in inner or any(inner_folders(name) != inner for name in names):
         return
     log.warning(
         "%s: the classes are taken to be %s, and each holds the folders %s. If those are the "
         "classes, name the folder that holds them.",
-        *(listing(request.paths, 3), listing(files, 3), listing(sorted(inner), 3)),
+        *(listing(request.paths, 3), listing(groups, 3), listing(sorted(inner), 3)),
     )
-
-
-def _images(folder: str, strays: list[str]) -> Iterator[str]:
-    """Yields the images below `folder`, and appends the other files to `strays`."""
-    for path in files_below(folder):
-        if is_image(path):
-            yield path
-        else:
-            strays.append(path)

@@ -172,7 +172,7 @@ def read_file(path: str) -> bytes:
 class ImageFiles(EncodedImages):
     """One example for each file."""
 
-    def __init__(self, paths: Sequence[str], labels: Sequence[int], channels: int) -> None:
+    def __init__(self, paths: Sequence[str], labels: Sequence[int] | Array, channels: int) -> None:
         self._paths = paths
         self.labels = np.asarray(labels, np.int64)
         self.fields = {IMAGE: decoded_field(channels), LABELS: Label()}

@@ -6,18 +6,24 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from runner.data.fields import (
     BOXES,
     LABELS,
 )
 from runner.data.sources.base import Split
+from runner.data.sources.imagenet.truth import SYNSET, VALIDATION_IMAGE
 from runner.data.sources.images import is_hidden, is_image
+from runner.data.sources.shards.naming import shards_in
 from runner.data.sources.walking import files_below
 from runner.errors import Origin, UserError, listing
 
+T = TypeVar("T")
 Splits = dict[Split, Path]
+SplitFiles = dict[Split, list[Path]]
 
 _NAMES: Mapping[Split, tuple[str, ...]] = {
     "train": ("train", "training", "trainval"),
@@ -26,14 +32,35 @@ _NAMES: Mapping[Split, tuple[str, ...]] = {
 _HOLDERS = ("annotations", "labels", "images")
 _GENERIC = {*_NAMES["train"], *_NAMES["validate"], "annotations", "labels", "imagesets", "main"}
 _COCO = re.compile(r"(?:instances_)?(train|val|valid|validation|test)(\d*)\.json")
+_IMAGENET = re.compile(r"ilsvrc2012_img_(train|val)(\.tar)?")
+_WRAPPER = re.compile(r"data|ilsvrc.*|cls-loc|imagenet.*|\d+\.\d+\.\d+")
+"""The folders that Kaggle, Hugging Face and TensorFlow Datasets put around the splits."""
+_MAX_WRAPPERS = 4
 
 
-def splits_in(path: Path, target: str) -> Splits:
-    """Returns the splits that `path` holds: none, or training's and perhaps validation's.
+def splits_in(path: Path, target: str, *, as_published: bool = True) -> SplitFiles:
+    """Returns the files or folders of each split that `path` holds. There may be none.
 
-    Each kind of data has layouts of its own, so `target` names the field that the task learns.
+    Args:
+        target: The field that the task learns. Each kind of data has layouts of its own.
+        as_published: Whether to look for shards and archives too, and into folders around them.
     """
-    return {LABELS: _of_classes, BOXES: _of_boxes}.get(target, _named)(_folders_in(path))
+    if not path.is_dir():
+        return {}
+    folders = _folders_in(path)
+    if found := {LABELS: _of_classes, BOXES: _of_boxes}.get(target, _named)(folders):
+        return {split: [each] for split, each in found.items()}
+    if not as_published or target != LABELS or _are_classes(folders):
+        return {}
+    level = [path]
+    for _ in range(_MAX_WRAPPERS + 1):
+        held = {folder: splits for folder in level if (splits := _published(folder))}
+        if len(held) > 1:
+            raise _unclear(path, held)
+        if held:
+            return next(iter(held.values()))
+        level = [inner for folder in level for inner in _wrappers_in(folder)]
+    return {}
 
 
 def name_from(path: str) -> str:
@@ -48,15 +75,51 @@ def name_from(path: str) -> str:
 
 
 def _named(entries: Mapping[str, Path]) -> Splits:
-    """Picks the splits among `entries` by their names."""
+    """Picks the splits among `entries` by their names. One of them must be for training."""
     if "trainval" in entries and "train" not in entries:  # It includes val.
         entries = {name: path for name, path in entries.items() if name != "val"}
-    found = {
+    found = _by_split(entries)
+    return found if "train" in found else {}
+
+
+def _by_split(entries: Mapping[str, T]) -> dict[Split, T]:
+    return {
         split: next(entries[name] for name in names if name in entries)
         for split, names in _NAMES.items()
         if any(name in entries for name in names)
     }
-    return found if "train" in found else {}
+
+
+def _published(folder: Path) -> SplitFiles:
+    """Returns the splits directly in `folder`. People often fetch only the one for validation."""
+    folders = _folders_in(folder)
+    if usual := _of_classes(folders):
+        return {split: [path] for split, path in usual.items()}
+    found = {
+        name: [path]
+        for name, path in folders.items()
+        if name in _GENERIC and (shards_in(path) or _is_of_imagenet(path))
+    }
+    shards = {series: files for series, files in shards_in(folder).items() if series.split}
+    if len({series.dataset for series in shards}) > 1:
+        raise _unclear(folder, (files[0] for files in shards.values()))
+    for path in sorted(folder.glob("*")):  # An unpacked folder comes before its archive.
+        if match := _IMAGENET.fullmatch(path.name.lower()):
+            found.setdefault(match[1], [path])
+    return _by_split(found | {series.split: files for series, files in shards.items()})
+
+
+def _wrappers_in(folder: Path) -> list[Path]:
+    """Returns the folders in `folder` that may hold the splits."""
+    folders = _folders_in(folder)
+    return [path for name, path in folders.items() if len(folders) == 1 or _WRAPPER.fullmatch(name)]
+
+
+def _are_classes(folders: Mapping[str, Path]) -> bool:
+    """Tells whether at least two of the `folders` hold images themselves, and are no splits."""
+    others = (path for name, path in folders.items() if name not in _GENERIC)
+    others = (path for path in others if not path.name.lower().startswith("ilsvrc"))
+    return len(list(itertools.islice(filter(_has_images, others), 2))) == 2
 
 
 def _of_classes(folders: Mapping[str, Path]) -> Splits:
@@ -109,9 +172,18 @@ def _unclear(folder: Path, files: Iterable[Path]) -> UserError:
 
 
 def _folders_in(path: Path) -> dict[str, Path]:
-    shown = (each for each in path.glob("*") if not is_hidden(each.name))
-    return {each.name.lower(): each for each in shown if each.is_dir()}
+    with suppress(OSError), os.scandir(path) as found:
+        shown = (each for each in found if not is_hidden(each.name))
+        return {each.name.lower(): Path(each.path) for each in shown if each.is_dir()}
+    return {}
 
 
 def _has_images(path: Path) -> bool:
-    return any(not is_hidden(each.name) and is_image(str(each)) for each in path.glob("*"))
+    with suppress(OSError), os.scandir(path) as found:
+        return any(not is_hidden(each.name) and is_image(each.path) for each in found)
+    return False
+
+
+def _is_of_imagenet(folder: Path) -> bool:
+    names = (each.name for each in folder.glob("*"))
+    return any(VALIDATION_IMAGE.match(name) or SYNSET.match(name) for name in names)

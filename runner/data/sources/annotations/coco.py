@@ -7,8 +7,8 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from runner.config.text import read_text
@@ -39,6 +39,11 @@ class Coco(BoxFormat):
 
     def recognises(self, path: Path, head: bytes) -> bool:
         return bool(_files_in(path)) if path.is_dir() else _is_json(path)
+
+    def explains(self, folder: Path, images: Sequence[Path]) -> int:
+        stated = (each["file_name"] for file in _files_in(folder) for each in _read(file)["images"])
+        names = {PureWindowsPath(str(name)).name.casefold() for name in stated}
+        return sum(image.name.casefold() in names for image in images)
 
     def open(self, request: Request) -> Source:
         files = [_File(_the_file(path, request)) for path in request.paths]

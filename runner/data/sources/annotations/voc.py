@@ -6,7 +6,7 @@ import logging
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
 from runner.config.text import read_text
@@ -39,6 +39,10 @@ class Voc(BoxFormat):
         if path.is_dir():
             return any(map(_is_xml, files_below(str(path))))
         return _is_xml(str(path)) or _root_of_list(path) is not None
+
+    def explains(self, folder: Path, images: Sequence[Path]) -> int:
+        stems = {xml_file.stem.casefold() for xml_file in _xml_files(folder)}
+        return sum(bool(stems & {each.stem.casefold(), each.name.casefold()}) for each in images)
 
     def open(self, request: Request) -> Source:
         images = _Images()

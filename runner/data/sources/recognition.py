@@ -1,0 +1,164 @@
+"""The one place that decides which format some data is in.
+
+A plug-in's claim wins. Otherwise every format that gives what the task learns is asked, and of
+those that recognise the data, the one that explains most of the folder's images wins.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.data.fields import TARGETS, Kinds
+from runner.data.sources.base import FORMATS, Format, Request, Source, head_of
+from runner.data.sources.images import is_image
+from runner.data.sources.walking import entries, files_below
+from runner.errors import Origin, UserError, listing
+
+log = logging.getLogger(__name__)
+
+_SAMPLE = 2000
+"""The most images of a folder that formats are asked to explain."""
+
+
+class Evidence(NamedTuple):
+    """What speaks for a format that recognises some data. Of two, the greater wins.
+
+    Attributes:
+        images: How many of the folder's images it would make examples of.
+        is_sure: Whether it saw more than a file of the right size.
+    """
+
+    images: int
+    is_sure: bool
+
+
+def open_source(request: Request, given: Format | None = None) -> Source:
+    """Opens the requested files in the format that is `given`, or else that their content shows."""
+    source = format_of(request, given).open(request)
+    origin = Origin(listing(request.paths, 3))
+    if not len(source):
+        raise UserError("holds no examples.", origin)
+    for name, kind in request.fields.items():
+        if 0 in source.fields[name].shape:
+            raise UserError(f"holds no {name}, and the task learns {kind.meaning}.", origin)
+    return source
+
+
+def format_of(request: Request, given: Format | None = None) -> Format:
+    """Returns the format to open `request` with. It must have the fields that are asked for."""
+    if len({each.is_dir() for each in request.paths}) > 1:
+        raise UserError(
+            "are files and folders mixed. Name one kind.", Origin(listing(request.paths, 4))
+        )
+    path = next(filter(_has_content, request.paths), request.paths[0])
+    found = given or _recognise(path, request)
+    for name in found.lacks(request.fields):
+        held = " or ".join(TARGETS[each].meaning for each in found.holds)
+        need, remedy = f"the task learns {request.fields[name].meaning}", "Change dataset.task.type"
+        if name not in TARGETS:
+            need, remedy = f"the model needs the numbers {name!r} for each example", "Do without"
+        able = (key for key, cls in FORMATS.items() if not cls.lacks(request.fields))
+        raise UserError(
+            f"holds {held}, and {need}. {remedy}, or give data in one of the formats "
+            f"{listing(able) or 'that plug-ins add'}.",
+            Origin(str(path)),
+        )
+    return found
+
+
+def is_for_plugin(folder: Path, given: Format | None) -> bool:
+    """Tells whether a plug-in's format is to read `folder`, which it must then get as it is."""
+    if given:
+        return given.is_asked_first
+    return any(each.is_asked_first and each.recognises(folder, b"") for _, each in _formats())
+
+
+def _recognise(path: Path, request: Request) -> Format:
+    """Returns the format of `path`. One that lacks a field is returned only if no other fits."""
+    head = head_of(path)
+    able = {name: each for name, each in _formats() if not each.lacks(request.fields)}
+    for each in able.values():
+        if each.is_asked_first and each.recognises(path, head):
+            return each
+    own = {k: each for k, each in able.items() if not each.is_asked_first}
+    if claims := {name: each for name, each in own.items() if each.recognises(path, head)}:
+        return claims[_best(path, claims)]
+    for name, each in _formats():
+        if name not in able and each.recognises(path, head):
+            return each
+    for other in request.paths[request.paths.index(path) + 1 :] if path.is_dir() else ():
+        if _has_content(other):  # A glob may match a stray folder before the data.
+            return _recognise(other, request)
+    raise UserError(_what_was_seen(path, head, request.fields), Origin(str(path)))
+
+
+def _formats() -> Iterator[tuple[str, Format]]:
+    """Yields each format that needs no settings with its name, the last to be registered first."""
+    for name, cls in reversed(list(FORMATS.items())):
+        if all(each.default is not ... for each in cls.declared().values()):
+            yield name, cls()
+
+
+def _best(path: Path, claims: dict[str, Format]) -> str:
+    """Returns the name of the claim with the best evidence. A tie is an error."""
+    if len(claims) == 1:
+        return next(iter(claims))
+    images = _some_images(path) if path.is_dir() else []
+    evidence = {
+        name: Evidence(each.explains(path, images) if images else 0, not each.only_guesses)
+        for name, each in claims.items()
+    }
+    best, *others = sorted(evidence, key=evidence.__getitem__, reverse=True)
+
+    def described(names: Sequence[str]) -> str:
+        seen = " (which explains {} of the {} images looked at)" if images else ""
+        return " and ".join(k + seen.format(evidence[k].images, len(images)) for k in names)
+
+    if tied := [name for name in others if evidence[name] == evidence[best]]:
+        raise UserError(
+            f"fits the formats {described([best, *tied])} equally well. Name one, as in "
+            f"dataset.format={best}.",
+            Origin(str(path)),
+        )
+    if rivals := [name for name in others if evidence[name].is_sure]:
+        log.info(
+            "%s is read as %s, and not as %s. dataset.format chooses another.",
+            *(path, described([best]), described(rivals)),
+            extra={"once": True},
+        )
+    return best
+
+
+def _some_images(folder: Path) -> list[Path]:
+    """Returns up to _SAMPLE of the images below `folder`, from all that lies directly in it."""
+    inside = entries(str(folder))
+    inside = inside[:: len(inside) // _SAMPLE + 1]
+    parts = (files_below(each.path) if each.is_dir() else [each.path] for each in inside)
+    share = _SAMPLE // max(sum(each.is_dir() for each in inside), 1)
+    found = (image for part in parts for image in itertools.islice(filter(is_image, part), share))
+    return list(map(Path, found))
+
+
+def _has_content(path: Path) -> bool:
+    return bool(entries(str(path))) if path.is_dir() else path.is_file() and path.stat().st_size > 0
+
+
+def _what_was_seen(path: Path, head: bytes, fields: Kinds) -> str:
+    """Returns the message for data that no format recognises."""
+    if head.startswith((b"\xff\xd8", b"\x89PNG")):
+        return "is one image. Name the folder that holds the data."
+    formats = f"The formats are {listing(sorted(FORMATS), 20)}."
+    if not path.is_dir():
+        cause = "is empty" if not head and path.is_file() else "is in no format that runner reads"
+        return f"{cause}. {formats}"
+    names = [each.name + os.sep * each.is_dir() for each in entries(str(path))]
+    advice = ""
+    if not FORMATS["folders"].lacks(fields):
+        advice = "Give each class a folder of images, as in cat/1.jpg. "
+    seen = listing(names, 5) or "nothing"
+    return f"holds {seen}, which is in no format that runner reads. {advice}{formats}"

@@ -1,0 +1,41 @@
+"""Images that lie whole inside larger files, and are read there by their offset."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from runner.data.fields import IMAGE, LABELS, Label, NamedArrays
+from runner.data.sources.base import BadExample
+from runner.data.sources.images import EncodedImages, decoded_field
+from runner.lazy import Array, np
+
+
+class ImageSpans(EncodedImages):
+    """One example for each range of bytes. Subclasses write `name_of`.
+
+    Args:
+        spans: [N, 3]: each image's place in `files`, its offset there, and its size in bytes.
+    """
+
+    def __init__(self, files: Sequence[str], spans: Array, labels: Array, channels: int) -> None:
+        self._files, self._spans, self.labels = files, spans, labels
+        self.fields = {IMAGE: decoded_field(channels), LABELS: Label()}
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def read_encoded(self, indices: Array) -> NamedArrays:
+        images = np.empty(len(indices), object)
+        for row, (file, offset, size) in enumerate(self._spans[indices].tolist()):
+            try:
+                # No file stays open, since there may be more than a process is allowed.
+                descriptor = os.open(self._files[file], os.O_RDONLY)
+                try:
+                    images[row] = os.pread(descriptor, size, offset)
+                finally:
+                    os.close(descriptor)
+            except OSError as error:
+                cause = f"cannot be read from {self._files[file]}: {error.strerror}."
+                raise BadExample(cause, self.name_of(indices[row])) from None
+        return {IMAGE: images, LABELS: self.labels[indices]}
