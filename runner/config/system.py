@@ -11,6 +11,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from runner.config.cores import usable_cores
 from runner.config.machines import ClusterSettings, TpuSettings
 from runner.config.settings import Settings, group, setting
 from runner.config.types import AnyCase, Before, Count, Index, Limits, Many, NonNegative, Positive
@@ -138,8 +139,15 @@ class Plot(Settings):
 class Preprocessing(Settings):
     """`system.preprocess`."""
 
-    num_threads: Count = setting(8, "The most threads that read and preprocess at once.")
+    num_threads: Count | None = setting(
+        None, "The most threads that read and preprocess at once. By default, one a core."
+    )
     cache: NonNegative = setting(150, "Image files that fit in these MiB are decoded only once.")
+
+    @property
+    def threads(self) -> int:
+        """`num_threads`, or its default."""
+        return self.num_threads or usable_cores()
 
 
 class Logging(Settings):

@@ -10,6 +10,7 @@ from runner.data.fields import (
     NO_CLASS,
     NamedArrays,
 )
+from runner.data.jpeg import Header
 from runner.data.sources import Source
 from runner.data.sources.base import BadExample
 from runner.errors import Origin
@@ -42,6 +43,9 @@ class View(Source):
     def read_encoded(self, indices: Array) -> NamedArrays | None:
         examples = self._source.read_encoded(self._inner(indices))
         return examples and self._under_new_labels(examples, indices)
+
+    def orientation_of(self, index: int, header: Header) -> int:
+        return self._source.orientation_of(self._inner(index), header)
 
     def name_of(self, index: int) -> str:
         return self._source.name_of(self._inner(index))

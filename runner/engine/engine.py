@@ -110,7 +110,7 @@ class Engine:
             fields=dict.fromkeys([*experiment.network.inputs, *fields]),
             size=size or self.layout.batch_size,
             seed=system.seed,
-            threads=system.preprocess.num_threads,
+            threads=system.preprocess.threads,
             skip_bad=experiment.dataset.skip_bad,
             cache=system.preprocess.cache * 2**20,
             share=(self.team.index, self.team.count),

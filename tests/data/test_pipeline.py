@@ -6,9 +6,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from runner import Config
-from runner.data.decoded import Decoded
 from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
+from runner.data.pipeline.decoded import Decoded
 from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.geometry import ResizeShort
 from runner.data.reader import Reader
@@ -107,9 +107,9 @@ def two_passes(source, recipe, **options):
 def test_the_quick_ways_give_the_plain_ways_pixels(tiny, monkeypatch):
     source, recipe = photographs([9, 9, 9, 12, 9, 12, 30])
     quick = two_passes(source, recipe, cache=1e6)
-    monkeypatch.setattr("runner.data.decoded._SMALL_BYTES", 0)
+    monkeypatch.setattr("runner.data.pipeline.decoded._SMALL_BYTES", 0)
     assert_array_equal(two_passes(source, recipe), quick)
-    monkeypatch.delattr(ResizeShort, "anticipate")
+    monkeypatch.setattr(ResizeShort, "anticipates", False)
     np.testing.assert_allclose(two_passes(source, recipe), quick, atol=1.01 / 255)
 
 
@@ -117,4 +117,4 @@ def test_the_quick_ways_give_the_plain_ways_pixels(tiny, monkeypatch):
 def test_only_a_set_that_fits_is_kept(tiny, budget, is_kept):
     source, recipe = photographs([9] * 7)
     decoded = Decoded(source, recipe.steps[0], budget)
-    assert (decoded.read(np.int64(0)) is decoded.read(np.int64(0))) == is_kept
+    assert (decoded.read(0) is decoded.read(0)) == is_kept

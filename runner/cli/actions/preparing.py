@@ -35,7 +35,7 @@ def records(line: Line) -> None:
 def data_info(line: Line) -> None:
     """Print counts by class, image sizes and unreadable files, and draw one training batch."""
     catalog, system = line.experiment.catalog, line.experiment.system
-    threads = system.preprocess.num_threads
+    threads = system.preprocess.threads
     splits = {
         each: summary.SplitSummary.of(catalog, each, threads) for each in catalog.open_splits()
     }

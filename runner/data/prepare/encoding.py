@@ -6,8 +6,9 @@ import io
 import logging
 
 from runner.data.fields import IMAGE
+from runner.data.jpeg import ORIENTATION
 from runner.data.sources import Source
-from runner.data.sources.images import ORIENTATION, decode
+from runner.data.sources.images import decode
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np, tf
 

@@ -101,7 +101,7 @@ def _records(catalog: Catalog, system: System, split: Split) -> Iterator[bytes]:
     order = Shuffled(len(source), system.seed) if split == "train" else Sequential(len(source))
     indices = map(int, order.indices(np.arange(len(source))))
     with meter(f"records of {split}", len(source)) as shown:
-        for result in survey(source, indices, record, threads=system.preprocess.num_threads):
+        for result in survey(source, indices, record, threads=system.preprocess.threads):
             if not isinstance(result, BadExample):
                 yield result
             elif catalog.dataset.skip_bad:

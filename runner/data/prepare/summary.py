@@ -118,7 +118,7 @@ def _batch(source: Source, fields: Collection[str], recipe: Recipe, system: Syst
             fields=fields,
             size=min(system.batch_size, _MOST_PICTURED),
             seed=system.seed,
-            threads=system.preprocess.num_threads,
+            threads=system.preprocess.threads,
             skip_bad=True,
         )
         batches = Reader(pipeline)

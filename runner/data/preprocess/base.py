@@ -14,6 +14,7 @@ from runner.data.fields import (
 )
 from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.framing import Framing
+from runner.data.preprocess.stored import StoredImages
 from runner.errors import Origin, UserError
 from runner.lazy import Array, Tensor, tf
 
@@ -80,9 +81,8 @@ class Stage:
         Each number is in pixels, for all images or for each. The window may overhang, and a
         negative height or width mirrors it.
         """
-        corners = zip(
-            (top, left, top + height, left + width), height_and_width(images) * 2, strict=True
-        )
+        sides = height_and_width(images)
+        corners = zip((top, left, top + height, left + width), sides * 2, strict=True)
         shares = (
             tf.cast(pixels, tf.float32) / tf.cast(side, tf.float32) for pixels, side in corners
         )
@@ -106,9 +106,25 @@ class Step(Component):
     """One change to a batch of images."""
 
     extras: ClassVar[Extras] = "refuse"
+    anticipates: ClassVar[bool] = False
+    """Whether it has an `anticipate`."""
+    takes_uint8: ClassVar[bool] = False
+    """Whether `apply` also takes uint8 images, which need a quarter of the memory."""
+    resizes: ClassVar[bool] = False
+    """Whether it brings images to a size that does not depend on how large they were."""
+    decodes_part: ClassVar[bool] = False
+    """Whether its `start` decodes only what it keeps of a JPEG file."""
+
+    def start(self, stored: StoredImages, stage: Stage) -> Tensor:
+        """Does the work of `apply` as the first step, which also decodes the images."""
+        return self.follow(stored.pixels(), stage)
+
+    def follow(self, images: Tensor, stage: Stage) -> Tensor:
+        """Calls `apply` on what the step before gave, which may still be uint8."""
+        return self.apply(images if self.takes_uint8 else as_floats(images), stage)
 
     def anticipate(self, pixels: Array) -> Array:
-        """Optionally does this step's work early, on one decoded uint8 image in NumPy.
+        """Does this step's work early, on one decoded uint8 image in NumPy.
 
         It is called only on the first step. `apply` still follows, and must find nothing left to
         do.
@@ -128,7 +144,14 @@ class Step(Component):
 STEPS = Registry("preprocessing step", Step)
 
 
-def height_and_width(images: Tensor) -> tuple[Tensor, Tensor]:
+def as_floats(images: Tensor) -> Tensor:
+    """Returns float32 images on the scale 0..1, given those or uint8."""
+    return tf.image.convert_image_dtype(images, tf.float32)
+
+
+def height_and_width(images: Tensor | StoredImages) -> tuple[Tensor, Tensor]:
     """Returns the height and width of `images`, as Python integers where they are static."""
+    if isinstance(images, StoredImages):
+        return images.shown_size[0], images.shown_size[1]
     height, width = (images.shape[axis] or tf.shape(images)[axis] for axis in (1, 2))
     return height, width

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from runner.config.settings import setting
 from runner.config.types import Count, Index, Limits, Positive
@@ -11,8 +11,9 @@ from runner.data.fields import (
     BOXES,
 )
 from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
-from runner.data.preprocess.geometry import Sized, rounded
-from runner.lazy import Tensor, tf, v1
+from runner.data.preprocess.geometry import Sized, resized, rounded
+from runner.data.preprocess.stored import StoredImages
+from runner.lazy import Tensor, tf
 
 Share = Annotated[float, Limits(gt=0, le=1)]
 
@@ -20,6 +21,8 @@ Share = Annotated[float, Limits(gt=0, le=1)]
 @STEPS.register("central_crop")
 class CentralCrop(Step):
     """Keeps a share of each side, cutting the same number of pixels from both ends."""
+
+    takes_uint8: ClassVar[bool] = True
 
     fraction: Share = setting(0.875, "The share to keep.")
 
@@ -112,6 +115,10 @@ class DistortBbox(Step):
     the whole image is used.
     """
 
+    takes_uint8: ClassVar[bool] = True
+    resizes: ClassVar[bool] = True
+    decodes_part: ClassVar[bool] = True
+
     area: tuple[Share, Share] = setting((0.05, 1), "The least and greatest share of the image.")
     aspect_ratio: tuple[Positive, Positive] = setting(
         (0.75, 1.33), "The least and greatest width over height."
@@ -122,22 +129,28 @@ class DistortBbox(Step):
             if least > greatest:
                 raise ValueError(f"{key!r} starts with its least value: [{greatest}, {least}].")
 
+    def start(self, stored: StoredImages, stage: Stage) -> Tensor:
+        if stored.orientation is None:
+            return super().start(stored, stage)
+        size = stage.target.height, stage.target.width
+        window = self._window(stored.shown_size, _corners(stage, 1)[0], stage.draws.seeds()[0])
+        stage.move(stored, *tf.unstack(window))
+        return resized(stored.window(window[:2], window[2:], size), size)
+
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         size = stage.target.height, stage.target.width
-        if (rows := stage.field(BOXES)) is None:
-            rows = tf.zeros([tf.shape(images)[0], 1, 4])
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def stretch(example: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-            image, (start, extent) = example[0], self._window(*example)
-            part = tf.ensure_shape(tf.slice(image, start, extent), [None, None, image.shape[2]])
-            resized = v1.image.resize_bilinear(part[None], size)[0]
-            return resized, tf.concat([start[:2], extent[:2]], axis=0)
+            image, corners, seed = example
+            window = self._window(tf.shape(image)[:2], corners, seed)
+            top, left, height, width = tf.unstack(window)
+            return resized(image[None, top : top + height, left : left + width], size)[0], window
 
         # The windows differ in size, so they are taken one by one.
         stretched, windows = tf.map_fn(
             stretch,
-            (images, tf.clip_by_value(rows[..., :4], 0, 1), stage.draws.seeds()),
+            (images, _corners(stage, tf.shape(images)[0]), stage.draws.seeds()),
             fn_output_signature=(
                 tf.TensorSpec([*size, images.shape[3]]),
                 tf.TensorSpec([4], tf.int32),
@@ -146,10 +159,10 @@ class DistortBbox(Step):
         stage.move(images, *tf.unstack(windows, axis=1))
         return stretched
 
-    def _window(self, image: Tensor, corners: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
-        """Samples one image's crop. Returns its start and its size, as `tf.slice` takes them."""
-        return tf.image.stateless_sample_distorted_bounding_box(
-            tf.shape(image),
+    def _window(self, size: Tensor, corners: Tensor, seed: Tensor) -> Tensor:
+        """Samples the crop of an image of `size`. Returns its top, left, height and width."""
+        start, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
+            tf.concat([size, [1]], axis=0),
             tf.boolean_mask(corners, boxes.is_real(corners))[None],
             seed,
             min_object_covered=0.1,
@@ -157,7 +170,14 @@ class DistortBbox(Step):
             area_range=self.area,
             max_attempts=100,
             use_image_if_no_bounding_boxes=True,
-        )[:2]
+        )
+        return tf.concat([start[:2], extent[:2]], axis=0)
+
+
+def _corners(stage: Stage, count: Tensor) -> Tensor:
+    """Returns the corners of the boxes in `count` images, [count, B, 4]. Zeros stand for none."""
+    rows = stage.field(BOXES)
+    return tf.zeros([count, 1, 4]) if rows is None else tf.clip_by_value(rows[..., :4], 0, 1)
 
 
 @STEPS.register("cutout")

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from runner.config.settings import setting
 from runner.config.types import AnyCase, Count
+from runner.data.jpeg import MAX_PIXELS
 from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
-from runner.data.sources.images import MAX_PIXELS
 from runner.lazy import Array, Tensor, np, tf, v1
 
 
 class Sized(Step):
     """A step with a height and width, which default to those of the network's input."""
+
+    takes_uint8: ClassVar[bool] = True
 
     height: Count | None = setting(None, "In pixels.")
     width: Count | None = setting(None, "In pixels.")
@@ -25,6 +27,8 @@ class Sized(Step):
 @STEPS.register("resize")
 class Resize(Sized):
     """TensorFlow 1's bilinear resize, which has no half-pixel centres and no antialiasing."""
+
+    resizes: ClassVar[bool] = True
 
     fill: bool = setting(False, "First crop centrally to the new proportions; else stretch.")
 
@@ -42,12 +46,15 @@ class Resize(Sized):
             top, left = (height - new_height) // 2, (width - new_width) // 2
             stage.move(images, top, left, new_height, new_width)
             images = images[:, top : top + new_height, left : left + new_width]
-        return v1.image.resize_bilinear(images, size)
+        return resized(images, size)
 
 
 @STEPS.register("resize_short")
 class ResizeShort(Step):
     """Scales the short side to `size` and keeps the proportions, antialiased as Pillow does it."""
+
+    anticipates: ClassVar[bool] = True
+    resizes: ClassVar[bool] = True
 
     size: Count = setting(..., "The short side, in pixels.")
     method: Annotated[Literal["bilinear", "bicubic"], AnyCase] = setting("bilinear", "The filter.")
@@ -99,10 +106,26 @@ class ResizeShort(Step):
 class RandomFlip(Step):
     """Mirrors half of the images left to right."""
 
+    takes_uint8: ClassVar[bool] = True
+
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         flips, (height, width) = stage.draws.uniform() < 0.5, height_and_width(images)
         stage.move(images, 0, tf.where(flips, width, 0), height, tf.where(flips, -width, width))
-        return tf.where(flips[:, None, None, None], tf.reverse(images, [2]), images)
+
+        def flipped() -> Tensor:
+            # TensorFlow's quick kernels reverse the middle of three axes, and pick whole images.
+            rows = tf.reshape(images, [-1, width, images.shape[3]])
+            mirrored = tf.reshape(tf.reverse(rows, [1]), tf.shape(images))
+            mirrored.set_shape(images.shape)
+            return mirrored if images.shape[0] == 1 else v1.where(flips, mirrored, images)
+
+        return tf.cond(tf.reduce_any(flips), flipped, lambda: images)
+
+
+def resized(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resizes as TensorFlow 1 does. Returns float32 on the scale 0..1, also for uint8 `images`."""
+    scaled = v1.image.resize_bilinear(images, size)
+    return scaled * (1 / 255) if images.dtype == tf.uint8 else scaled
 
 
 def rounded(x: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
@@ -11,9 +12,10 @@ from runner.config.types import Count, Many
 from runner.data.fields import (
     Field,
 )
-from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
+from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step, as_floats
 from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.geometry import Resize
+from runner.data.preprocess.stored import StoredImages
 from runner.data.sources.base import Source, Split
 from runner.errors import UserError
 from runner.lazy import Tensor, tf, v1
@@ -82,7 +84,7 @@ class FitToInput(Resize):
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         have, want = images.shape[3], stage.target.channels
         if (have, want) == (3, 1):
-            images = tf.tensordot(images, _GREY, 1)
+            images = tf.tensordot(as_floats(images), _GREY, 1)
         elif have == 1 != want:
             images = tf.tile(images, [1, 1, 1, want])
         elif have != want:
@@ -106,18 +108,26 @@ class Recipe:
         """The shape of one finished image."""
         return self.target.height, self.target.width, self.target.channels
 
+    def copies_in_memory(self, are_jpeg: bool) -> int:
+        """Estimates the memory that a large image takes here, as a multiple of its uint8 pixels."""
+        if are_jpeg and self.steps[0].decodes_part:
+            return 1
+        at_full_size = itertools.takewhile(lambda step: not step.resizes, self.steps)
+        return 6 if all(step.takes_uint8 for step in at_full_size) else 24
+
     def apply(
         self,
-        images: Tensor,
+        images: Tensor | StoredImages,
         draws: Draws,
         indices: Tensor,
         fields: Mapping[str, tuple[Field, Tensor]] | None = None,
     ) -> tuple[Tensor, Stage]:
-        """Maps decoded images to the network's input. The other arguments are as in `Stage`."""
+        """Maps images to the network's input. The other arguments are as in `Stage`."""
         stage = Stage(self.target, self.moment, draws, indices, fields)
-        images = tf.image.convert_image_dtype(images, tf.float32)
         for step in self.steps:
-            images = step.apply(images, stage)
+            is_stored = isinstance(images, StoredImages)
+            images = step.start(images, stage) if is_stored else step.follow(images, stage)
+        images = as_floats(images)
         if not images.shape[1:].is_compatible_with(self.shape):
             raise UserError(
                 f"final_gpu makes images of {images.shape[1:]}, and the network takes "

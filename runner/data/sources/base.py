@@ -29,6 +29,7 @@ from runner.data.fields import (
     NamedArrays,
     Values,
 )
+from runner.data.jpeg import Header
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np
 
@@ -106,6 +107,10 @@ class Source(ABC):
         It takes any number of `indices`. Returns None if the images are not stored as files.
         """
         return None
+
+    def orientation_of(self, index: int, header: Header) -> int:
+        """Returns the EXIF orientation that `read` gives a JPEG file, or raises as it would."""
+        return header.orientation
 
 
 @dataclass(frozen=True)

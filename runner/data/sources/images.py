@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from runner.data import fields
 from runner.data.fields import IMAGE, LABELS, NO_CLASS, Label, NamedArrays
+from runner.data.jpeg import MAX_PIXELS, UPRIGHT, Header
 from runner.data.sources.base import BadExample, Source
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np
@@ -20,10 +21,7 @@ from runner.lazy import Array, np
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-MAX_PIXELS = 80_000_000
 _MAX_FILE_BYTES = 1_000_000_000
-ORIENTATION = 0x0112
-"""The EXIF tag. 1 is upright, and from 5 on the sides swap."""
 # HEIC cannot be decoded. It is listed so that such photographs are refused, and not overlooked.
 SUFFIXES = frozenset(
     f".{each}"
@@ -155,6 +153,9 @@ class EncodedImages(Source):
             for index, data in zip(indices, examples[IMAGE], strict=True)
         ]
         return examples | {IMAGE: np.stack(images)}
+
+    def orientation_of(self, index: int, header: Header) -> int:
+        return header.orientation if self.as_shown else UPRIGHT
 
 
 def read_file(path: str) -> bytes:

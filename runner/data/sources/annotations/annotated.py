@@ -19,8 +19,9 @@ from runner.data.fields import (
     Boxes,
     NamedArrays,
 )
+from runner.data.jpeg import ORIENTATION, UPRIGHT, Header
 from runner.data.sources.base import BadExample, Format, Request, check_box_count
-from runner.data.sources.images import ORIENTATION, ImageFiles, decode, read_file
+from runner.data.sources.images import ImageFiles, decode, read_file
 from runner.errors import Origin, UserError, listing
 from runner.lazy import Array, np
 
@@ -99,20 +100,20 @@ class AnnotatedImages(ImageFiles):
 
     def read(self, indices: Array) -> NamedArrays:
         (index,) = indices
-        path, stated = self.name_of(index), self._sizes[index]
-        image = self._decode(path, self.image.shape[2], stated)
-        if (own := image.shape[:2]) != stated:
-            found, said = (f"{width:g} x {height:g}" for height, width in (own, stated))
-            cause = f"is {found} pixels, and its annotation says {said}"
-            if own == stated[::-1]:
-                raise BadExample(f"{cause}, with width and height swapped.", path)
-            self._warn_once("size", f"{path}: {cause}. Boxes are scaled to fit")
+        image = self._decode(self.name_of(index), self.image.shape[2], self._sizes[index])
+        self._check_size(index, image.shape[:2])
         return {IMAGE: image[None], BOXES: self._boxes[index][None]}
 
     def read_encoded(self, indices: Array) -> NamedArrays:
         most = self.fields[BOXES].shape[0]
         rows = np.concatenate([boxes.padded(self._boxes[index][None], most) for index in indices])
         return {IMAGE: super().read_encoded(indices)[IMAGE], BOXES: rows}
+
+    def orientation_of(self, index: int, header: Header) -> int:
+        turns = self._turns(self.name_of(index), header, self._sizes[index])
+        orientation, size = header.orientation if turns else UPRIGHT, header[:2]
+        self._check_size(index, size[::-1] if orientation >= 5 else size)
+        return orientation
 
     def first_with(self, label: int) -> int | None:
         return next(
@@ -153,20 +154,37 @@ class AnnotatedImages(ImageFiles):
         """Decodes an image, rotated as its boxes assume. `stated` is the annotation's size."""
 
         def turns(image: Any) -> bool:
-            """Some tools heed the EXIF tag, and others draw on the pixels as they are stored."""
-            if self._exif is not None or (tag := image.getexif().get(ORIENTATION, 1)) == 1:
-                return bool(self._exif)
-            agreement = (stated[0] - stated[1]) * (image.height - image.width)
-            if tag >= 5 and agreement:
-                return agreement < 0
-            self._warn_once(
-                "exif",
-                f"{path}: has an EXIF rotation. Unless dataset.format sets exif to false, its "
-                "boxes are taken to follow that",
-            )
-            return True
+            tag = image.getexif().get(ORIENTATION, UPRIGHT)
+            return self._turns(path, Header(image.height, image.width, tag), stated)
 
         return decode(read_file(path), channels, path, turns=turns)
+
+    def _turns(self, path: str, header: Header, stated: tuple[float, float]) -> bool:
+        """Tells whether an image's boxes follow its EXIF orientation.
+
+        Some tools heed that tag, and others draw on the pixels as they are stored.
+        """
+        if self._exif is not None or header.orientation == UPRIGHT:
+            return bool(self._exif)
+        agreement = (stated[0] - stated[1]) * (header.height - header.width)
+        if header.orientation >= 5 and agreement:
+            return agreement < 0
+        self._warn_once(
+            "exif",
+            f"{path}: has an EXIF rotation. Unless dataset.format sets exif to false, its "
+            "boxes are taken to follow that",
+        )
+        return True
+
+    def _check_size(self, index: int, own: tuple[int, ...]) -> None:
+        """Compares an image's `own` height and width, once it is upright, with its annotation's."""
+        path, stated = self.name_of(index), self._sizes[index]
+        if own != stated:
+            found, said = (f"{width:g} x {height:g}" for height, width in (own, stated))
+            cause = f"is {found} pixels, and its annotation says {said}"
+            if own == stated[::-1]:
+                raise BadExample(f"{cause}, with width and height swapped.", path)
+            self._warn_once("size", f"{path}: {cause}. Boxes are scaled to fit")
 
     def _warn_once(self, kind: str, text: str) -> None:
         if kind not in self._warned:
