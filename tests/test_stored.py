@@ -53,10 +53,12 @@ def test_an_unfinished_line_of_the_first_release_ends_as_it_did_there(cli, tiny)
     aids = "train.mixup=1 train.ema=true train.early_stopping=3 system.checkpoint.save.interval=0"
     error = cli(f"tiny.yaml {aids} train prune.yaml reset-num-epochs train").err
     assert "these are done: train reset-num-epochs" in error
+    assert "Another release began this run" in error
     assert_same_arrays(dict(latest(tiny).arrays()), dict(np.load(tiny / "end.npz")), 1e-5)
     assert latest(tiny).metadata.validation.stale == 1  # It has not forgotten its best.
     rows = map(json.loads, (tiny / "metrics.jsonl").read_text().splitlines())
     assert [row["step"] for row in rows] == list(range(1, 11))
+    assert "Another release" not in cli("tiny.yaml prune.yaml system.max_steps=11 train").err
 
 
 def test_a_packed_file_of_format_1():

@@ -19,6 +19,9 @@ VALIDATION_HOOK = "validation"
 """The name under which the validation hook keeps its state."""
 _LFS_POINTER = b"version https://git-lfs"
 
+ARITHMETIC = 2
+"""Goes up when the same line starts to draw or round differently, so that resuming can say so."""
+
 
 class BadCheckpoint(UserError):
     """A file that should be a checkpoint is damaged, or is something else."""
@@ -129,6 +132,7 @@ class Metadata:
         run: The run's id, shared by all checkpoints that count their steps from the same start.
         seconds: The time spent in training steps.
         layout: The devices, threads and compiler, which the last bits of its results depend on.
+        arithmetic: The ARITHMETIC of the runner that trained it.
         given: The values of overriders' state that `key=value` arguments have already set. The
             same argument does not reset that state when the run resumes.
         plugins: The kinds of component that plug-ins had registered, each with their names.
@@ -146,6 +150,7 @@ class Metadata:
     run: str = ""
     seconds: float = 0.0
     layout: str = ""
+    arithmetic: int = 1
     given: Mapping[str, float] = field(default_factory=dict)
     plugins: Mapping[str, Sequence[str]] = field(default_factory=dict)
     search: Mapping[str, Any] = field(default_factory=dict)

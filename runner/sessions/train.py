@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from runner.checkpoint.stored import Checkpoint
+from runner.checkpoint.stored import ARITHMETIC, Checkpoint
 from runner.config.config import Config
 from runner.control import commands
 from runner.experiment.experiment import Experiment
@@ -42,6 +42,7 @@ class Train(Session):
             run=engine.metadata.run or uuid.uuid4().hex,
             author=replace(engine.experiment.author, action="train"),
             layout=str(engine.layout),
+            arithmetic=ARITHMETIC,
         )
         self._commands: dict[str, commands.Command] = {"attach_debugger": self._debug}
         self._checkpointer: Checkpointer | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -77,11 +76,6 @@ def session_config(towers: Towers, *, log_device_placement: bool = False) -> Any
     # Some ops have CPU kernels only. This hides no missing device, since `_find` saw them all.
     config.allow_soft_placement = towers.kind != "CPU"
     return config
-
-
-def usable_cores() -> int:
-    """Returns the CPU cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def resolve(towers: Towers | int | None) -> Towers:

@@ -11,10 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
+from runner.config.cores import usable_cores
 from runner.config.system import System
 from runner.lazy import Tensor, tf
 from runner.tflex import loops, precision
-from runner.tflex.devices import Towers, configured, device_of, on_cpu, usable_cores
+from runner.tflex.devices import Towers, configured, device_of, on_cpu
 from runner.tflex.parallel import para_cat, para_mean
 from runner.tflex.team import Team
 

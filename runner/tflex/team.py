@@ -16,12 +16,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from runner.config.cores import usable_cores
 from runner.config.system import System
 from runner.errors import RunError, UserError
 from runner.lazy import Tensor, np, tf, v1
 from runner.tflex import waiting
 from runner.tflex.cluster import Cluster, split
-from runner.tflex.devices import Towers, configured, session_config, usable_cores
+from runner.tflex.devices import Towers, configured, session_config
 
 log = logging.getLogger(__name__)
 

@@ -68,6 +68,8 @@ def announce(trainer: Trainer) -> None:
         log.info("Changed since then: %s.", listing(notes, 20))
     if then.layout not in ("", now.layout):
         log.info("It ran on %s, and now on %s, which rounds differently.", then.layout, now.layout)
+    if then.run and then.arithmetic != now.arithmetic:
+        log.info("Another release began this run. This one decodes and rounds differently.")
 
 
 def explain_idleness(trainer: Trainer, ending: Ending | None) -> None:
