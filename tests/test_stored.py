@@ -54,6 +54,7 @@ def test_an_unfinished_line_of_the_first_release_ends_as_it_did_there(cli, tiny)
     error = cli(f"tiny.yaml {aids} train prune.yaml reset-num-epochs train").err
     assert "these are done: train reset-num-epochs" in error
     assert "Another release began this run" in error
+    assert "Changed since then" not in error
     assert_same_arrays(dict(latest(tiny).arrays()), dict(np.load(tiny / "end.npz")), 1e-5)
     assert latest(tiny).metadata.validation.stale == 1  # It has not forgotten its best.
     rows = map(json.loads, (tiny / "metrics.jsonl").read_text().splitlines())

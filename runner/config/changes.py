@@ -10,6 +10,8 @@ from runner.config.language import syntax
 from runner.config.language.tree import Items, Table, Tagged, entries
 from runner.errors import DEFAULT
 
+_FORMER_DEFAULTS = {"system.preprocess.num_threads": 8}
+
 
 def leaves(text: str) -> dict[str, Any]:
     """Returns what a configuration's YAML sets, by dotted key. Nothing is evaluated.
@@ -24,12 +26,14 @@ def leaves(text: str) -> dict[str, Any]:
 def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:
     """Returns the old and new value of each key that differs.
 
-    A missing key counts as null, unless it is a `system` setting that a later release has added and
-    `new` leaves at its default.
+    A missing key counts as null. A `system` setting that both leave at its default is no change,
+    even if a later release has added it or given it another default.
     """
     before, after = leaves(old), leaves(new)
-    defaults = leaves(Config().to_yaml())
-    before |= {k: v for k, v in defaults.items() if k not in before and after.get(k) == v}
+    for key, default in leaves(Config().to_yaml()).items():
+        was_default = key not in before or (key, before[key]) in _FORMER_DEFAULTS.items()
+        if was_default and after.get(key) == default:
+            before[key] = default
     pairs = {key: (before.get(key), after.get(key)) for key in before | after}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 

@@ -191,7 +191,9 @@ class Batches:
         others = self._loader.others
         dtypes = ["int64", "string", "int32", *(each.dtype for each in others.values())]
         shapes = (), (), [4], *(each.shape for each in others.values())
-        arrays = tf.numpy_function(arrays_at, [positions], list(map(tf.as_dtype, dtypes)))
+        # Under system.deterministic, tf.data would call a stateful function from one thread only.
+        types = list(map(tf.as_dtype, dtypes))
+        arrays = tf.numpy_function(arrays_at, [positions], types, stateful=False)
         indices, data, stretches, *values = (
             tf.ensure_shape(x, [None, *shape]) for x, shape in zip(arrays, shapes, strict=True)
         )
