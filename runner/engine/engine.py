@@ -18,16 +18,18 @@ from runner.checkpoint.stored import Checkpoint, Metadata, checksum
 from runner.config import plugins
 from runner.data.order import Order
 from runner.data.pipeline import Batches
-from runner.data.reader import Reader
+from runner.data.reader import WHOLE, Division, Reader
 from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.engine import agreement, loading
+from runner.engine.mirror import Mirror
 from runner.engine.relay import Relay
 from runner.engine.runtime import Runtime
 from runner.experiment.experiment import Experiment
-from runner.lazy import Array, Tensor, tf, v1
+from runner.lazy import Array, Tensor, tf
 from runner.net.weights import create_variables, stored_specs
 from runner.tflex.choice import layout_for
+from runner.tflex.layout import HOST
 from runner.tflex.team import Team
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,10 @@ class Engine:
     Attributes:
         team: The workers that share the data, or this process alone.
         layout: How a batch is spread over devices and threads.
-        weights: The network's variables by name.
+        mirror: The replicas' copies of all variables.
+        replica_weights: Each replica's copy of the network's variables, by name.
+        input_devices: Where each tower's part of a batch goes.
+        weights: The first replica's, which are the originals.
         variables: Those and any that `building` has added, such as an optimizer's.
         loaded: The checkpoint that was last loaded. Set it to None to free its memory.
         metadata: What a checkpoint of the current state holds besides arrays.
@@ -69,22 +74,31 @@ class Engine:
         self._batches: Reader | Relay | None = None
 
     @contextmanager
-    def building(self) -> Iterator[None]:
-        """Makes the `weights`, lets a block add ops to their graph, and opens the Session."""
-        system = self.experiment.system
+    def building(self, *, on_towers: bool = False) -> Iterator[None]:
+        """Makes the `weights`, lets a block add ops to their graph, and opens the Session.
+
+        Only if those ops run `on_towers` is there more than the first replica.
+        """
+        system, layout = self.experiment.system, self.layout
+        self.input_devices = layout.input_devices if on_towers else [HOST] * layout.towers.count
         with tf.Graph().as_default() as graph:
-            self.weights = create_variables(self.experiment.parameters, system.seed)
+            self.mirror = Mirror(layout.devices if on_towers else layout.devices[:1])
+            self.replica_weights = self.mirror.each(
+                lambda _: create_variables(self.experiment.parameters, system.seed)
+            )
+            self.weights = self.replica_weights[0]
             yield
-            self.variables = {each.op.name: each for each in v1.global_variables()}
+            self.variables, self._broadcast = self.mirror.originals(), self.mirror.broadcast()
         graph.finalize()
         self._saver = Saver(self.variables)
         self._stored_as = self.variables | stored_specs(self.experiment.parameters)
         session = self.layout.session(graph, log_device_placement=system.log_device_placement)
         self.session = Runtime(session, self._partners, system, self._batches)
 
-    def read_weights(self) -> dict[str, Tensor]:
-        """Within `building`, reads each weight once, for all towers to share."""
-        return {name: variable.read_value() for name, variable in self.weights.items()}
+    def read_weights(self, replica: int = 0) -> dict[str, Tensor]:
+        """Within `building`, reads each weight of a replica once, for all its towers to share."""
+        with tf.device(self.mirror.devices[replica]):
+            return {name: each.read_value() for name, each in self.replica_weights[replica].items()}
 
     def open(
         self,
@@ -93,6 +107,7 @@ class Engine:
         split: Split,
         fields: Collection[str] = (),
         size: int = 0,
+        division: Division = WHOLE,
     ) -> Reader | Relay:
         """Within `building`, adds the input pipeline.
 
@@ -116,7 +131,9 @@ class Engine:
             share=(self.team.index, self.team.count),
         )
         self._examples = len(source)
-        self._batches = Relay(make, system) if self.layout.is_remote else Reader(make())
+        self._batches = (
+            Relay(make, division, system) if self.layout.is_remote else Reader(make(), division)
+        )
         return self._batches
 
     @contextmanager
@@ -152,7 +169,7 @@ class Engine:
                 loading.check_classes(checkpoint, self.experiment.classes.names)
             loading.warn_of_absent_plugins(checkpoint, lambda: self.yaml)
             loading.check_weights(checkpoint, parameters, match.problems, are_needed=needs_weights)
-            self.assign(match.values())
+            self._saver.assign(self.session, match.values())
             self.metadata, missing = checkpoint.metadata, set(match.problems)
             fresh = missing | loading.overruled(checkpoint, parameters, match.problems)
         self.metadata = replace(self.metadata, given=loading.arguments(parameters))
@@ -162,10 +179,12 @@ class Engine:
     def initialize(self, names: Collection[str]) -> None:
         """Gives some variables their first values."""
         self.session.run([self.variables[name].initializer for name in sorted(names)])
+        self._update_copies()
 
     def assign(self, values: Any) -> None:
         """Sets variables from a mapping of names to arrays, or from a stream of such pairs."""
         self._saver.assign(self.session, values)
+        self._update_copies()
 
     def fetch(self) -> dict[str, Array]:
         """Returns a copy of every variable."""
@@ -196,6 +215,10 @@ class Engine:
         self.session.close()
         if self._batches is not None and self._batches.skipped:
             log.warning("bad examples that were skipped: %d.", len(self._batches.skipped))
+
+    def _update_copies(self) -> None:
+        if self._broadcast:
+            self.session.run(self._broadcast)
 
 
 def completed(experiment: Experiment, start: Checkpoint | None) -> Checkpoint:

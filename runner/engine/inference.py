@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from runner.config.config import Config
 from runner.data.fields import NamedArrays
 from runner.data.order import Sequential
 from runner.data.pipeline import Batch
+from runner.data.reader import Division, Part
 from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.engine.engine import Engine
@@ -24,6 +26,7 @@ from runner.net.forward import forward, outputs_of
 from runner.report.metrics import LOSS
 from runner.report.progress import meter
 from runner.tasks.objective import Objective
+from runner.tflex.layout import HOST
 
 log = logging.getLogger(__name__)
 
@@ -91,12 +94,18 @@ class Predictor:
     ) -> None:
         self._engine, self._objective, self._count = engine, objective, count or len(source)
         self._network = passes.for_inference(engine.experiment.network)
-        with engine.building():
-            self._input = engine.open(source, Sequential(self._count), split, fields)
-            batch = _with_real_targets(self._input.next(), fields if objective else ())
-            results = engine.layout.cat(self._predict, engine.read_weights(), batch)
-        asked = {name: batch.fields[name] for name in fields}
-        self._fetches = (*results, asked, batch.positions), batch.weights
+        with engine.building(on_towers=True):
+            prepare = partial(_with_real_targets, names=fields if objective else ())
+            order, division = Sequential(self._count), Division(engine.input_devices, prepare)
+            self._input = engine.open(source, order, split, fields, division=division)
+            parts, layout = self._input.parts(), engine.layout
+            weights = engine.mirror.each(engine.read_weights)
+            results = layout.cat(layout.compiled(self._predict), weights, parts)
+            with tf.device(HOST):
+                asked = {k: tf.concat([each.fields[k] for each in parts], 0) for k in fields}
+                rows = tf.range(parts[0].weights.shape[0], dtype=tf.int64)
+                indices = tf.concat([each.position + rows for each in parts], 0)
+                self._fetches = (*results, asked, indices), tf.concat([p.weights for p in parts], 0)
         with engine.starting():
             load_for_inference(engine, start)
 
@@ -133,20 +142,16 @@ class Predictor:
             log.warning("the validation loss is NaN, since it fails at %s.", failed)
             return (others[0], np.full_like(weights, np.nan), *others[1:]), weights
 
-    def _predict(self, weights: Mapping[str, Tensor], batch: Batch) -> tuple[Tensor, ...]:
+    def _predict(self, weights: Mapping[str, Tensor], part: Part) -> tuple[Tensor, ...]:
         """Returns the `predictions`, `losses` and `channels` of one tower's part of a batch."""
         experiment, system = self._engine.experiment, self._engine.experiment.system
         mode = Mode(
-            lambda p: weights[p.name],
-            False,
-            system.seed,
-            batch.positions[0],
-            dtype=system.precision,
+            lambda p: weights[p.name], False, system.seed, part.position, dtype=system.precision
         )
-        tensors, effects = forward(self._network, batch.fields, mode)
-        outputs, losses = outputs_of(self._network, tensors), tf.zeros_like(batch.weights)
+        tensors, effects = forward(self._network, part.fields, mode)
+        outputs, losses = outputs_of(self._network, tensors), tf.zeros_like(part.weights)
         if self._objective is not None:
-            losses = self._objective.losses(outputs, batch.fields)[LOSS]
+            losses = self._objective.losses(outputs, part.fields)[LOSS]
         return experiment.task.predict(outputs), losses, effects.channels
 
 

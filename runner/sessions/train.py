@@ -18,6 +18,7 @@ from runner.training import loop
 from runner.training.hooks import progress
 from runner.training.hooks.base import Hook
 from runner.training.hooks.control import Control
+from runner.training.hooks.input_wait import InputWait
 from runner.training.hooks.logs import DivergenceCheck, MetricLog
 from runner.training.hooks.saving import Checkpointer
 from runner.training.hooks.updates import OverriderUpdates
@@ -69,6 +70,7 @@ class Train(Session):
             DivergenceCheck(),
             metric_log,
             bar,
+            InputWait(trainer),
             OverriderUpdates(trainer),
             Validator(trainer, metric_log, checkpointer, between_batches=control.attend),
             *trainer.settings.build_hooks(trainer),

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runner.data.pipeline import Batch
+from runner.data.reader import Part
 from runner.lazy import Tensor, Tensors, tf
 from runner.report.metrics import LOSS
 from runner.tasks.base import Task
@@ -31,7 +31,7 @@ class Objective:
         return {LOSS: whole, **terms}
 
     def measure(
-        self, outputs: Tensors, batches: Sequence[Batch], step_size: int
+        self, outputs: Tensors, batches: Sequence[Part], step_size: int
     ) -> dict[str, Tensor]:
         """Returns the scalar `loss` to minimise, and the other metrics that training shows.
 

@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from runner.lazy import Tensor, tf
 
 
-def mean_in_turn(fn: Callable[[Any], Any], next_input: Callable[[], Any], count: int) -> Any:
-    """Returns the mean of `fn` over `count` inputs, computed one at a time to save memory."""
+def mean_in_turn(
+    fn: Callable[[], list[Any]], count: int, devices: Sequence[str], like: Callable[[], Any]
+) -> list[Any]:
+    """Returns the mean of `count` runs of `fn`, computed one at a time to save memory.
+
+    Args:
+        fn: Builds a nest of tensors on each of the `devices`. Their sums stay there.
+        like: Builds one such nest. It is only traced, since a loop must know its shapes ahead.
+    """
     if count == 1:
-        return fn(next_input())
-    # The loop must know the shapes of its sums before its body is built, so `fn` is traced first.
-    specs = []
+        return fn()
+    shapes = tf.function(like, autograph=False).get_concrete_function().structured_outputs
 
-    def note_spec() -> None:
-        specs.append(tf.nest.map_structure(tf.TensorSpec.from_tensor, next_input()))
-
-    tf.function(note_spec, autograph=False).get_concrete_function()  # Only traced: reads no input.
-    traced = tf.function(fn, autograph=False).get_concrete_function(specs[0])
+    def on_devices(function: Callable[..., Tensor], *nests: Sequence[Any]) -> list[Any]:
+        results = []
+        for device, *own in zip(devices, *nests, strict=True):
+            with tf.device(device):
+                results.append(tf.nest.map_structure(function, *own))
+        return results
 
     def add(index: Tensor, total: Any) -> tuple[Tensor, Any]:
-        return index + 1, tf.nest.map_structure(tf.add, total, traced(next_input()))
+        total = on_devices(tf.add, total, fn())
+        with tf.control_dependencies(tf.nest.flatten(total)):  # No device runs ahead.
+            return index + 1, total
 
-    zeros = tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), traced.structured_outputs)
+    zeros = on_devices(lambda x: tf.zeros(x.shape, x.dtype), [shapes] * len(devices))
     _, total = tf.while_loop(lambda index, _: index < count, add, (0, zeros), parallel_iterations=1)
-    return tf.nest.map_structure(lambda x: x / count, total)
+    return on_devices(lambda x: x / count, total)
 
 
 def repeat(step: Callable[[Tensor], tuple[Tensor, Any]], count: Tensor, most: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Lets the workers of a cluster exchange messages and average tensors, through collective ops.
+"""Lets workers exchange messages, and their replicas average tensors, through collective ops.
 
 A worker is one process, and worker 0 is the chief. `Team` is the interface and also the trivial
 team of one, so the same code runs with or without a cluster. `Member` is a worker among several.
@@ -40,6 +40,11 @@ class Team:
     """A team of one process, which starts no server and has no peers to wait for."""
 
     index, count = 0, 1
+    cpu_devices: int | None = None
+    """How many virtual CPU devices its Sessions have, if a server has fixed that."""
+
+    def __init__(self) -> None:
+        self._keys = itertools.count(2)  # 1 is the group of `gather`.
 
     @staticmethod
     def of(system: System) -> Team:
@@ -67,9 +72,24 @@ class Team:
         """
         return [message]
 
-    def mean(self, tensors: Any) -> Any:
-        """Returns the mean over the workers of a nest of float32 tensors."""
-        return tensors
+    def mean(self, nests: Sequence[Any], devices: Sequence[str], size: int) -> Sequence[Any]:
+        """Averages nests of float32 tensors, and gives each device the same bits.
+
+        Args:
+            nests: One on each of this worker's `devices`.
+            size: The number of devices over all workers. They form one group.
+        """
+        if size == 1:
+            return nests
+        group, means = next(self._keys), []
+        keys = [next(self._keys) for _ in _buckets(tf.nest.flatten(nests[0]))]
+        for nest, device in zip(nests, devices, strict=True):
+            hint = "nccl" if "GPU" in device else "ring"
+            options = {"group_size": size, "group_key": group, "communication_hint": hint}
+            with tf.device(device):
+                tensors = _all_reduced(tf.nest.flatten(nest), keys, options)
+            means.append(tf.nest.pack_sequence_as(nest, tensors))
+        return means
 
     def session(self, graph: Any, towers: Towers, **options: Any) -> Any:
         """Returns a Session that can run `mean`."""
@@ -92,8 +112,8 @@ class Member(Team):
     """One of several workers. All must call its methods in the same order."""
 
     def __init__(self, cluster: Cluster) -> None:
+        super().__init__()
         self._cluster, self.index, self.count = cluster, cluster.index, len(cluster)
-        self._keys = itertools.count(1)
         self._server: Any = None
 
     def joined(self, system: System) -> Member:
@@ -133,19 +153,6 @@ class Member(Team):
                 "workers to resume."
             )
         return messages
-
-    def mean(self, tensors: Any) -> Any:
-        means: list[Tensor] = []
-        for bucket in _buckets(tf.nest.flatten(tensors)):
-            packed = tf.raw_ops.CollectiveReduceV2(
-                input=tf.concat([tf.reshape(each, [-1]) for each in bucket], 0),
-                merge_op="Add",
-                final_op="Div",
-                **self._collective(group=2),
-            )
-            parts = tf.split(packed, [each.shape.num_elements() for each in bucket])
-            means += map(tf.reshape, parts, (each.shape for each in bucket))
-        return tf.nest.pack_sequence_as(tensors, means)
 
     def session(self, graph: Any, towers: Towers, **options: Any) -> Any:
         config = v1.ConfigProto(isolate_session_state=True, **options)
@@ -187,6 +194,7 @@ class Member(Team):
         os.environ.setdefault("no_grpc_proxy", ",".join(split(a)[0] for a in cluster.addresses))
         towers = configured(system)
         self._config = config = session_config(towers)
+        self.cpu_devices = config.device_count["CPU"]
         config.intra_op_parallelism_threads = system.threads or usable_cores()
         config.experimental.collective_group_leader = "/job:worker/replica:0/task:0"
         config.device_filters.append(f"/job:worker/task:{self.index}")
@@ -194,21 +202,18 @@ class Member(Team):
         self._server = tf.distribute.Server(jobs, "worker", self.index, config=config)
         with tf.Graph().as_default() as graph, tf.device("/device:CPU:0"):
             inputs = {size: v1.placeholder(tf.int32, [1, size // 4]) for size in _BLOCKS}
-            self._gathers = {
-                size: (each, tf.raw_ops.CollectiveGatherV2(input=each, **self._collective(group=1)))
-                for size, each in inputs.items()
-            }
+            self._gathers = {size: (each, self._gathered(each)) for size, each in inputs.items()}
         self._messages = self.session(graph, towers)
 
-    def _collective(self, group: int) -> dict[str, Any]:
-        """Returns the arguments of a new collective op. Workers must build these in one order."""
-        return {
-            "group_size": self.count,
-            "group_key": group,
-            "instance_key": next(self._keys),
-            "ordering_token": [],
-            "communication_hint": "ring",
-        }
+    def _gathered(self, block: Tensor) -> Tensor:
+        return tf.raw_ops.CollectiveGatherV2(
+            input=block,
+            group_size=self.count,
+            group_key=1,
+            instance_key=next(self._keys),
+            ordering_token=[],
+            communication_hint="ring",
+        )
 
     def _failure(self) -> RunError:
         """Returns the error for a failed exchange, naming any peers that no longer answer."""
@@ -221,6 +226,30 @@ class Member(Team):
         if len(silent) < len(cluster.peers):
             time.sleep(1)  # Stay up while the other workers probe, or they would blame this one.
         return RunError(f"{cause}. Repeat the command on all workers to resume.")
+
+
+def _all_reduced(
+    tensors: Sequence[Tensor], keys: Sequence[int], options: dict[str, Any]
+) -> list[Tensor]:
+    """Returns the means of one device's `tensors`, through one collective op for each bucket."""
+    means: list[Tensor] = []
+    previous: list[Tensor] = []
+    for bucket, key in zip(_buckets(tensors), keys, strict=True):
+        packed = tf.concat([tf.reshape(each, [-1]) for each in bucket], 0)
+        # NCCL deadlocks unless all devices start their collectives in the same order.
+        with tf.control_dependencies(previous):
+            packed = tf.raw_ops.CollectiveReduceV2(
+                input=packed,
+                instance_key=key,
+                merge_op="Add",
+                final_op="Div",
+                ordering_token=[],
+                **options,
+            )
+        previous = [packed]
+        parts = tf.split(packed, [each.shape.num_elements() for each in bucket])
+        means += map(tf.reshape, parts, (each.shape for each in bucket))
+    return means
 
 
 def _buckets(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:

@@ -8,17 +8,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from runner.data.order import Shuffled
-from runner.data.pipeline import Batch
+from runner.data.reader import Division, Part
 from runner.engine.engine import Engine
 from runner.errors import UserError
-from runner.lazy import Tensor, Tensors, tf, v1
+from runner.lazy import Tensor, Tensors, tf
 from runner.net import passes
 from runner.net.backward import Tape
 from runner.net.context import Mode
 from runner.report.metrics import LOSS
 from runner.tasks.objective import Objective
 from runner.tflex.loops import mean_in_turn
-from runner.training.mixup import mix
+from runner.training.mixup import mix, with_shares
 from runner.training.optimizers import Gradient
 from runner.training.scaling import LossScale
 from runner.training.settings import TrainSettings
@@ -55,53 +55,75 @@ class TrainingStep:
         self._frozen = self._settings.frozen(experiment.network)
         self._network = passes.for_training(experiment.network, self._frozen)
         self._objective = Objective(experiment.task, self._settings.label_smoothing)
-        self._loss_scale = LossScale() if self._system.precision == "float16" else None
+        is_scaled = self._system.precision == "float16"
+        self._loss_scales = engine.mirror.each(lambda _: LossScale() if is_scaled else None)
         source = experiment.source("train")
         self._inputs = {name: source.fields[name] for name in self._network.inputs}
         order = Shuffled(len(source), self._system.seed)
-        self.input = engine.open(source, order, "train", experiment.task.targets)
+        division = Division(engine.input_devices)
+        if alpha := self._settings.mixup:
+            draw = partial(with_shares, alpha=alpha, seed=self._system.seed)
+            division = replace(division, prepare=draw, overlap=1)
+        self.input = engine.open(source, order, "train", experiment.task.targets, division=division)
         self.size = engine.layout.batch_size * workers * self._settings.accumulate
 
-    def build(self, next_batch: Callable[[], Batch], rate: Tensor) -> tuple[Tensors, Any]:
+    def build(self, next_parts: Callable[[], list[Part]], rate: Tensor) -> tuple[Tensors, Any]:
         """Returns a step's metrics, and the op that learns from it at the learning `rate`."""
-        layout, shared = self._engine.layout, self.read_variables()
+        layout, mirror = self._engine.layout, self._engine.mirror
+        differentiate = layout.compiled(self.differentiate)
 
-        def over_towers(batch: Batch) -> Outcome:
-            return layout.mean(self.differentiate, shared, self.mixed(batch))
+        def tower(own: tuple[Tensors, Tensor], part: Part) -> Outcome:
+            return differentiate(own, self.mixed(part))
 
-        outcome = layout.combine(mean_in_turn(over_towers, next_batch, self._settings.accumulate))
-        if not outcome.gradients:
+        def over_towers() -> list[Outcome]:
+            parts = next_parts()
+            # Work on the weights must not hold up the input, or it would be timed as waiting.
+            with tf.control_dependencies([parts[0].weights]):
+                shared = mirror.each(self.read_variables)
+            return layout.mean(tower, shared, parts)
+
+        means = mean_in_turn(
+            over_towers,
+            self._settings.accumulate,
+            mirror.devices,
+            like=lambda: tower(self.read_variables(), next_parts()[0]),
+        )
+        outcomes = layout.combine(means)
+        if not outcomes[0].gradients:
             raise UserError("every weight is frozen or untrainable, so there is nothing to train.")
-        learn = partial(self._learn, updates=outcome.updates, rate=rate)
-        scale, gradients = self._loss_scale, outcome.gradients
-        with v1.name_scope(None):  # Optimizers name their variables after the scope.
-            return outcome.metrics, scale.apply(gradients, learn) if scale else learn(gradients)
 
-    def read_variables(self) -> tuple[Tensors, Tensor]:
-        """Returns what all towers share in a step: the weights, and the factor on the loss."""
-        scale = self._loss_scale.factor.read_value() if self._loss_scale else tf.ones([])
-        return self._engine.read_weights(), scale
+        def update(replica: int) -> Any:
+            (_, gradients, updates), scale = outcomes[replica], self._loss_scales[replica]
+            learn = partial(self._learn, replica, updates=updates, rate=rate)
+            return scale.apply(gradients, learn) if scale else learn(gradients)
 
-    def mixed(self, batch: Batch) -> Sequence[Batch]:
-        """Returns `batch` alone, or under `train.mixup` the two that `mix` makes of it."""
-        alpha = self._settings.mixup
-        return mix(batch, self._inputs, alpha, self._system.seed) if alpha else (batch,)
+        return outcomes[0].metrics, tf.group(mirror.each(update))
+
+    def read_variables(self, replica: int = 0) -> tuple[Tensors, Tensor]:
+        """Returns what a replica's towers share in a step: weights, and the factor on the loss."""
+        scale = self._loss_scales[replica]
+        factor = scale.factor.read_value() if scale else tf.ones([])
+        return self._engine.read_weights(replica), factor
+
+    def mixed(self, part: Part) -> Sequence[Part]:
+        """Returns a tower's `part` alone, or under `train.mixup` the two that `mix` makes of it."""
+        return mix(part, self._inputs) if self._settings.mixup else (part,)
 
     def differentiate(
         self,
         shared: tuple[Tensors, Tensor],
-        batches: Sequence[Batch],
+        batches: Sequence[Part],
         watch: Callable[[str, Tensor], object] = lambda scope, x: None,
     ) -> Outcome:
         """Runs one tower forward and backward. It is a pure function, so it can be compiled.
 
         Args:
             shared: What `read_variables` returned.
-            batches: The tower's part of what `mixed` returned. All have the same inputs.
+            batches: What `mixed` returned. All have the same inputs.
             watch: As in `Mode`.
         """
         (weights, scale), system, batch = shared, self._system, batches[0]
-        mode = Mode(lambda p: weights[p.name], True, system.seed, batch.positions[0], self._frozen)
+        mode = Mode(lambda p: weights[p.name], True, system.seed, batch.position, self._frozen)
         mode = replace(mode, dtype=system.precision, watch=watch)
         tape = Tape(self._network, self._settings.segments(self._network), batch.fields, mode)
         metrics = self._objective.measure(tape.outputs, batches, self.size)
@@ -109,11 +131,15 @@ class TrainingStep:
         learners = [p.name for p in parameters if p.trainable and p.layer not in self._frozen]
         gradients = tape.gradients(metrics[LOSS], dict.fromkeys(learners), scale)
         metrics[LOSS] = tf.add_n([metrics[LOSS], *tape.effects.losses])
-        return Outcome(metrics | tape.effects.summarize(), gradients, tape.effects.updates)
+        outcome = Outcome(metrics | tape.effects.summarize(), gradients, tape.effects.updates)
+        for name, value in (*gradients.items(), *outcome.updates.items()):
+            value.set_shape(weights[name].shape)  # Packing needs it, and a layer's ops may lose it.
+        return outcome
 
-    def _learn(self, gradients: Tensors, updates: Tensors, rate: Tensor) -> Any:
-        """Returns the op that changes the variables, and then their moving averages."""
-        settings, variables, values = self._settings, self._engine.weights, list(gradients.values())
+    def _learn(self, replica: int, gradients: Tensors, updates: Tensors, rate: Tensor) -> Any:
+        """Returns the op that changes a replica's variables, and then their moving averages."""
+        settings, values = self._settings, list(gradients.values())
+        variables = self._engine.replica_weights[replica]
         if settings.clip_norm:
             values, _ = tf.clip_by_global_norm(values, settings.clip_norm)
         parameters = self._engine.experiment.parameters

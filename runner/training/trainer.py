@@ -10,12 +10,13 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from runner.checkpoint import averages
 from runner.checkpoint.stored import Checkpoint, Progress
-from runner.data.pipeline import Batch
+from runner.data.reader import Part
 from runner.engine.engine import Engine
 from runner.engine.scoring import Scorer
 from runner.errors import RunError, UserError
@@ -27,6 +28,7 @@ from runner.training import scaling
 from runner.training.schedules import Clock
 from runner.training.settings import TrainSettings
 from runner.training.step import TrainingStep
+from runner.training.stopwatch import Stopwatch
 from runner.training.updater import Updater
 
 log = logging.getLogger(__name__)
@@ -65,6 +67,7 @@ class Trainer:
     Attributes:
         epoch_size, step_size: The examples in an epoch, and in a step.
         horizon: The epochs that the learning rate's schedule spans, or None for no end.
+        input_wait: The share of the last `advance` that went on waiting for batches.
     """
 
     def __init__(
@@ -81,8 +84,9 @@ class Trainer:
         self.horizon = experiment.system.max_epochs
         self.updater = Updater(experiment)
         self._schedule = self.settings.chosen_schedule
+        self.input_wait = 0.0
         self._scorer: Scorer | None = None
-        with self.engine.building():
+        with self.engine.building(on_towers=True):
             self._build()
         with self.engine.starting():
             self.load(start)
@@ -127,17 +131,19 @@ class Trainer:
         ]
         start = time.perf_counter()
         feeds = self._input.feeds(steps * self.settings.accumulate)
+        feeding = time.perf_counter() - start
         feeds |= {self._rates: rates + [0] * (MOST_STEPS - steps), self._count: steps}
         try:
-            rows = self.engine.session.run(self._metrics, feeds, **options).tolist()
+            rows, waited = self.engine.session.run((self._metrics, self._waited), feeds, **options)
         except UserError:  # A bad example spoils its own step, and none before it.
             self._count_steps(int(self.engine.session.run(self._made)), start)
             raise
         self._count_steps(steps, start)
-        speed = steps * self.step_size / (time.perf_counter() - start)
+        seconds = time.perf_counter() - start
+        speed, self.input_wait = steps * self.step_size / seconds, (feeding + waited) / seconds
         return [
             StepResult(end.step, end.epoch, rate, speed, dict(zip(self.names, row, strict=True)))
-            for end, rate, row in zip(ends, rates, rows, strict=False)
+            for end, rate, row in zip(ends, rates, rows.tolist(), strict=False)
         ]
 
     def snapshot(self) -> Checkpoint:
@@ -205,17 +211,21 @@ class Trainer:
         self._count = v1.placeholder(tf.int32, [], "steps")
         # It counts the steps of one run, for when that fails part of the way.
         self._made = v1.Variable(0, False, name="made", collections=[v1.GraphKeys.LOCAL_VARIABLES])
+        stopwatch, layout = Stopwatch(), self.engine.layout
 
-        def one_step(next_batch: Callable[[], Batch], rate: Tensor) -> tuple[Tensor, Any]:
-            metrics, learn = step.build(next_batch, rate)
+        def one_step(next_parts: Callable[[], list[Part]], rate: Tensor) -> tuple[Tensor, Any]:
+            if not layout.is_remote:  # A remote run starts only once its batches are there.
+                next_parts = partial(stopwatch.timed, next_parts)
+            metrics, learn = step.build(next_parts, rate)
             self.names = sorted(metrics, key=lambda name: name != LOSS)
             with tf.control_dependencies([learn]):
                 counted = self._made.assign_add(1, read_value=False)
             return tf.stack([metrics[name] for name in self.names]), counted
 
-        with tf.control_dependencies([self._made.initializer]):
+        with tf.control_dependencies([self._made.initializer, stopwatch.reset]):
             count = tf.identity(self._count)
-        self._metrics = self.engine.layout.loop(one_step, self._input, self._rates, count)
+        self._metrics = layout.loop(one_step, self._input, self._rates, count)
+        self._waited = stopwatch.seconds(after=self._metrics)
 
     def _count_steps(self, steps: int, start: float) -> None:
         metadata = self.engine.metadata

@@ -17,15 +17,14 @@ class Sampler:
     """Shows what overriders would get in training's next step, on its first tower."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self.engine, size = Engine(experiment), experiment.system.batch_size_per_gpu
+        self.engine = Engine(experiment)
         self._seen: dict[str, Tensor] = {}
         with self.engine.building():
             step = TrainingStep(self.engine, workers=len(Cluster.find(experiment.system)))
             self._input = step.input
-            batch = self._input.next()
-            self._batch = tf.nest.flatten(batch)
-            part = tf.nest.map_structure(lambda x: x[:size], step.mixed(batch))
-            step.differentiate(step.read_variables(), part, self._watch)
+            part = self._input.parts()[0]
+            self._batch = tf.nest.flatten(part)
+            step.differentiate(step.read_variables(), step.mixed(part), self._watch)
 
     def take(self, state: Checkpoint) -> None:
         """Loads `state`, and holds the batch that it would train on next."""

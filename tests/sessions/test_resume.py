@@ -172,10 +172,11 @@ def test_a_changed_setting_takes_effect(cli, tiny):
     assert (before == after).all()
 
 
-def test_steps_before_a_bad_example_are_saved(cli, tiny):
+@pytest.mark.parametrize("towers", [1, 2])
+def test_steps_before_a_bad_example_are_saved(cli, tiny, towers):
     line = f"tiny.yaml dataset.path.train={as_folders(cli)} system.batch_size_per_gpu=1 train"
     Path("images/0/0.png").write_bytes(b"oops")
-    assert "0.png" in cli(line, status=2).err
+    assert "0.png" in cli(f"system.num_gpus={towers} {line}", status=2).err
     step = hdf5.read_metadata(tiny / f"{names_in(tiny)[0]}.hdf5").progress.step
     assert step == len((tiny / "metrics.jsonl").read_text().splitlines()) > 0
 

@@ -1,14 +1,21 @@
 """What can be checked of the TPU path without one."""
 
+import threading
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from runner import Config, Evaluate, Train, UserError
+from runner.data.order import Shuffled
+from runner.data.reader import Division
+from runner.engine import relay
+from runner.engine.engine import Engine
 from runner.experiment.experiment import Experiment
 from runner.lazy import tf, v1
 from runner.tflex import choice
+from runner.tflex.layout import Layout
 from runner.tflex.tpu import address, replicas, topology
 from tests.net.test_registry import EVERY_LAYER
 from tests.tools import assert_same_arrays, trained
@@ -115,7 +122,7 @@ def test_the_replicated_graph(tiny, monkeypatch, words, count, hosts):
 
     monkeypatch.setattr(replicas.Replicas, "session", keep)
     Path("every.yaml").write_text(EVERY_LAYER)
-    model = ["model=", "every.yaml"] if count == 8 else []
+    model = ["model=", "every.yaml", "train.mixup=1"] if count == 8 else []
     with pytest.raises(InterruptedError):
         Train(Config("tiny.yaml", *model, *pretend(monkeypatch, *words)))
     functions = {each.signature.name: each.node_def for each in graphs[0].library.function}
@@ -130,13 +137,14 @@ def test_the_replicated_graph(tiny, monkeypatch, words, count, hosts):
     assert step["InfeedDequeueTuple"] == 1
     assert step["CrossReplicaSum"] >= step["ResourceApplyMomentum"] + 2 > 2
     assert step["XlaSharding"] == (count == 12)
-    assert not {"PyFunc", "IteratorGetNext"} & set(step)
+    assert not {"PyFunc", "IteratorGetNext", "Timestamp"} & set(step)
+    assert not [op for op in step if "Gamma" in op]
     assert [each["InfeedEnqueueTuple"] for each in loops.values()] == [count // hosts] * hosts
 
 
 def test_the_host_side_with_a_cpu_for_the_core(tiny, monkeypatch):
     """A queue stands for the infeed, and one plain call for the one replica."""
-    words = ["system.max_steps=7", "train.accumulate=2", "train.ema=true"]
+    words = ["system.max_steps=7", "train.accumulate=2", "train.ema=true", "train.mixup=1"]
     expected = trained(*words)
     with Evaluate(Config("tiny.yaml", "system.checkpoint.load=")) as session:
         scores = session.evaluate()
@@ -167,3 +175,35 @@ def test_the_host_side_with_a_cpu_for_the_core(tiny, monkeypatch):
     assert_same_arrays(trained(*words, *one), expected, 1e-6)
     with Evaluate(Config("tiny.yaml", "system.checkpoint.load=", *one)) as session:
         assert session.evaluate() == scores
+
+
+@pytest.mark.grappler(False)
+def test_the_relay_sends_ahead_in_small_messages(tiny, monkeypatch):
+    monkeypatch.setattr(relay, "_MESSAGE_BYTES", 500)
+    monkeypatch.setattr(Layout, "is_remote", True)
+    engine = Engine(Experiment(Config("tiny.yaml", "system.num_gpus=2")))
+    hosts = ["/device:CPU:0", "/device:CPU:1"]
+    with engine.building():
+        source = engine.experiment.source("train")
+        feed = engine.open(source, Shuffled(40, 0), "train", division=Division(hosts * 2))
+        parts = feed.parts()
+    sizes, rows, run = [], threading.Semaphore(0), engine.session.run
+
+    def watched(fetches, feeds=None):
+        result = run(fetches, feeds)
+        if feeds and feed.count not in feeds:
+            sizes.append(sum(each.nbytes for each in feeds.values()))
+            rows.release(len(next(iter(feeds.values()))))
+        return result
+
+    monkeypatch.setattr(engine.session, "run", watched)
+    with closing(engine):
+        feed.seek(engine.session, 0)
+        first = run(parts, feed.feeds(1))
+        assert [part.position for part in first] == [0, 4, 8, 12]
+        # The second batch of 16 arrives before anything asks for it.
+        assert all(rows.acquire(timeout=30) for _ in range(2 * 16))
+        assert max(sizes) <= 500
+        feed.seek(engine.session, 4)
+        again = run(parts, feed.feeds(1))
+        assert (again[0].fields["input"] == first[1].fields["input"]).all()

@@ -6,8 +6,9 @@ import pytest
 from runner import Config, Train
 from runner.data.fields import Image, Values
 from runner.data.pipeline import Batch
+from runner.data.reader import Part
 from runner.lazy import tf
-from runner.training.mixup import mix
+from runner.training.mixup import mix, with_shares
 from tests.tools import assert_same_arrays, latest
 
 
@@ -41,12 +42,23 @@ def test_mixup_blends_images_and_labels_alike():
     images = tf.reshape(tf.cast(labels % 2, tf.float32), [count, 1, 1, 1])
     fields = {"input": images, "age": 3 * images[:, 0, 0], "labels": labels % 2}
     inputs = {"input": Image(), "age": Values()}
-    own, other = mix(Batch(fields, tf.ones(count), labels), inputs, alpha=0.4, seed=0)
+    batch = with_shares(Batch(fields, tf.ones(count), labels), alpha=0.4, seed=0)
+    own, other = mix(Part.of(batch, slice(0, count + 1)), inputs)
     blend = sum(side.weights.numpy() * side.fields["labels"].numpy() for side in (own, other))
     np.testing.assert_allclose(own.fields["input"][:, 0, 0, 0], blend, atol=1e-6)
     np.testing.assert_allclose(other.fields["age"][:, 0], 3 * blend, atol=1e-6)
     shares = np.random.default_rng(0).beta(0.4, 0.4, 100_000)
     assert np.mean(other.weights) == pytest.approx(np.minimum(shares, 1 - shares).mean(), abs=0.01)
+
+
+def test_xla_compiles_the_blend_and_the_draws_are_those_of_the_first_release():
+    images = tf.reshape(tf.range(4.0), [4, 1, 1, 1])
+    batch = Batch({"input": images}, tf.ones(4), tf.range(8, 12, dtype=tf.int64))
+    part = Part.of(with_shares(batch, alpha=0.4, seed=3), slice(0, 5))
+    own, _ = tf.function(lambda x: mix(x, {"input": Image()}), jit_compile=True)(part)
+    np.testing.assert_allclose(
+        own.fields["input"][:, 0, 0, 0], [0.40300426, 1.0147506, 2.4906831, 2.999151], rtol=1e-6
+    )
 
 
 def test_mixup_does_not_depend_on_the_towers(tiny):

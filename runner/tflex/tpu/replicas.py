@@ -7,7 +7,6 @@ machine feeds batches to its replicas through their infeed queues.
 from __future__ import annotations
 
 import importlib
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -48,48 +47,57 @@ class Replicas(Layout):
         assignment = topology.assign(cores, system)
         count = assignment.num_replicas
         towers = Towers(count, "TPU", tuple(range(count)))
-        return cls(towers, system.batch_size_per_gpu * count, True, Team(), assignment, hosts)
+        size = system.batch_size_per_gpu * count
+        return cls(towers, size, True, Team(), [range(count)], count, assignment, hosts)
+
+    @property
+    def devices(self) -> list[str]:
+        """The graph has one set of variables and one step, which TensorFlow itself replicates."""
+        return [""]
+
+    @property
+    def input_devices(self) -> list[str]:
+        """The host of each replica."""
+        return [self.assignment.host_device(n, job=self._job) for n in range(self.towers.count)]
 
     def session(self, graph: Any, *, log_device_placement: bool) -> Any:
         return _session(graph, self.hosts, log_device_placement=log_device_placement)
 
-    def cat(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:
-        def replica(*part: Tensor) -> Any:
-            return fn(shared, tf.nest.pack_sequence_as(batch, list(map(self._partitioned, part))))
+    def compiled(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns `fn`, since all that a replica runs is compiled."""
+        return fn
 
-        pieces = (tf.split(each, self.towers.count) for each in tf.nest.flatten(batch))
-        results = self._replicate(replica, list(map(list, zip(*pieces, strict=True))))
+    def cat(self, fn: Callable[..., Any], shared: Sequence[Any], parts: Sequence[Any]) -> Any:
+        def replica(*tensors: Tensor) -> Any:
+            return fn(shared[0], self._packed(parts[0], tensors))
+
+        results = self._replicate(replica, list(map(tf.nest.flatten, parts)))
         return tf.nest.map_structure(lambda *each: tf.concat(each, 0), *results)
 
-    def mean(self, fn: Callable[..., Any], shared: Any, batch: Any) -> Any:
+    def mean(
+        self, fn: Callable[..., Any], shared: Sequence[Any], parts: Sequence[Any]
+    ) -> list[Any]:
         """Only calls `fn`, since `loop` has already given each replica its own part of a batch."""
-        return fn(shared, batch)
+        return [fn(shared[0], parts[0])]
 
-    def combine(self, tensors: Any) -> Any:
+    def combine(self, nests: Sequence[Any]) -> Sequence[Any]:
         count = self.towers.count
-        return tf.nest.map_structure(lambda x: v1.tpu.cross_replica_sum(x) / count, tensors)
+        return tf.nest.map_structure(lambda x: v1.tpu.cross_replica_sum(x) / count, nests)
 
     def loop(self, step: StepBuilder, feed: Any, rates: Tensor, count: Tensor) -> Tensor:
-        """Runs the loop on each replica, while the hosts enqueue the batches in `feed.stacked`.
+        """Runs the loop on each replica, while the hosts enqueue what `feed`, a Relay, has sent."""
+        like = tf.nest.flatten(feed.like)
 
-        The tensors of `feed.stacked` have the shape [steps, batch, ...].
-        """
-        tensors = tf.nest.flatten(feed.stacked)
-        shapes = [[self.batch_size // self.towers.count, *each.shape[2:]] for each in tensors]
-
-        def next_batch() -> Any:
+        def next_parts() -> list[Any]:
             with tf.device(v1.tpu.core(0)):
-                parts = dequeue([each.dtype for each in tensors], shapes)
-            return tf.nest.pack_sequence_as(feed.stacked, list(map(self._partitioned, parts)))
+                tensors = dequeue([x.dtype for x in like], [x.shape for x in like])
+            return [self._packed(feed.like, tensors)]
 
         def replica(rates: Tensor, count: Tensor) -> Tensor:
-            return loops.repeat(lambda index: step(next_batch, rates[index]), count, rates.shape[0])
+            return loops.repeat(lambda index: step(next_parts, rates[index]), count, rates.shape[0])
 
         rows = self._replicate(replica, [[rates, count]] * self.towers.count)[0]
-        by_host = defaultdict(list)
-        for index in range(self.towers.count):
-            by_host[self.assignment.host_device(index, job=self._job)].append(index)
-        with tf.control_dependencies([self._queue(tensors, *each) for each in by_host.items()]):
+        with tf.control_dependencies([self._queue(feed, host) for host in feed.towers]):
             return tf.identity(rows)
 
     def placements(self) -> list[tuple[str, str]]:
@@ -110,24 +118,24 @@ class Replicas(Layout):
         )
         return [each["result"] for each in results]
 
-    def _queue(self, stacked: Sequence[Tensor], host: str, replicas: Sequence[int]) -> Tensor:
-        """Builds the loop in which `host` enqueues its `replicas`' parts of every batch."""
-        size = self.batch_size // self.towers.count
-        parts = {n: [each[:, n * size : (n + 1) * size] for each in stacked] for n in replicas}
+    def _queue(self, feed: Any, host: str) -> Tensor:
+        """Builds the loop in which `host` enqueues its replicas' parts of every batch."""
 
         def queue_one(index: Tensor) -> Tensor:
             ops = [
-                enqueue([each[index] for each in part], self.assignment.tpu_ordinal(n))
-                for n, part in parts.items()
+                enqueue(tf.nest.flatten(part), self.assignment.tpu_ordinal(n))
+                for n, part in feed.parts_on(host).items()
             ]
             with tf.control_dependencies(ops):
                 return index + 1
 
         with tf.device(host):
-            count = tf.shape(parts[replicas[0]][0])[0]
             return tf.while_loop(
-                lambda index: index < count, queue_one, [0], parallel_iterations=1
+                lambda index: index < feed.count, queue_one, [0], parallel_iterations=1
             )[0]
+
+    def _packed(self, like: Any, tensors: Sequence[Tensor]) -> Any:
+        return tf.nest.pack_sequence_as(like, list(map(self._partitioned, tensors)))
 
     def _partitioned(self, x: Tensor) -> Tensor:
         """Spreads the rows of images over a replica's cores. XLA spreads the layers to match."""
