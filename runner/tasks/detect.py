@@ -132,7 +132,7 @@ class Detect(Task):
 
     def _encode(self, grid: Tensor, rows: Tensor, smoothing: float) -> Truth:
         """Assigns the true boxes, `rows`, to the slots of the network's output, `grid`."""
-        labels = tf.cast(rows[..., boxes.LABEL], tf.int32)
+        labels = tf.cast(rows[..., boxes.LABEL], tf.int64)  # A GPU leaves int32 to the host.
         labels = tf.where(self._is_object(rows), labels + self.background_class.offset, -1)
         count = grid.shape[3] // len(self.anchors) - 5
         return self._grid.encode(rows, one_hot(labels, count, smoothing))

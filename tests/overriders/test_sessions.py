@@ -68,6 +68,10 @@ def test_overriders_resume_exactly(cli, tiny, everywhere, killed):
     whole = dict(latest(tiny).arrays())
     for scope in ("activations", "errors/gradient", "weights/gradient"):
         assert whole[f"tiny/conv/{scope}/DGQuantizer.point"] < 8
+    # A graph holds these as int64.
+    assert (
+        whole[WIDTH].dtype == whole["tiny/logits/weights/KMeansQuantizer.labels"].dtype == "int32"
+    )
     shutil.rmtree(tiny)
     killed(5, line)
     cli(line)

@@ -6,9 +6,11 @@ from runner.config import aliases
 from runner.config.config import reader_of
 from runner.lazy import tf, v1
 from runner.roles import Role
-from runner.training.optimizers import Gradient
+from runner.training.optimizers import OPTIMIZERS, Gradient
 from runner.training.schedules import Clock
 from runner.training.settings import TrainSettings
+from tests.gpu_graph import gpu_kernel
+from tests.tools import assert_same_arrays
 
 
 def trainer(**settings):
@@ -134,3 +136,38 @@ def test_optimizers_have_tensorflows_defaults(dotted):
         for _ in range(3):
             session.run(steps)
         np.testing.assert_array_equal(*session.run([ours, theirs]))
+
+
+def steps_on(device, optimizer):
+    """Builds a step for weights on `device`. Returns its ops, and the variables after 4 steps."""
+    with tf.Graph().as_default() as graph, tf.device(device):
+        w = v1.Variable(np.linspace(-2, 2, 41), dtype=tf.float32, name="w")
+        gradient = Gradient(tf.sin(3 * w) + w, w, Role.WEIGHTS)
+        step = trainer(optimizer=optimizer).chosen_optimizer.apply([gradient], tf.constant(0.1))
+        variables = {each.op.name: each for each in v1.global_variables()}
+        config = v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
+        with v1.Session(config=config) as session:
+            session.run(v1.global_variables_initializer())
+            for _ in range(4):
+                session.run(step)
+            return graph.as_graph_def().node, session.run(variables)
+
+
+@pytest.mark.parametrize("name", ["proximal_sgd", "adagrad_da"])
+@pytest.mark.parametrize(("l1", "l2"), [(0, 0), (0.3, 0.5)])
+def test_optimizers_that_are_spelt_out_for_a_gpu_agree_with_tensorflows(name, l1, l2):
+    optimizer = {"type": name, "l1_regularization_strength": l1, "l2_regularization_strength": l2}
+    (nodes, spelt), (_, fused) = (steps_on(each, optimizer) for each in ("/GPU:0", "/CPU:0"))
+    assert not any(node.op.startswith("ResourceApply") for node in nodes)
+    assert_same_arrays(spelt, fused, 1e-6)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_every_optimizer_has_gpu_kernels(name):
+    if not tf.test.is_built_with_cuda():
+        pytest.skip("this build of TensorFlow lists no GPU kernels")
+    with tf.Graph().as_default() as graph, tf.device("/GPU:0"):
+        w = v1.Variable([1.0])
+        optimizer = trainer(optimizer=name).chosen_optimizer
+        optimizer.apply([Gradient(3 * w, w, Role.WEIGHTS)], tf.constant(0.1))
+    assert [node.op for node in graph.as_graph_def().node if not gpu_kernel(node)] == []
