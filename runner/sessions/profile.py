@@ -10,7 +10,7 @@ from typing import Any
 from runner.checkpoint.saver import bytes_of
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
-from runner.engine.traces import INPUT_WAIT, OTHER, Trace
+from runner.engine.traces import OTHER, Trace
 from runner.experiment.experiment import Experiment
 from runner.lazy import v1
 from runner.sessions.base import Session
@@ -39,13 +39,12 @@ class Profile(Session):
         self._trainer.advance(_WARMUP_STEPS)
         steps = max(2, min(_MOST_STEPS, int(_SECONDS / self._time(1))))
         seconds = self._time(steps) / steps  # This also uses up the batches read ahead.
-        start, trace = time.perf_counter(), self._trace(steps)
-        waiting = trace.seconds()[INPUT_WAIT, False] / (time.perf_counter() - start)
+        trace = self._trace(steps)
         found = {
             "layout": str(self._engine.layout),
             "step_ms": 1000 * seconds,
             "images_per_second": self._trainer.step_size / seconds,
-            "input_wait": waiting,
+            "input_wait": self._trainer.input_wait,
             "peak_bytes": trace.peak(),
             "variable_bytes": sum(map(bytes_of, self._engine.variables.values())),
             "process_peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
