@@ -17,6 +17,7 @@ import io
 import json
 import os
 import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -59,10 +60,10 @@ system: {max_steps: 1, checkpoint: {load: null, save: null}}
 """
 # A child inherits its parent's peak of memory, so it reports its own from /proc.
 CHILD = """
-import sys
+import sys, time
 from runner.cli.main import main
 status = main(sys.argv[1:])
-print(open("/proc/self/status").read())
+print(open("/proc/self/status").read(), "CPU seconds:", time.process_time())
 sys.exit(status)
 """
 
@@ -74,8 +75,8 @@ def photographs(sample: Path) -> Examples:
     return [(forms.SYNSETS.index(file.parent.name), file.read_bytes()) for file in files]
 
 
-def run(line: str, folder: Path) -> tuple[str, float, float]:
-    """Runs a line in `folder`. Returns its output, its seconds and its peak of memory in MB."""
+def run(line: str, folder: Path) -> tuple[str, float, float, float]:
+    """Runs a line in `folder`. Returns its output, its seconds, peak MB and seconds of CPU."""
     hub = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
     environment = {**os.environ, "XDG_CACHE_HOME": str(folder / "cache"), "HF_HOME": hub}
     start = time.perf_counter()
@@ -84,7 +85,7 @@ def run(line: str, folder: Path) -> tuple[str, float, float]:
     if done.returncode:
         sys.exit(done.stderr)
     peak = int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1]) * 1024 / 1e6
-    return done.stdout, time.perf_counter() - start, peak
+    return done.stdout, time.perf_counter() - start, peak, float(done.stdout.split()[-1])
 
 
 def compare_forms(sample: Path) -> Iterator[bool]:
@@ -108,9 +109,8 @@ def compare_forms(sample: Path) -> Iterator[bool]:
 
 
 def lay_out_many(form: str, root: Path, count: int, photo: Path) -> None:
-    """Writes a training set of `count` entries: links to a photograph, or copies of a tiny JPEG."""
-    Image.new("RGB", (16, 16)).save(file := io.BytesIO(), "JPEG", optimize=True)
-    tiny, sizes = file.getvalue(), [len(each) for each in np.array_split(range(count), 1000)]
+    """Writes a training set of `count` entries: links to `photo`, or copies of it."""
+    image, sizes = photo.read_bytes(), [len(each) for each in np.array_split(range(count), 1000)]
     if form == "kaggle":
         for synset, size in zip(forms.SYNSETS, sizes, strict=True):
             (folder := root / "ILSVRC/Data/CLS-LOC/train" / synset).mkdir(parents=True)
@@ -121,7 +121,7 @@ def lay_out_many(form: str, root: Path, count: int, photo: Path) -> None:
         import tarfile
 
         root.mkdir(parents=True)
-        inner = {n: forms.tar({f"n01440764_{i}.JPEG": tiny for i in range(n)}) for n in set(sizes)}
+        inner = {n: forms.tar({f"n01440764_{i}.JPEG": image for i in range(n)}) for n in set(sizes)}
         with tarfile.open(root / "ILSVRC2012_img_train.tar", "w") as archive:
             for synset, size in zip(forms.SYNSETS, sizes, strict=True):
                 member = tarfile.TarInfo(f"{synset}.tar")
@@ -129,7 +129,7 @@ def lay_out_many(form: str, root: Path, count: int, photo: Path) -> None:
                 archive.addfile(member, io.BytesIO(inner[size]))
     else:
         for shard, size in enumerate(sizes):
-            write_shard(form, root, shard, [(shard, tiny)] * size)
+            write_shard(form, root, shard, [(shard, image)] * size)
 
 
 def write_shard(form: str, root: Path, shard: int, examples: Examples) -> None:
@@ -149,28 +149,31 @@ def write_shard(form: str, root: Path, shard: int, examples: Examples) -> None:
 
 
 def measure_size(sample: Path, chosen: list[str]) -> Iterator[bool]:
+    Image.new("RGB", (16, 16)).save(tiny := io.BytesIO(), "JPEG", optimize=True)
     for form in chosen or ["kaggle", "archives", "tfds", "inception", "parquet"]:
-        figures = []
+        # Only links can hold a million real photographs in little space.
+        image, figures = photographs(sample)[0][1] if form == "kaggle" else tiny.getvalue(), []
         for count in (SMALL_SIZE, TRUE_SIZE):
             with tempfile.TemporaryDirectory() as scratch:
                 folder = Path(scratch)
                 forms.write(folder / "tiny.yaml", TINY)
-                forms.write(photo := folder / "photo.JPEG", photographs(sample)[0][1])
-                # The baseline is always 1,000 files.
+                forms.write(photo := folder / "photo.JPEG", image)
+                # The baseline is always 1,000 files, of the same image.
                 lay_out_many(form if count == TRUE_SIZE else "kaggle", folder / ROOT, count, photo)
                 figures.append([run("tiny.yaml imagenet.yaml train", folder)[1:] for _ in range(2)])
         small, large = np.array(figures)
         (first, later), memory = large[:, 0] - small[:, 0].min(), (large - small)[:, 1].max()
+        cpu = large[:, 2] - small[:, 2].min()
         print(
             f"{form}: {first:+.1f} s, {later:+.1f} s the next time, {memory:+.0f} MB "
-            f"(1,000 files: {small[:, 0].min():.1f} s, {small[:, 1].max():.0f} MB)",
+            f"(CPU: {cpu[0]:+.1f} s, {cpu[1]:+.1f} s; 1,000 files: {small[:, 0].min():.1f} s, {small[:, 1].max():.0f} MB)",
             flush=True,
         )
         yield first <= FIRST_SECONDS and later <= NEXT_SECONDS and memory <= MORE_MEGABYTES
 
 
 def measure_reading(sample: Path) -> Iterator[bool]:
-    """Reads JPEG files of 500 x 375, eight at a time. The time includes the kernel's."""
+    """Reads JPEG files of 500 x 375, eight at a time. The kernel's time does not hold Python's lock."""
     examples = []
     for label, data in photographs(sample):
         image = Image.open(io.BytesIO(data)).convert("RGB").resize((500, 375))
@@ -183,14 +186,14 @@ def measure_reading(sample: Path) -> Iterator[bool]:
             lay_out(Path(scratch, ROOT), examples, examples[:3])
             config = Config("imagenet.yaml", f"dataset.path={scratch}/{ROOT}")
             source = Experiment(config).source("train")
-            chunks, times = np.random.permutation(len(source)).reshape(-1, 8), []
-            for _ in range(50):
-                start = time.thread_time()
-                for chunk in chunks:
-                    source.read_encoded(chunk)
-                times.append((time.thread_time() - start) * 1000 / len(source))
-        print(f"{name}: {np.median(times):.3f} ms an image")
-        yield np.median(times) <= READ_MILLISECONDS
+            chunks = np.random.randint(len(source), size=(5000, 8))
+            before = resource.getrusage(resource.RUSAGE_THREAD)
+            for chunk in chunks:
+                source.read_encoded(chunk)
+            after = resource.getrusage(resource.RUSAGE_THREAD)
+        own, kernel = np.subtract(after[:2], before[:2]) * 1000 / chunks.size
+        print(f"{name}: {own:.3f} ms an image, and {kernel:.3f} ms in the kernel")
+        yield own <= READ_MILLISECONDS
 
 
 def main() -> int:

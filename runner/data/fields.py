@@ -146,6 +146,8 @@ class Boxes(Field):
 
     def relabel(self, values: Array, relabel: Relabel, name_of: Callable[[int], str]) -> Array:
         """Also clips the boxes to the image. Those of a dropped class become padding."""
+        if not values.size:
+            return values
         rows = boxes.clipped(values)
         is_real = boxes.is_real(rows)
         if not self.only_guide_crops:

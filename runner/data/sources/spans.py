@@ -10,12 +10,24 @@ from runner.data.sources.base import BadExample
 from runner.data.sources.images import EncodedImages, decoded_field
 from runner.lazy import Array, np
 
+_MAX_BYTES = 1_000_000_000
+"""The most that is read of one image. A larger one then fails to decode, by name."""
+SPAN = [("file", "i4"), ("offset", "i8"), ("size", "u4")]
+"""The dtype of where an image lies: its file's place in a list, and the range of bytes in it."""
+
+
+def spans_in(file: int, offsets: Sequence[int] | Array, sizes: Sequence[int] | Array) -> Array:
+    """Returns the rows of SPAN for some images of one file."""
+    spans = np.empty(len(sizes), SPAN)
+    spans["file"], spans["offset"], spans["size"] = file, offsets, np.minimum(sizes, _MAX_BYTES)
+    return spans
+
 
 class ImageSpans(EncodedImages):
     """One example for each range of bytes. Subclasses write `name_of`.
 
     Args:
-        spans: [N, 3]: each image's place in `files`, its offset there, and its size in bytes.
+        spans: For each image, a row of SPAN.
     """
 
     def __init__(self, files: Sequence[str], spans: Array, labels: Array, channels: int) -> None:

@@ -16,7 +16,7 @@ from runner.data.sources.imagenet import tars
 from runner.data.sources.imagenet.truth import SYNSET, VALIDATION_IMAGE, synsets_of
 from runner.data.sources.images import SUFFIXES, ImageFiles
 from runner.data.sources.listing import SEPARATOR, PackedPaths
-from runner.data.sources.spans import ImageSpans
+from runner.data.sources.spans import SPAN, ImageSpans, spans_in
 from runner.data.sources.walking import entries
 from runner.errors import Origin, UserError, listing
 from runner.lazy import Array, np
@@ -80,7 +80,7 @@ class _ArchivedImages(ImageSpans):
             path: number for number, path in enumerate(dict.fromkeys(a.path for a in archives))
         }
         index = cache.cached(files, ".tar-index", functools.partial(_write_index, archives))
-        groups, spans, synsets = [], [np.empty((0, 3), np.int64)], []
+        groups, spans, synsets = [], [np.empty(0, SPAN)], []
         with index.open() as lines:
             for archive, line in zip(archives, lines, strict=True):
                 names, offsets, sizes = json.loads(line)
@@ -88,7 +88,7 @@ class _ArchivedImages(ImageSpans):
                     continue
                 inner = f"{archive.synset}.tar/" if archive.start else ""
                 groups.append((f"{archive.path}/{inner}", names))
-                spans.append(np.transpose([[files[archive.path]] * len(sizes), offsets, sizes]))
+                spans.append(spans_in(files[archive.path], offsets, sizes))
                 if archive.synset:
                     synsets += [archive.synset] * len(sizes)
                 else:

@@ -22,7 +22,7 @@ from runner.data.fields import NO_CLASS
 from runner.data.sources import cache
 from runner.data.sources.base import FORMATS, Format, Request, Source, head_of
 from runner.data.sources.shards.naming import first_shard, shards_of
-from runner.data.sources.spans import ImageSpans
+from runner.data.sources.spans import ImageSpans, spans_in
 from runner.errors import Origin, UserError, listing
 from runner.lazy import Array, np
 from runner.report.progress import Meter, meter
@@ -92,17 +92,16 @@ class Parquet(Format):
 
 class _Rows(ImageSpans):
     def __init__(self, shards: Sequence[Path], unpacked: Sequence[Path], channels: int) -> None:
-        tables = list(map(_table_of, unpacked))
-        spans = [
-            np.stack([np.full_like(sizes, file), np.cumsum(sizes) - sizes, sizes], axis=1)
-            for file, (sizes, _) in enumerate(tables)
-        ]
-        labels = np.concatenate([labels for _, labels in tables])
-        super().__init__(list(map(str, unpacked)), np.concatenate(spans), labels, channels)
+        spans, labels = [], []
+        for file, (sizes, own) in enumerate(map(_table_of, unpacked)):
+            spans.append(spans_in(file, np.cumsum(sizes) - sizes, sizes))
+            labels.append(own.copy())
+        files = list(map(str, unpacked))
+        super().__init__(files, np.concatenate(spans), np.concatenate(labels), channels)
         self._shards, self._firsts = shards, np.cumsum([0, *map(len, spans)])
 
     def name_of(self, index: int) -> str:
-        shard = self._spans[index, 0]
+        shard = self._spans[index]["file"]
         return f"{self._shards[shard]}, row {index - self._firsts[shard]}"
 
 
