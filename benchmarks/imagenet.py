@@ -166,14 +166,15 @@ def measure_size(sample: Path, chosen: list[str]) -> Iterator[bool]:
         cpu = large[:, 2] - small[:, 2].min()
         print(
             f"{form}: {first:+.1f} s, {later:+.1f} s the next time, {memory:+.0f} MB "
-            f"(CPU: {cpu[0]:+.1f} s, {cpu[1]:+.1f} s; 1,000 files: {small[:, 0].min():.1f} s, {small[:, 1].max():.0f} MB)",
+            f"(CPU: {cpu[0]:+.1f} s, {cpu[1]:+.1f} s; "
+            f"1,000 files: {small[:, 0].min():.1f} s, {small[:, 1].max():.0f} MB)",
             flush=True,
         )
         yield first <= FIRST_SECONDS and later <= NEXT_SECONDS and memory <= MORE_MEGABYTES
 
 
 def measure_reading(sample: Path) -> Iterator[bool]:
-    """Reads JPEG files of 500 x 375, eight at a time. The kernel's time does not hold Python's lock."""
+    """Reads JPEG files of 500 x 375, eight at a time. Only user time holds Python's lock."""
     examples = []
     for label, data in photographs(sample):
         image = Image.open(io.BytesIO(data)).convert("RGB").resize((500, 375))
