@@ -14,6 +14,7 @@ Options:
   --time=PIPELINE  Makes one run of `runner` or `plain`, and prints its images a second.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -154,8 +155,23 @@ def compare(data: Path, runs: int, count: int) -> None:
     for pipeline, found in rates.items():
         median, spread = statistics.median(found), f"{min(found):.0f} to {max(found):.0f}"
         print(f"{data.name}, {pipeline}: {median:.0f} images a second ({spread})")
+    lock = lock_milliseconds(data, count)
     ratio = statistics.median(rates["runner"]) / statistics.median(rates["plain"])
-    print(f"{data.name}: {ratio:.2f} times; lock {lock_milliseconds(data, count):.3f} ms an image")
+    print(f"{data.name}: {ratio:.2f} times; lock {lock:.3f} ms an image")
+
+
+def peak_megabytes(photos: Path, folder: Path) -> float:
+    """Returns the peak memory of a process that trains a small network on 16-megapixel files."""
+    paths = sorted(each for each in photos.rglob("*") if each.suffix.lower() in (".jpg", ".jpeg"))
+    for index, path in enumerate(paths[:48]):
+        (parent := folder / f"class{index % 2}").mkdir(parents=True, exist_ok=True)
+        Image.open(path).convert("RGB").resize((4624, 3468)).save(parent / f"{index}.jpg")
+    words = f"dataset.path.train={folder} system.batch_size_per_gpu=16 system.max_epochs=3 train"
+    line = [sys.executable, "-m", "runner", "resnet20.yaml", "folder.yaml", *words.split()]
+    process = subprocess.Popen(line, cwd=folder.parent, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / 1000
 
 
 def main() -> None:
@@ -172,6 +188,8 @@ def main() -> None:
         subprocess.run(line, check=True, cwd=temporary, capture_output=True)
         for data in (folders, records):
             compare(data, int(options["--runs"]), count)
+        peak = peak_megabytes(Path(options["PHOTOS"]), Path(temporary, "large"))
+        print(f"16 megapixels: {peak:.0f} MB")
 
 
 if __name__ == "__main__":

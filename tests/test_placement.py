@@ -123,6 +123,12 @@ def test_the_other_overriders_of_activations_stay_on_the_gpu_and_in_its_layout(t
     assert layout_transposes(nodes) > 0
 
 
+def test_accumulating_and_float16_copy_only_their_decisions(tiny):
+    nodes = placed(training_graph("tiny.yaml", "train.accumulate=2", "system.precision=float16"))
+    # Whether another batch follows, and whether the gradients overflowed.
+    assert {each.partition(" to the ")[0] for each in unexpected(nodes)} == {"bool"}
+
+
 def test_what_leaves_the_gpu_is_found(tiny, monkeypatch):
     def apply(layer, context, x):
         if not context.training:

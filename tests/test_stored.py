@@ -15,6 +15,7 @@ import runner
 from runner import Config
 from runner.checkpoint import formats
 from runner.config.changes import changes
+from runner.config.cores import usable_cores
 from runner.plugin import Hook, register
 from tests.export.test_formats import examples
 from tests.tools import DATA, assert_same_arrays, latest
@@ -94,3 +95,14 @@ def test_a_setting_that_a_later_release_adds_is_no_change():
     assert changes(then, now) == {}
     switched = Config("system.deterministic=true").to_yaml()
     assert changes(then, switched) == {"system.deterministic": (None, True)}
+
+
+@pytest.mark.parametrize("own", ["2", "{count: 2}"])
+def test_files_of_the_first_release_may_use_what_has_since_changed(tiny, cli, own):
+    reference = "$(devices)" if own == "2" else "$(devices.count)"
+    Path("own.yaml").write_text(
+        f"devices: {own}\nsystem.seed: !arith {reference} * $(system.preprocess.num_threads)\n"
+    )
+    assert Config("own.yaml")["system.seed"] == 2 * usable_cores()
+    cli("tiny.yaml own.yaml check")
+    assert "'check'" in cli("devices.chek=true devices", status=2).err

@@ -22,7 +22,7 @@ from runner.config.config import Config, names_file
 from runner.control import children, signals
 from runner.errors import RunError, Stopped, UserError, listing
 from runner.report import messages
-from runner.tflex.cluster import Cluster
+from runner.tflex.workers.cluster import Cluster
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -19,8 +19,8 @@ from runner.control import signals
 from runner.errors import Stopped
 from runner.report import messages
 from runner.tflex.choice import prepare_process
-from runner.tflex.cluster import Cluster
-from runner.tflex.team import Team
+from runner.tflex.workers.cluster import Cluster
+from runner.tflex.workers.team import Team
 
 
 def perform(actions: Sequence[PlannedAction]) -> dict[str, Any]:

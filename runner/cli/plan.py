@@ -23,7 +23,7 @@ from runner.data.sources.base import Split
 from runner.errors import UserError, brief, redacted, suggest
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import SECTIONS
-from runner.tflex.cluster import Cluster
+from runner.tflex.workers.cluster import Cluster
 
 log = logging.getLogger(__name__)
 

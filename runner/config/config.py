@@ -10,6 +10,7 @@ from typing import Any
 
 from runner import shipped
 from runner.config import plugins
+from runner.config.cores import usable_cores
 from runner.config.language import syntax
 from runner.config.language.merge import merge
 from runner.config.language.reader import DanglingReference, Reader
@@ -151,7 +152,8 @@ class Config:
 
 def reader_of(config: Config, given: Mapping[str, Any] | None = None) -> Reader:
     """Returns a Reader of `config`. `given` maps dotted paths to the values that `$(...)` gets."""
-    return Reader(config._root, allow_code=config.allow_code, given=given)
+    for_null = {"system.preprocess.num_threads": usable_cores()}
+    return Reader(config._root, allow_code=config.allow_code, given=given, for_null=for_null)
 
 
 def _read(path: Path) -> Table:

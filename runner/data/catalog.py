@@ -115,6 +115,8 @@ class Catalog:
         stored: Split = "train" if self._holds_out else split
         source = self._files.open(stored)
         self._warn_of_gaps()
+        if split == "train":
+            self._warn_of_missing_classes(source)
         relabel = self._relabel(stored)
         masks: list[Array] = []
         if DROPPED in relabel and self.fields[self.target].is_class_of_example:
@@ -221,6 +223,17 @@ class Catalog:
                 f"{listing(map(repr, unknown))}. {suggest(name, self.classes.names)} Rename or "
                 "remove them, or leave them out with dataset.select.classes.",
                 Origin(source.name_of(example)),
+            )
+
+    def _warn_of_missing_classes(self, source: Source) -> None:
+        """Warns if the training data has only some of the `dataset.known_classes`."""
+        found, known = len(source.class_names), len(self._files.published)
+        if 0 < found < known and not self._select.classes:
+            log.warning(
+                "only %d of the %d classes have training images. Finish unpacking the data, or "
+                "name the classes that you mean in dataset.select.classes.",
+                *(found, known),
+                extra={"once": True},
             )
 
     def _warn_of_gaps(self) -> None:

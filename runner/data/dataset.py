@@ -14,13 +14,14 @@ from runner.config.types import Before, Count, Limits, Many, converter
 from runner.data.classes import read_names
 from runner.data.prepare.download import Download
 from runner.data.sources.base import FORMATS, Format, Split
-from runner.data.sources.layouts import SplitFiles, splits_in
+from runner.data.sources.layouts import SplitFiles, is_empty, splits_in
 from runner.data.sources.recognition import is_for_plugin
 from runner.errors import Origin, UserError, listing
 
 _SPLIT_GLOBS = {"train": "train*", "validate": "val*"}
 """A path that ends so stands for that split of its folder, in whatever layout the folder has."""
-_LISTS = (".txt", ".csv", ".json")
+_BESIDE_DATA = (".txt", ".csv", ".json", ".sh", ".py")
+"""Lists and scripts, such as `valprep.sh`, which those globs match too."""
 
 
 class Paths(Settings):
@@ -105,7 +106,7 @@ class Dataset(Settings):
         found: list[Path] = []
         for pattern in self.patterns(split):
             matches = _unpacked(self._matches(pattern, folders))
-            if all(path.suffix.lower() in _LISTS for path in matches):
+            if all(path.suffix.lower() in _BESIDE_DATA or is_empty(path) for path in matches):
                 matches = self._by_layout(split, pattern, folders, target) or matches
             if required and not matches:
                 raise self._missing(split, pattern, folders)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from runner.config.changes import as_override, leaves
 from runner.errors import UserError, listing
-from runner.tflex.team import Team
+from runner.tflex.workers.team import Team
 
 _LOCAL = ("cluster", "log", "preprocess", "search_path.dataset", "threads", "visible_gpus")
 _PRIVATE = tuple(f"system.{key}" for key in _LOCAL)

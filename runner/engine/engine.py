@@ -30,7 +30,7 @@ from runner.lazy import Array, Tensor, tf
 from runner.net.weights import create_variables, stored_specs
 from runner.tflex.choice import layout_for
 from runner.tflex.layout import HOST
-from runner.tflex.team import Team
+from runner.tflex.workers.team import Team
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from runner.data.reader import Division, Part, Reader
 from runner.engine.runtime import Runtime
 from runner.lazy import Array, np, tf, v1
 from runner.tflex.layout import HOST
-from runner.tflex.team import Team
+from runner.tflex.workers.team import Team
 
 _MESSAGE_BYTES = 256 << 20
 """The most that one run is fed, unless one example is larger. A protobuf holds under 2 GB."""

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 from runner.config.system import System
 from runner.errors import RunError, UserError
 from runner.lazy import tf
-from runner.tflex import waiting
-from runner.tflex.team import Team
+from runner.tflex.workers import waiting
+from runner.tflex.workers.team import Team
 
 log = logging.getLogger(__name__)
 

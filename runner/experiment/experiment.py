@@ -29,7 +29,7 @@ from runner.data.sources.images import images_at, is_image
 from runner.data.sources.layouts import name_from
 from runner.errors import DEFAULT, Origin, UserError, listing
 from runner.experiment.evaluation import EvalSettings
-from runner.experiment.sections import SECTIONS, NamesLayers
+from runner.experiment.sections import SECTIONS, NamesLayers, is_users_own
 from runner.net.compression import Compression
 from runner.net.context import Parameter
 from runner.net.forward import declare
@@ -93,7 +93,7 @@ class Experiment:
     def check(self) -> None:
         """Reads every setting that is there, without touching data."""
         for key, cls in SECTIONS.items():
-            if key not in _EXAMPLES and self._root.child(key):
+            if key not in _EXAMPLES and self._section_at(key):
                 self.section(cls)
         if self.has("dataset"):
             _ = self.dataset, self.task, self.fields
@@ -149,9 +149,7 @@ class Experiment:
         """Returns the settings of the top-level section that `cls` is declared for."""
         if cls not in self._sections:
             key = next((key for key, each in SECTIONS.items() if each is cls), None)
-            # Where a plug-in has taken the section's name, runner's own keeps its defaults.
-            empty = replace(self._root, table=Table(DEFAULT))
-            self._sections[cls] = cls.read(self._root.child(key) if key else empty)
+            self._sections[cls] = cls.read(self._section_at(key))
         return self._sections[cls]
 
     @cached_property
@@ -278,6 +276,12 @@ class Experiment:
     def _further_inputs(self) -> set[str]:
         """The names of the model's inputs other than the image."""
         return set(self._model(2).inputs) - {IMAGE} if self.has("model") else set()
+
+    def _section_at(self, key: str | None) -> Section:
+        """Returns a top-level section, which is empty if a plug-in or the user has its name."""
+        if key is None or is_users_own(key, self._root.get(key)):
+            return replace(self._root, table=Table(DEFAULT))
+        return self._root.child(key)
 
     def _input_shape(self, name: str) -> Shape:
         """Returns the shape of one example of a further input: as declared, or as in the data."""

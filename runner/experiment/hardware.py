@@ -8,11 +8,11 @@ from runner.config.system import System
 from runner.lazy import tf
 from runner.report.tables import Table
 from runner.tflex.choice import layout_for
-from runner.tflex.cluster import Cluster
 from runner.tflex.layout import Layout
-from runner.tflex.team import Team
 from runner.tflex.tpu import topology
 from runner.tflex.tpu.replicas import Replicas
+from runner.tflex.workers.cluster import Cluster
+from runner.tflex.workers.team import Team
 
 
 def tables(system: System) -> list[Table]:

@@ -6,7 +6,7 @@ Packages above this one add theirs with the `section` decorator, and read them b
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol, TypeVar, runtime_checkable
 
 from runner.checkpoint.convert.rules import Conversion
@@ -15,6 +15,7 @@ from runner.config.settings import Settings
 from runner.config.system import System
 from runner.data.dataset import Dataset
 from runner.data.prepare.sharding import RecordsSettings
+from runner.errors import nearest
 from runner.experiment.evaluation import EvalSettings
 from runner.net.compression import Compression
 from runner.net.modules import Model
@@ -34,6 +35,18 @@ SECTIONS: dict[str, type[Settings]] = {
     "convert": Conversion,
     "records": RecordsSettings,
 }
+
+
+_ADDED_LATER = ("devices",)
+"""Sections that the first release lacked, so a user's file may have a value of its own there."""
+
+
+def is_users_own(key: str, value: object) -> bool:
+    """Tells whether the top-level `key` is a variable of the user's, and not runner's section."""
+    if key not in _ADDED_LATER or value is None:
+        return False
+    keys = value if isinstance(value, Mapping) else ()
+    return not any(nearest(each, SECTIONS[key].declared(), cutoff=0.8) for each in keys)
 
 
 def section(key: str) -> Callable[[K], K]:

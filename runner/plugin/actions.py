@@ -9,7 +9,7 @@ from runner.cli import action
 from runner.cli.describe.declared import summary
 from runner.experiment.experiment import Experiment
 from runner.plugin.base import Adapter, Plugin
-from runner.tflex.cluster import Cluster
+from runner.tflex.workers.cluster import Cluster
 
 
 class Line:

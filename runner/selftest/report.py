@@ -19,8 +19,8 @@ from runner.selftest import speed
 from runner.selftest.checks import CHECKS
 from runner.selftest.probe import Probe
 from runner.tflex.choice import describe, layout_for
-from runner.tflex.cluster import Cluster
-from runner.tflex.team import Team
+from runner.tflex.workers.cluster import Cluster
+from runner.tflex.workers.team import Team
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from runner.config.system import System
 from runner.errors import UserError
 from runner.lazy import before_tensorflow_runs, tf
 from runner.tflex import gpus
-from runner.tflex.cluster import Cluster
 from runner.tflex.layout import Layout
-from runner.tflex.team import Team
 from runner.tflex.tpu import address, replicas
+from runner.tflex.workers.cluster import Cluster
+from runner.tflex.workers.team import Team
 
 # Initializing resets the TPU, so it is done once: validation's session would wipe out training's.
 _initialized = functools.cache(replicas.initialize)

@@ -15,8 +15,9 @@ from contextlib import suppress
 from runner.config.system import System
 from runner.errors import UserError
 from runner.lazy import tf
-from runner.tflex import nvidia, slurm
-from runner.tflex.cluster import Cluster
+from runner.tflex import nvidia
+from runner.tflex.workers import slurm
+from runner.tflex.workers.cluster import Cluster
 
 
 class ProcessGpus:

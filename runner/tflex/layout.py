@@ -17,7 +17,8 @@ from runner.config.system import System
 from runner.lazy import Tensor, tf, v1
 from runner.tflex import loops, precision
 from runner.tflex.devices import Towers, configured, device_of, on_cpu
-from runner.tflex.team import Team
+from runner.tflex.workers import peers
+from runner.tflex.workers.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Layout:
         xla: Whether each tower's function is compiled with XLA.
         replicas: The towers of each replica. Its variables are on the device of the first.
         all_replicas: The number of replicas over all workers.
+        uses_nccl: Whether gradients are summed by NCCL, and not by TensorFlow's own ring.
     """
 
     is_remote: ClassVar[bool] = False
@@ -57,6 +59,7 @@ class Layout:
     team: Team
     replicas: Sequence[Sequence[int]]
     all_replicas: int
+    uses_nccl: bool
 
     @classmethod
     def of(cls, system: System, team: Team, *, is_separable: bool) -> Layout:
@@ -84,8 +87,8 @@ class Layout:
             indices[n : n + lanes] if lanes > 1 else indices[n::devices]
             for n in range(0, devices, lanes)
         ]
-        all_replicas = sum(team.gather(len(replicas), patient=True))
-        return cls(towers, system.batch_size, system.xla is True, team, replicas, all_replicas)
+        joint = peers.compare(team, towers, len(replicas), system)
+        return cls(towers, system.batch_size, system.xla is True, team, replicas, *joint)
 
     @property
     def devices(self) -> list[str]:
@@ -138,7 +141,7 @@ class Layout:
 
     def combine(self, nests: Sequence[Any]) -> Sequence[Any]:
         """Gives each replica the mean of all workers' replicas' `nests`, in a step of `loop`."""
-        return self.team.mean(nests, self.devices, self.all_replicas)
+        return self.team.mean(nests, self.devices, self.all_replicas, nccl=self.uses_nccl)
 
     def loop(self, step: StepBuilder, feed: Feed, rates: Tensor, count: Tensor) -> Tensor:
         """Builds a loop of `count` training steps, in which step i has learning rate `rates[i]`.

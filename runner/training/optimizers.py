@@ -31,6 +31,8 @@ class Optimizer(Component):
     """The peak learning rate when none is given."""
     implementation: ClassVar[str]
     """The class in `tf.compat.v1.train` that takes this one's own settings as keywords."""
+    may_be_random: ClassVar[bool] = False
+    """Whether the same gradients may give different updates, so that replicas would drift apart."""
 
     use_locking: bool = setting(False, "Accepted for mayo's sake; it has no effect.")
 
@@ -246,5 +248,7 @@ class AdagradDa(Proximal):
 
 @OPTIMIZERS.adapter
 class _Imported(Imported, Optimizer):
+    may_be_random: ClassVar[bool] = True
+
     def build(self, rate: Tensor) -> Any:
         return self.function(rate, **self.keywords)

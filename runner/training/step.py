@@ -97,7 +97,11 @@ class TrainingStep:
             learn = partial(self._learn, replica, updates=updates, rate=rate)
             return scale.apply(gradients, learn) if scale else learn(gradients)
 
-        return outcomes[0].metrics, tf.group(mirror.each(update))
+        updated = tf.group(mirror.each(update))
+        if self._settings.chosen_optimizer.may_be_random:
+            with tf.control_dependencies([updated]):
+                updated = tf.group(updated, mirror.broadcast())
+        return outcomes[0].metrics, updated
 
     def read_variables(self, replica: int = 0) -> tuple[Tensors, Tensor]:
         """Returns what a replica's towers share in a step: weights, and the factor on the loss."""

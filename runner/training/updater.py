@@ -9,7 +9,7 @@ from runner.experiment.experiment import Experiment
 from runner.lazy import Array, Tensor, tf
 from runner.overriders.site import HostValues
 from runner.overriders.updating import update_all
-from runner.tflex.cluster import Cluster
+from runner.tflex.workers.cluster import Cluster
 from runner.training.step import TrainingStep
 
 

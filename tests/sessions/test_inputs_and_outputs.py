@@ -171,6 +171,7 @@ def test_an_output_that_would_pass_unseen_is_named(cli):
 )
 def test_mistakes_are_named_before_any_work(cli, words, message):
     Path("photos/a").mkdir(parents=True)
+    Path("photos/a/1.png").touch()
     assert message in cli(f"totals.yaml {words} train test", status=2).err
     assert not FOLDER.exists()
 

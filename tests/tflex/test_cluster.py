@@ -6,8 +6,8 @@ import pytest
 
 from runner import Config, UserError
 from runner.experiment.experiment import Experiment
-from runner.tflex import slurm
-from runner.tflex.cluster import Cluster
+from runner.tflex.workers import slurm
+from runner.tflex.workers.cluster import Cluster
 
 SLURM = {
     "SLURM_STEP_NODELIST": "gpu[08-09],big",

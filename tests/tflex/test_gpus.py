@@ -15,7 +15,7 @@ from runner.experiment import hardware
 from runner.experiment.experiment import Experiment
 from runner.lazy import tf, v1
 from runner.tflex import choice, devices, gpus, nvidia
-from runner.tflex.team import Team
+from runner.tflex.workers.team import Team
 from tests import tools
 
 pytestmark = pytest.mark.grappler(False)

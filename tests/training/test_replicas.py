@@ -1,5 +1,6 @@
 """Replicas on virtual CPU devices, which run the graph that GPUs get."""
 
+import sys
 from contextlib import closing
 from functools import partial
 from itertools import pairwise
@@ -9,8 +10,9 @@ import pytest
 from runner import Config, Evaluate, Train
 from runner.experiment.experiment import Experiment
 from runner.lazy import tf, v1
-from runner.tflex import layout, team
+from runner.tflex import layout
 from runner.tflex.devices import Towers, on_cpu
+from runner.tflex.workers import team
 from runner.training.trainer import Trainer
 from tests.tools import assert_same_arrays, trained
 
@@ -60,6 +62,19 @@ def test_replicas_stay_identical_and_resume_exactly(tiny):
         trainer.update_overriders()
         trainer.advance(2)
         assert_same_arrays(trainer.engine.fetch(), dict(late.arrays()))
+
+
+def test_replicas_stay_identical_under_an_optimizer_that_draws_random_numbers(tiny, monkeypatch):
+    class Noisy(v1.train.GradientDescentOptimizer):
+        def apply_gradients(self, pairs):
+            return super().apply_gradients([(g + tf.random.normal(g.shape), v) for g, v in pairs])
+
+    monkeypatch.setattr(v1.train, "Noisy", Noisy, raising=False)
+    monkeypatch.setitem(sys.modules, "noisy", v1.train)
+    config = Config(*TWO, "train.optimizer={type: noisy.Noisy}", allow_code=True)
+    with closing(Trainer(Experiment(config), None)) as trainer:
+        trainer.advance(3)
+        assert_identical_replicas(trainer.engine)
 
 
 @pytest.mark.parametrize("words", [[], ["train.accumulate=2"]])

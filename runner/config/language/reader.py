@@ -111,14 +111,20 @@ class Reader:
 
     Args:
         given: Values by dotted path. A reference to such a path gets this value, not the tree's.
+        for_null: Is like `given`, but only where the tree has null.
     """
 
     def __init__(
-        self, root: Table, *, allow_code: bool = False, given: Mapping[str, Any] | None = None
+        self,
+        root: Table,
+        *,
+        allow_code: bool = False,
+        given: Mapping[str, Any] | None = None,
+        for_null: Mapping[str, Any] | None = None,
     ) -> None:
         self.root = Section(root, self)
         self.allow_code = allow_code
-        self.given = dict(given or {})
+        self.given, self._for_null = dict(given or {}), for_null or {}
         self.read: set[KeyId] = set()
         self._in_progress: dict[tuple[int, Any, int], str] = {}
         self._lookups = 0
@@ -163,7 +169,7 @@ class Reader:
                 message = f"$({path}) leads nowhere: {owner} has no {part!r}. {hint}"
                 raise DanglingReference(message.strip(), origin)
             value = value[key]
-        return value
+        return self._for_null.get(path) if value is None and start is None else value
 
     def referent(self, node: Node, key: Any) -> Node | None:
         """Returns the raw mapping or list that `node[key]` refers to, if it refers to one."""

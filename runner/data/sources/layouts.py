@@ -49,7 +49,7 @@ def splits_in(path: Path, target: str, *, as_published: bool = True) -> SplitFil
         return {}
     folders = _folders_in(path)
     if found := {LABELS: _of_classes, BOXES: _of_boxes}.get(target, _named)(folders):
-        return {split: [each] for split, each in found.items()}
+        return _completed(found, path) if as_published else {k: [v] for k, v in found.items()}
     if not as_published or target != LABELS or _are_classes(folders):
         return {}
     level = [path]
@@ -94,7 +94,7 @@ def _published(folder: Path) -> SplitFiles:
     """Returns the splits directly in `folder`. People often fetch only the one for validation."""
     folders = _folders_in(folder)
     if usual := _of_classes(folders):
-        return {split: [path] for split, path in usual.items()}
+        return _completed(usual, folder)
     found = {
         name: [path]
         for name, path in folders.items()
@@ -103,10 +103,26 @@ def _published(folder: Path) -> SplitFiles:
     shards = {series: files for series, files in shards_in(folder).items() if series.split}
     if len({series.dataset for series in shards}) > 1:
         raise _unclear(folder, (files[0] for files in shards.values()))
-    for path in sorted(folder.glob("*")):  # An unpacked folder comes before its archive.
-        if match := _IMAGENET.fullmatch(path.name.lower()):
-            found.setdefault(match[1], [path])
+    found = _official_in(folder) | found
     return _by_split(found | {series.split: files for series, files in shards.items()})
+
+
+def _official_in(folder: Path) -> dict[str, list[Path]]:
+    """Returns ImageNet's archives under `train` and `val`, or the folders of the same names."""
+    paths = sorted(folder.glob("[Ii]*"), reverse=True)  # So a folder replaces its archive.
+    return {match[1]: [each] for each in paths if (match := _IMAGENET.fullmatch(each.name.lower()))}
+
+
+def _completed(found: Splits, folder: Path) -> SplitFiles:
+    """Returns the `found` splits, with ImageNet's archive for one that is missing or empty."""
+    archives = _by_split(_official_in(folder))
+    kept = {k: [path] for k, path in found.items() if k not in archives or not is_empty(path)}
+    return archives | kept
+
+
+def is_empty(path: Path) -> bool:
+    """Tells whether `path` is a folder that shows nothing."""
+    return path.is_dir() and all(is_hidden(each.name) for each in path.iterdir())
 
 
 def _wrappers_in(folder: Path) -> list[Path]:

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from runner.config.system import System
 from runner.errors import Origin, UserError, brief
-from runner.tflex.cluster import split
+from runner.tflex.workers.cluster import split
 
 LOCAL = "local"
 SCHEME = "grpc://"

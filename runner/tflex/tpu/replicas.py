@@ -15,12 +15,12 @@ from runner.config.system import System
 from runner.errors import UserError
 from runner.lazy import Tensor, tf, v1
 from runner.tflex import loops, precision
-from runner.tflex.cluster import answers_at
 from runner.tflex.devices import Towers
 from runner.tflex.layout import Layout, StepBuilder
-from runner.tflex.team import Team
 from runner.tflex.tpu import topology
 from runner.tflex.tpu.address import LOCAL, SCHEME
+from runner.tflex.workers.cluster import answers_at
+from runner.tflex.workers.team import Team
 
 _JOB = "worker"
 _CONNECT_SECONDS = 5
@@ -48,7 +48,7 @@ class Replicas(Layout):
         count = assignment.num_replicas
         towers = Towers(count, "TPU", tuple(range(count)))
         size = system.batch_size_per_gpu * count
-        return cls(towers, size, True, Team(), [range(count)], count, assignment, hosts)
+        return cls(towers, size, True, Team(), [range(count)], count, False, assignment, hosts)
 
     @property
     def devices(self) -> list[str]:

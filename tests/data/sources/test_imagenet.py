@@ -94,7 +94,29 @@ def test_every_form_gives_the_same_examples(form, words, caplog):
     assert {split: labels_by_level(split, *words) for split in EXPECTED} == EXPECTED
     assert imagenet(*words).classes.names == SYNSETS
     assert state_of(root) == before
-    assert not [each for each in caplog.records if each.levelname == "WARNING"]
+    warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
+    assert all("only 3 of the 1000 classes" in each for each in warnings)
+
+
+def test_a_half_unpacked_archive_is_noticed(caplog):
+    forms.archives(ROOT, TRAIN, VALIDATION)
+    forms.class_folders(ROOT / "train", TRAIN[:2])
+    imagenet(f"dataset.select.classes={SYNSETS[0]}").source("train")
+    assert not caplog.records
+    imagenet().source("train")
+    assert "only 2 of the 1000 classes have training images" in caplog.text
+
+
+@pytest.mark.parametrize("words", [[], [f"dataset.path={ROOT}"]])
+@pytest.mark.parametrize("stray", ["train/.keep", "val/.keep", "valprep.sh"])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_archives_stand_in_for_what_is_not_unpacked(is_sorted, stray, words):
+    forms.archives(ROOT, TRAIN, VALIDATION)
+    write(ROOT / stray, "mkdir -p n01440764")
+    if is_sorted:
+        (ROOT / "ILSVRC2012_img_train.tar").unlink()
+        forms.class_folders(ROOT / "train", TRAIN)
+    assert {split: labels_by_level(split, *words) for split in EXPECTED} == EXPECTED
 
 
 @pytest.mark.parametrize("form", ["kaggle", "archives", "tfds", "parquet", "inception"])

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from runner.config.system import System
 from runner.errors import Origin, UserError, brief, listing
-from runner.tflex import slurm
+from runner.tflex.workers import slurm
 
 _ADDRESS = re.compile(r"(?:\[(?P<six>[\w:.%]+)\]|(?P<host>[\w.-]+)):(?P<port>\d{1,5})")
 _PROBE_SECONDS = 1.0

@@ -20,9 +20,9 @@ from runner.config.cores import usable_cores
 from runner.config.system import System
 from runner.errors import RunError, UserError
 from runner.lazy import Tensor, np, tf, v1
-from runner.tflex import waiting
-from runner.tflex.cluster import Cluster, split
 from runner.tflex.devices import Towers, configured, session_config
+from runner.tflex.workers import waiting
+from runner.tflex.workers.cluster import Cluster, split
 
 log = logging.getLogger(__name__)
 
@@ -72,20 +72,23 @@ class Team:
         """
         return [message]
 
-    def mean(self, nests: Sequence[Any], devices: Sequence[str], size: int) -> Sequence[Any]:
+    def mean(
+        self, nests: Sequence[Any], devices: Sequence[str], size: int, *, nccl: bool
+    ) -> Sequence[Any]:
         """Averages nests of float32 tensors, and gives each device the same bits.
 
         Args:
             nests: One on each of this worker's `devices`.
             size: The number of devices over all workers. They form one group.
+            nccl: Whether NCCL sums them, and not TensorFlow's own ring.
         """
         if size == 1:
             return nests
         group, means = next(self._keys), []
         keys = [next(self._keys) for _ in _buckets(tf.nest.flatten(nests[0]))]
+        hint = "nccl" if nccl else "ring"
+        options = {"group_size": size, "group_key": group, "communication_hint": hint}
         for nest, device in zip(nests, devices, strict=True):
-            hint = "nccl" if "GPU" in device else "ring"
-            options = {"group_size": size, "group_key": group, "communication_hint": hint}
             with tf.device(device):
                 tensors = _all_reduced(tf.nest.flatten(nest), keys, options)
             means.append(tf.nest.pack_sequence_as(nest, tensors))

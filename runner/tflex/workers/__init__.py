@@ -1,0 +1,1 @@
+"""Several processes that train together: finding them, and what they exchange."""
