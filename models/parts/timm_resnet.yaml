@@ -4,7 +4,14 @@ dataset.task:
     moment: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
     preprocess:
         train: [{type: distort_bbox, area: [0.08, 1]}, random_flip]
-        validate: [{type: resize_short, size: 235, method: bicubic}, center_crop]
+        validate:
+            # The crop keeps 95% of the short side, so that is 235 pixels for an input of 224.
+            - type: resize_short
+              size: !arith >
+                  max($(dataset.task.preprocess.shape.height),
+                  $(dataset.task.preprocess.shape.width)) * 100 // 95
+              method: bicubic
+            - center_crop
         test: $(dataset.task.preprocess.validate)
         final_gpu: normalize_channels
 

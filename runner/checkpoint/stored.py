@@ -21,6 +21,11 @@ _LFS_POINTER = b"version https://git-lfs"
 
 ARITHMETIC = 2
 """Goes up when the same line starts to draw or round differently, so that resuming can say so."""
+CONVENTIONS = 2
+"""Goes up when the same data is read differently. A run keeps the version that it began with.
+
+Under 1, images of 16 bits are read in 8.
+"""
 
 
 class BadCheckpoint(UserError):

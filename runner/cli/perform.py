@@ -14,7 +14,7 @@ from typing import Any
 
 from runner.cli import resuming
 from runner.cli.action import Asset, Line, PlannedAction
-from runner.cli.plan import prepare
+from runner.cli.assets import prepare
 from runner.control import signals
 from runner.errors import Stopped
 from runner.report import messages

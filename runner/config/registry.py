@@ -10,7 +10,7 @@ from runner.config.language import code
 from runner.config.language.reader import Section
 from runner.config.settings import Component, Named, setting
 from runner.config.types import Before
-from runner.errors import DEFAULT, Origin, UserError, brief, suggest
+from runner.errors import DEFAULT, Origin, UserError, brief, nearest, suggest
 
 
 class Imported(Component):
@@ -36,11 +36,16 @@ def claim(table: dict[str, Any], kind: str, name: str, entry: Any) -> None:
 
 
 class Registry(dict[str, type[C]], Generic[C]):
-    """The component classes of one kind, such as optimizers, by name. Plug-ins add to it."""
+    """The component classes of one kind, such as optimizers, by name. Plug-ins add to it.
+
+    Attributes:
+        counterparts: For other libraries' names, the name to suggest instead.
+    """
 
     def __init__(self, kind: str, base: type[C]) -> None:
         super().__init__()
         self.kind, self.base = kind, base
+        self.counterparts: dict[str, str] = {}
         self._built_in: dict[str, type[C]] = {}
         self._adapter: type[Any] | None = None
 
@@ -103,6 +108,8 @@ class Registry(dict[str, type[C]], Generic[C]):
         if is_import and allow_code:
             return code.import_name(name, origin, allowed=True)
         hint = suggest(name, [*self, *known] if is_import else self)
+        if foreign := nearest(name, self.counterparts, cutoff=0.9):
+            hint = f"Did you mean {self.counterparts[foreign[0]]!r}?"
         message = f"unknown {self.kind} {brief(name)}. {hint}"
         if is_import:
             message += " To import it as Python code that you trust, pass --allow-code."

@@ -86,7 +86,8 @@ class Field:
 class Image(Field):
     """Pixels of [height, width, channels], as uint8 or as float32 on the scale 0..1.
 
-    Where the height and width are None, the images differ in size.
+    Where the height and width are None, the images differ in size. They are then files, which
+    are mostly uint8, but one of greater depth is read as float32.
     """
 
     meaning: ClassVar[str] = "an image"

@@ -129,6 +129,7 @@ class Engine:
             skip_bad=experiment.dataset.skip_bad,
             cache=system.preprocess.cache * 2**20,
             share=(self.team.index, self.team.count),
+            keeps_depth=experiment.conventions > 1,
         )
         self._examples = len(source)
         self._batches = (

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from runner.checkpoint import folder
 from runner.checkpoint.convert.rules import Conversion
-from runner.checkpoint.stored import Author, Checkpoint
+from runner.checkpoint.stored import CONVENTIONS, Author, Checkpoint
 from runner.config.audit import audit
 from runner.config.config import Config, reader_of
 from runner.config.language.reader import DanglingReference, Reader, Section
@@ -65,6 +65,7 @@ class Experiment:
     Attributes:
         readers: They know which keys have been read so far.
         author: The line and the action that it is being run for, which checkpoints record.
+        conventions: The version of CONVENTIONS by which its data is read.
     """
 
     system = _Section(System)
@@ -75,7 +76,7 @@ class Experiment:
     def __init__(self, config: Config) -> None:
         self.config = config.copy()
         self.readers: list[Reader] = []
-        self.author = Author()
+        self.author, self.conventions = Author(), CONVENTIONS
         self._root = self._read()
         self._sections: dict[type, Any] = {}
 

@@ -13,6 +13,7 @@ from runner.data import fields
 from runner.data.boxes import COLUMNS
 from runner.data.fields import BOXES, IMAGE, LABELS, NO_CLASS, TARGETS, VALUES, kinds_of
 from runner.data.sources import arrays, base
+from runner.data.sources.images import in_eight_bits
 from runner.errors import Origin, UserError, listing
 from runner.lazy import Array, np
 from runner.plugin.base import Adapter, Plugin
@@ -105,7 +106,8 @@ class Arrays(Source):
 
     def read(self, indices: Array) -> Examples:
         found = self.__inner.read(indices)
-        return Examples(found[IMAGE], **{self.__target: found[self.__target]})
+        images = in_eight_bits(found[IMAGE]) if self.dtype == "uint8" else found[IMAGE]
+        return Examples(images, **{self.__target: found[self.__target]})
 
     def name_of(self, index: int) -> str:
         return self.__inner.name_of(index)

@@ -12,7 +12,7 @@ from typing import Any
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
 from runner.data.pipeline import WINDOW
-from runner.data.sources.images import decode, read_file
+from runner.data.sources.images import decode, in_eight_bits, read_file
 from runner.engine.engine import Engine
 from runner.engine.inference import Predictor, trained
 from runner.experiment.experiment import Experiment
@@ -77,7 +77,7 @@ def _by_output(data: Any, outputs: Collection[str]) -> dict[str, Any]:
 
 
 def _read(paths: Sequence[str], row: int) -> Array:
-    return decode(read_file(paths[row]), 3, paths[row])
+    return in_eight_bits(decode(read_file(paths[row]), 3, paths[row]))
 
 
 def _picture_name(image: Path, taken: set[str]) -> str:

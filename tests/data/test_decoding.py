@@ -16,9 +16,13 @@ from runner.data import jpeg
 from runner.data.fields import Image as ImageField
 from runner.data.order import Sequential
 from runner.data.pipeline import WINDOW, Batches
+from runner.data.pipeline.decoded import Decoded
+from runner.data.pipeline.loader import Loader
+from runner.data.preprocess import STEPS
 from runner.data.preprocess.stored import StoredImages
 from runner.data.reader import Reader
-from runner.errors import UserError
+from runner.data.sources.images import ImageFiles
+from runner.errors import RunError, UserError
 from runner.experiment.experiment import Experiment
 from runner.lazy import tf, v1
 
@@ -144,3 +148,42 @@ def test_threads_follow_the_cores_that_the_process_may_use(monkeypatch, quota, c
     Path("cpu.max").write_text(quota)
     assert usable_cores(Path("cpu.max")) == cores
     assert Experiment(Config()).system.preprocess.threads == usable_cores()
+
+
+def deep(level):
+    Image.fromarray(np.full((6, 6), level, np.uint16)).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(("keeps_depth", "level"), [(True, 700 / 65535), (False, 2 / 255)])
+def test_sixteen_bits_reach_the_network_beside_eight(keeps_depth, level):
+    write([deep(700), encoded(mode="L")])
+    images = stream([], side=6, keeps_depth=keeps_depth)[0]["input"]
+    assert_allclose(images[0], level, rtol=1e-5)
+    assert 0.1 < images[1].mean() < 0.9
+
+
+def test_a_deep_image_among_many_others_is_named(caplog):
+    write([encoded((6, 6)), deep(700), *[encoded((6, 6))] * 18])
+    assert_allclose(stream([], side=6)[0]["input"][1], 2 / 255, rtol=1e-5)
+    assert "01.jpg has more than 8 bits" in caplog.text
+
+
+def test_records_keep_sixteen_bits(cli):
+    write([deep(700), deep(9)])
+    cli("folder.yaml dataset.path.train=photos dataset.hold_out=0 records.to=out records")
+    source = Experiment(
+        Config("folder.yaml", "dataset.path.train=out/train*", "dataset.hold_out=0")
+    ).source("train")
+    levels = {round(65535 * source.read(np.array([i]))["input"].max()) for i in range(2)}
+    assert levels == {9, 700}
+
+
+@pytest.mark.parametrize(("count", "is_shuffled", "reads"), [(10, False, 6), (400, True, 129)])
+def test_skipping_gives_up_once_most_examples_are_bad(count, is_shuffled, reads):
+    source = ImageFiles([f"gone{index}.png" for index in range(count)], [0] * count, 3)
+    files = Decoded(source, STEPS.default("random_flip"), 0)
+    loader = Loader(source, files, skip_bad=True, is_shuffled=is_shuffled)
+    loader.singly(np.arange(reads - 1))
+    with pytest.raises(RunError, match=f"most examples cannot be read.*gone{reads - 1}.png"):
+        loader.singly(np.array([reads - 1]))

@@ -70,6 +70,7 @@ class Batches:
         size: The examples in a batch.
         cache: The bytes that decoded images may take.
         share: With (i, n), it reads only the i-th of every n batches.
+        keeps_depth: Whether image files of more than 8 bits keep them.
 
     Attributes:
         dataset: Gives whole `Batch`es, from the position that is fed to the placeholder `start`.
@@ -90,11 +91,15 @@ class Batches:
         skip_bad: bool = False,
         cache: float = 0,
         share: tuple[int, int] = (0, 1),
+        keeps_depth: bool = True,
     ) -> None:
         self._source, self._order, self._recipe, self._wanted = source, order, recipe, fields
         self._size, self._seed, self._threads, self._skip_bad = size, seed, threads, skip_bad
-        files = Decoded(source, recipe.steps[0], cache) if source.image.varies_in_size else None
-        self._loader = Loader(source, files, skip_bad=skip_bad)
+        files = None
+        if source.image.varies_in_size:
+            files = Decoded(source, recipe.steps[0], cache, keeps_depth=keeps_depth)
+        self._image = files.field if files else source.image
+        self._loader = Loader(source, files, skip_bad=skip_bad, is_shuffled=order.stop == ENDLESS)
         self.skipped = self._loader.skipped
         self.failures: dict[int, Exception] = {}
         self.start = v1.placeholder(tf.int64, [], "start")
@@ -206,7 +211,7 @@ class Batches:
 
         def prepared() -> dict[str, Tensor]:
             size, turn = tf.stack([height, width]), orientation if may_be_jpeg else None
-            stored = StoredImages(self._source.image, tf.squeeze(chunk.data, 0), count, size, turn)
+            stored = StoredImages(self._image, tf.squeeze(chunk.data, 0), count, size, turn)
             others = {name: (self._source.fields[name], x) for name, x in chunk.fields.items()}
             draws = Draws(self._seed, chunk.positions)
             images, stage = self._recipe.apply(stored, draws, chunk.indices, others)

@@ -27,6 +27,8 @@ def portable(source: Source, index: int, pixels: Array) -> bytes:
     stored = encoded[IMAGE][0] if encoded else None
     if stored is not None and _is_plain(stored):
         return stored
+    if stored is not None and pixels.dtype != np.uint8:  # A grey file of more than 8 bits.
+        return _encoded(np.rint(pixels[..., 0] * 65535).astype(np.uint16))
     if stored is not None and pixels.shape[2] == 1:
         # Keep any colour: this network takes grey, but the next to read the records may not.
         name = source.name_of(index)
@@ -56,8 +58,6 @@ def _is_plain(data: bytes) -> bool:
 
 
 def _png(pixels: Array, origin: Origin) -> bytes:
-    from PIL import Image
-
     if pixels.shape[2] not in (1, 3, 4):
         raise UserError(
             f"has {pixels.shape[2]} channels, and a record's image has 1, 3 or 4. Use the data "
@@ -74,6 +74,11 @@ def _png(pixels: Array, origin: Origin) -> bytes:
             )
         log.warning("Records hold 8-bit images, so these pixels are rounded to 256 levels.")
         pixels = levels.astype(np.uint8)
-    file = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, "PNG")
+    return _encoded(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _encoded(pixels: Array) -> bytes:
+    from PIL import Image
+
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
     return file.getvalue()

@@ -115,6 +115,10 @@ class Step(Component):
     decodes_part: ClassVar[bool] = False
     """Whether its `start` decodes only what it keeps of a JPEG file."""
 
+    def for_cropped_input(self, target: ImageShape) -> Step:
+        """Returns the step as it should be where evaluation crops images to `target`'s shape."""
+        return self
+
     def start(self, stored: StoredImages, stage: Stage) -> Tensor:
         """Does the work of `apply` as the first step, which also decodes the images."""
         return self.follow(stored.pixels(), stage)
@@ -142,6 +146,13 @@ class Step(Component):
 
 
 STEPS = Registry("preprocessing step", Step)
+STEPS.counterparts |= {
+    "random_resized_crop": "distort_bbox",
+    "color_jitter": "distort_color",
+    "random_horizontal_flip": "random_flip",
+    "normalize": "normalize_channels",
+    "random_erasing": "cutout",
+}
 
 
 def as_floats(images: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from runner.data import boxes
 from runner.data.fields import (
     BOXES,
 )
-from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
+from runner.data.preprocess.base import STEPS, ImageShape, Stage, Step, height_and_width
 from runner.data.preprocess.geometry import Sized, resized, rounded
 from runner.data.preprocess.stored import StoredImages
 from runner.lazy import Tensor, tf
@@ -112,7 +112,7 @@ class DistortBbox(Step):
     """Stretches a random window to the network's size. Szegedy et al. 2015.
 
     The window covers a tenth of one of the image's boxes. If 100 tries find none that does,
-    the whole image is used.
+    the whole image is used, or without boxes as much of its middle as `aspect_ratio` allows.
     """
 
     takes_uint8: ClassVar[bool] = True
@@ -121,7 +121,7 @@ class DistortBbox(Step):
 
     area: tuple[Share, Share] = setting((0.05, 1), "The least and greatest share of the image.")
     aspect_ratio: tuple[Positive, Positive] = setting(
-        (0.75, 1.33), "The least and greatest width over height."
+        (0.75, 1.33), "The least and greatest width over height. The default is for a square input."
     )
 
     def check_together(self) -> None:
@@ -129,11 +129,17 @@ class DistortBbox(Step):
             if least > greatest:
                 raise ValueError(f"{key!r} starts with its least value: [{greatest}, {least}].")
 
+    def for_cropped_input(self, target: ImageShape) -> Step:
+        scale = 1 if self.gives("aspect_ratio") else target.width / target.height
+        return self.changed(aspect_ratio=tuple(each * scale for each in self.aspect_ratio))
+
     def start(self, stored: StoredImages, stage: Stage) -> Tensor:
         if stored.orientation is None:
             return super().start(stored, stage)
         size = stage.target.height, stage.target.width
-        window = self._window(stored.shown_size, _corners(stage, 1)[0], stage.draws.seeds()[0])
+        window = self._window(
+            stored.shown_size, _corners(stage, 1)[0], stage.draws.seeds()[0], stage
+        )
         stage.move(stored, *tf.unstack(window))
         return resized(stored.window(window[:2], window[2:], size), size)
 
@@ -143,7 +149,7 @@ class DistortBbox(Step):
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def stretch(example: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             image, corners, seed = example
-            window = self._window(tf.shape(image)[:2], corners, seed)
+            window = self._window(tf.shape(image)[:2], corners, seed, stage)
             top, left, height, width = tf.unstack(window)
             return resized(image[None, top : top + height, left : left + width], size)[0], window
 
@@ -159,7 +165,7 @@ class DistortBbox(Step):
         stage.move(images, *tf.unstack(windows, axis=1))
         return stretched
 
-    def _window(self, size: Tensor, corners: Tensor, seed: Tensor) -> Tensor:
+    def _window(self, size: Tensor, corners: Tensor, seed: Tensor, stage: Stage) -> Tensor:
         """Samples the crop of an image of `size`. Returns its top, left, height and width."""
         start, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
             tf.concat([size, [1]], axis=0),
@@ -171,7 +177,17 @@ class DistortBbox(Step):
             max_attempts=100,
             use_image_if_no_bounding_boxes=True,
         )
-        return tf.concat([start[:2], extent[:2]], axis=0)
+        start, extent = start[:2], extent[:2]
+        if stage.field(BOXES) is None:
+            # A panorama may have no such window, and stretched whole it would look like no other.
+            least, greatest = self.aspect_ratio
+            longest = rounded(tf.cast(size[::-1], tf.float32) * [1 / least, greatest])
+            middle = tf.clip_by_value(longest, 1, size)
+            is_whole = tf.reduce_all(tf.equal(extent, size))
+            start, extent = tf.unstack(
+                tf.where(is_whole, [(size - middle) // 2, middle], [start, extent])
+            )
+        return tf.concat([start, extent], axis=0)
 
 
 def _corners(stage: Stage, count: Tensor) -> Tensor:

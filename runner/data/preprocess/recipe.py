@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from runner.config.settings import Settings, group, setting
 from runner.config.types import Count, Many
@@ -13,8 +14,9 @@ from runner.data.fields import (
     Field,
 )
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step, as_floats
+from runner.data.preprocess.crops import Crop
 from runner.data.preprocess.draws import Draws
-from runner.data.preprocess.geometry import Resize
+from runner.data.preprocess.geometry import Resize, ResizeShort
 from runner.data.preprocess.stored import StoredImages
 from runner.data.sources.base import Source, Split
 from runner.errors import UserError
@@ -22,8 +24,12 @@ from runner.lazy import Tensor, tf, v1
 
 Steps = Many[Annotated[Step, STEPS.field]]
 
+log = logging.getLogger(__name__)
+
 _GREY = [[0.2989], [0.587], [0.114]]
 _FINAL = ("final_cpu", "final_gpu")
+_USUAL_SHARE, _LEAST_SHARE = 0.875, 0.75
+"""How much of the short side a crop keeps: as a rule, and at the least without a warning."""
 
 
 class PartialShape(Settings):
@@ -40,7 +46,7 @@ class Preprocess(Settings):
     shape: PartialShape = group("The network's input.")
     train: Steps = setting((), "The first steps in training.")
     validation: Steps = setting((), "The first steps in evaluation.", key="validate")
-    test: Steps = setting((), "The first steps of the `test` action.")
+    test: Steps = setting((), "The first steps of the `test` action. By default, `validate`'s.")
     final_cpu: Steps = setting((), "The steps that follow those, before the fit to `shape`.")
     final_gpu: Steps = setting((), "The steps after the fit.")
 
@@ -63,19 +69,56 @@ class Preprocess(Settings):
     ) -> Recipe:
         """Returns the steps for one split, with those of `fallback` where this gives none.
 
-        With `may_crop`, the final resize crops an image to the input's aspect ratio, except in the
-        `test` split. Otherwise it stretches the image.
+        With `may_crop`, the final resize crops an image to the input's aspect ratio, unless `test`
+        has steps of its own. Otherwise it stretches the image.
         """
-        first = self if self.gives(split) else fallback
+        steps = self._first_steps(split, fallback)
+        if split == "test" and _settings(steps) != _settings(
+            self._first_steps("validate", fallback)
+        ):
+            may_crop = False
+        target = self.input_shape(fallback)
         # The final steps come as a pair, or images could be normalised twice.
         final = self if any(map(self.gives, _FINAL)) else fallback
-        steps = first.validation if split == "validate" else getattr(first, split)
-        fit = FitToInput(fill=may_crop and split != "test")
-        return Recipe(
-            (*steps, *final.final_cpu, fit, *final.final_gpu),
-            self.input_shape(fallback),
-            moment,
-        )
+        steps = (*steps, *final.final_cpu, FitToInput(fill=may_crop), *final.final_gpu)
+        if may_crop:
+            steps = tuple(step.for_cropped_input(target) for step in steps)
+        _check_crops(steps, target, self.shape)
+        return Recipe(steps, target, moment)
+
+    def _first_steps(self, split: Split, fallback: Preprocess) -> tuple[Step, ...]:
+        for each in (self, fallback):
+            if split != "validate" and each.gives(split):
+                return getattr(each, split)
+            if split != "train" and each.gives("validate"):
+                return each.validation
+        return ()
+
+
+def _settings(steps: Sequence[Step]) -> list[tuple[type, dict[str, Any]]]:
+    return [(type(step), step.as_dict()) for step in steps]
+
+
+def _check_crops(steps: Sequence[Step], target: ImageShape, shape: PartialShape) -> None:
+    """Compares each `resize_short` with a crop to the input's size that follows it."""
+    for resize, crop in itertools.pairwise(steps):
+        if not (isinstance(resize, ResizeShort) and isinstance(crop, Crop)):
+            continue
+        side = min(crop.height or target.height, crop.width or target.width)
+        remedy = f"Set its 'size' to about {round(side / _USUAL_SHARE)}."
+        if side > resize.size:
+            raise UserError(
+                f"resize_short leaves {resize.size} pixels, and the crop after it needs {side}. "
+                + remedy,
+                resize.origin("size"),
+            )
+        # Where one file gives both sizes, its author meant them.
+        is_apart = not crop.height and shape.origin("height").source != resize.origin().source
+        if is_apart and side < _LEAST_SHARE * resize.size:
+            log.warning(
+                "%s: resize_short leaves %d pixels, of which the input takes only %d. %s",
+                *(resize.origin("size"), resize.size, side, remedy),
+            )
 
 
 class FitToInput(Resize):

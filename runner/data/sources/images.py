@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 import warnings
 from abc import abstractmethod
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from runner.data import fields
 from runner.data.fields import IMAGE, LABELS, NO_CLASS, Label, NamedArrays
-from runner.data.jpeg import MAX_PIXELS, UPRIGHT, Header
+from runner.data.jpeg import MAX_PIXELS, ORIENTATION, UPRIGHT, Header
 from runner.data.sources.base import BadExample, Source
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np
@@ -21,37 +22,33 @@ from runner.lazy import Array, np
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+log = logging.getLogger(__name__)
+
 _MAX_FILE_BYTES = 1_000_000_000
 # HEIC cannot be decoded. It is listed so that such photographs are refused, and not overlooked.
-SUFFIXES = frozenset(
-    f".{each}"
-    for each in [
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "png",
-        "bmp",
-        "gif",
-        "webp",
-        "tif",
-        "tiff",
-        "ppm",
-        "pgm",
-        "avif",
-        "heic",
-        "heif",
-    ]
-)
+_SUFFIXES = ".jpg .jpeg .jpe .jfif .png .bmp .gif .webp .tif .tiff .ppm .pgm .avif .heic .heif"
+SUFFIXES = frozenset(_SUFFIXES.split())
 # Pillow knows more, and reads some of those by running another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 _TRASH = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN"})
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+"""Pillow's name for what each EXIF orientation asks."""
 _HEIC = (b"ftypheic", b"ftypheix", b"ftypmif1")
 
 # Pillow warns only above MAX_PIXELS, where `decode` has an error of its own. Threads decode, so
 # the filter cannot be a temporary one.
 warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds limit", module="PIL")
+# Its remarks on odd tags name no file, and the pixels are sound.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 
 
 def is_hidden(name: str) -> bool:
@@ -84,13 +81,15 @@ def decode(
     as_shown: bool = True,
     turns: Callable[[Image], bool] = lambda image: True,
 ) -> Array:
-    """Returns the pixels of an image file's `data`, as uint8 [height, width, channels].
+    """Returns the pixels of an image file's `data`, as [height, width, channels].
+
+    They are uint8, or float32 on the scale 0..1 for a grey image of 16 bits or of floats.
 
     Args:
         as_shown: Whether to apply its EXIF rotation, and put transparent parts on white.
         turns: Given the image as stored, returns False to skip that rotation.
     """
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    from PIL import Image, UnidentifiedImageError
 
     Image.init()
     file = io.BytesIO(data)
@@ -98,9 +97,11 @@ def decode(
         with Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN]) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if as_shown and turns(image):
-                ImageOps.exif_transpose(image, in_place=True)
-            return _pixels(image, channels, as_shown)
+            if image.mode == "I" and image.format == "TIFF":
+                raise ValueError("its signed or 32-bit integers have no known scale")
+            _warn_of_losses(image)
+            is_turned = as_shown and turns(image)
+            return _pixels(_upright(image) if is_turned else image, channels, as_shown)
     except Image.DecompressionBombError:
         cause = f"has more than the limit of {MAX_PIXELS:,} pixels."
     except UnidentifiedImageError:
@@ -112,19 +113,53 @@ def decode(
     raise BadExample(cause, Origin(name))
 
 
-def _pixels(image: Image, channels: int, on_white: bool) -> Array:
-    """Converts a Pillow image of any mode to uint8 [height, width, 1, 3 or 4]."""
-    from PIL.Image import alpha_composite, fromarray, new
+def in_eight_bits(pixels: Array) -> Array:
+    """Returns what `decode` gave as uint8. Of 16 bits, that is the high byte."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    levels = np.rint(pixels * 65535)
+    had_16_bits = np.allclose(levels, pixels * 65535, rtol=0, atol=0.01)
+    return (levels // 256 if had_16_bits else np.rint(pixels * 255)).astype(np.uint8)
 
-    if image.mode == "I" and image.format == "TIFF":
-        raise ValueError("its signed or 32-bit integers have no known scale")
-    if image.mode == "F":  # Converting would take these for 0..255.
-        levels = np.rint(np.asarray(image) * 255)
-        if not ((levels >= 0) & (levels <= 255)).all():
-            raise ValueError("its floating-point pixels do not lie in 0..1")
-        image = fromarray(levels.astype(np.uint8))
-    if image.mode.startswith("I"):  # Converting would clip 16 bits to 8, rather than scale them.
-        image = fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+
+def _upright(image: Image) -> Image:
+    """Applies the EXIF orientation. Pillow's function rewrites all tags, and fails on odd ones."""
+    from PIL.Image import Transpose
+
+    image.load()  # That turns a TIFF file, and removes its tag.
+    method = _TURNS.get(image.getexif().get(ORIENTATION, UPRIGHT))
+    return image if method is None else image.transpose(Transpose[method])
+
+
+def _warn_of_losses(image: Image) -> None:
+    """Warns if the file holds more than Pillow is about to give."""
+    layouts = str([each[3] for each in getattr(image, "tile", ())])
+    if ";16" in layouts and image.mode in ("RGB", "RGBA") and image.format != "BMP":
+        log.warning(
+            "16-bit colour images are read in 8 bits. To keep the low bits, store them as grey "
+            "images, or as floats in an .npz file."
+        )
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        log.warning("Of files with several frames or pages, only the first is read.")
+
+
+def _deep_pixels(image: Image, channels: int) -> Array:
+    """Converts a grey image of 16 bits or floats to float32 [height, width, 1, 3 or 4]."""
+    grey = np.asarray(image, np.float32) / np.float32(1 if image.mode == "F" else 65535)
+    if not (abs(grey - 0.5) <= 0.5 + 0.5 / 255).all():
+        raise ValueError("its floating-point pixels do not lie in 0..1")
+    planes = [grey.clip(0, 1)] * (1 if channels == 1 else 3) + [np.ones_like(grey)] * (
+        channels == 4
+    )
+    return np.dstack(planes)
+
+
+def _pixels(image: Image, channels: int, on_white: bool) -> Array:
+    """Converts a Pillow image of any mode to [height, width, 1, 3 or 4]."""
+    from PIL.Image import alpha_composite, new
+
+    if image.mode.startswith(("I", "F")):
+        return _deep_pixels(image, channels)
     if "transparency" in image.info:
         image = image.convert("RGBA")
     if on_white and channels != 4 and image.mode in ("RGBA", "LA", "PA"):

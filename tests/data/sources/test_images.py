@@ -7,17 +7,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 
 from runner import UserError
-from runner.data.sources.images import decode, read_file
+from runner.data.sources.images import decode, in_eight_bits, read_file
+from runner.lazy import tf
 
 ORANGE = (255, 128, 0)
 
 
 def decoded(image, kind, channels=3, **options):
     image.save("photo.jpg", kind, **options)
-    return decode(read_file("photo.jpg"), channels, "photo.jpg")
+    return in_eight_bits(decode(read_file("photo.jpg"), channels, "photo.jpg"))
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,32 @@ def test_a_phones_rotation_is_applied():
     assert_array_equal(
         decoded(Image.fromarray(pixels), "PNG", 1, exif=exif)[..., 0], np.rot90(pixels, -1)
     )
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(9))
+def test_every_orientation_is_shown_as_pillow_shows_it(kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    found = decoded(Image.effect_noise((5, 3), 60), kind, 1, exif=exif)
+    with open("photo.jpg", "rb") as file:
+        assert_array_equal(found[..., 0], ImageOps.exif_transpose(Image.open(file)))
+
+
+def test_an_odd_tag_beside_the_orientation_does_no_harm():
+    entries = 274, 3, 1, b"\6", 282, 2, 4, b"odd"  # A resolution that is text.
+    tags = struct.pack("<4sIH" + "HHI4s" * 2 + "I", b"II*\0", 8, 2, *entries, 0)
+    assert decoded(Image.new("RGB", (4, 2)), "JPEG", exif=b"Exif\0\0" + tags).shape == (4, 2, 3)
+
+
+def test_what_a_file_holds_beyond_its_pixels_is_named(caplog):
+    decode(tf.io.encode_png(np.ones((2, 2, 1), np.uint16)).numpy(), 3, "grey.png")
+    assert not caplog.text
+    decode(tf.io.encode_png(np.ones((2, 2, 3), np.uint16)).numpy(), 3, "colour.png")
+    assert "16-bit colour images are read in 8 bits" in caplog.text
+    pages = [Image.new("L", (2, 2), level) for level in (1, 2)]
+    assert decoded(pages[0], "TIFF", save_all=True, append_images=pages[1:]).max() == 1
+    assert "only the first is read" in caplog.text
 
 
 def test_a_truncated_image_is_named():

@@ -1,0 +1,75 @@
+"""Checks, before the first action runs, that the data and weights of all of them are there."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.checkpoint import lock
+from runner.checkpoint.folder import RunFolder
+from runner.cli import resuming
+from runner.cli.action import Asset, PlannedAction
+from runner.data.sources import Source
+from runner.data.sources.base import Split
+from runner.experiment.experiment import Experiment
+
+
+def prepare(actions: Sequence[PlannedAction], *, is_chief: bool) -> list[PlannedAction]:
+    """Returns the actions still to run, after checking that their data and weights exist.
+
+    Actions that an interrupted run of the same command line completed are left out.
+    """
+    for planned in actions if is_chief else ():
+        if Asset.WEIGHTS in planned.action.makes and planned.experiment.system.checkpoint.save:
+            lock.check_free(planned.experiment.run_folder.path)
+    left = resuming.remaining(actions)
+    _check_assets(left)
+    return left
+
+
+def _check_assets(actions: Sequence[PlannedAction]) -> None:
+    """Raises a UserError if an action needs something that is missing and no earlier one makes."""
+    # Earlier actions hand weights on (`carried`), download data (`fetched`) or write to a folder.
+    carried = fetched = Asset.NOTHING
+    saved: dict[Path, Asset] = defaultdict(lambda: Asset.NOTHING)
+    networks: list[Experiment] = []
+    inputs: list[tuple[Experiment, Source, Split]] = []
+    for planned in actions:
+        experiment, action = planned.experiment, planned.action
+        if not planned.continues:
+            carried = Asset.WEIGHTS if planned.start else Asset.NOTHING
+        made = carried
+        for place in experiment.system.search_path.checkpoint.load:
+            made |= saved[RunFolder(place).path.absolute()]
+        more = action.also_needs(experiment) if action.also_needs else Asset.NOTHING
+        needs = (action.needs | more) & ~made & ~fetched
+        if Asset.CONVERSION in needs:
+            experiment.conversion.check()
+        if (
+            Asset.NETWORK in action.needs
+            and Asset.WEIGHTS not in made
+            and Asset.CONVERSION not in needs
+        ):
+            checkpoint = experiment.checkpoint(required=Asset.WEIGHTS in needs)
+            if Asset.WEIGHTS in needs:
+                experiment = experiment.as_trained(checkpoint)
+        if Asset.TRAINING_DATA in needs:
+            inputs.append((experiment, experiment.source("train"), "train"))
+        if Asset.VALIDATION_DATA in needs:
+            inputs.append((experiment, experiment.source("validate"), "validate"))
+        if Asset.TEST_IMAGES in needs:
+            inputs.append((experiment, experiment.source("test"), "test"))
+        if Asset.EPOCH_CHECKPOINTS in needs:
+            next(experiment.epoch_checkpoints())
+        if Asset.NETWORK in needs and (needs & Asset.DATA or experiment.compression.rules):
+            networks.append(experiment)
+        fetched |= action.makes & Asset.DATA
+        carried |= action.makes & Asset.WEIGHTS
+        if experiment.system.checkpoint.save is not None:
+            saved[experiment.run_folder.path.absolute()] |= action.makes
+    # Last of all, since these import TensorFlow.
+    for experiment, source, split in inputs:
+        experiment.task.recipe(split).rehearse(source)
+    for experiment in networks:
+        _ = experiment.attachments
