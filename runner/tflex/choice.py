@@ -40,6 +40,8 @@ def prepare_process(system: System) -> None:
 
 def describe(layout: Layout) -> str:
     """Returns a layout in words, with the index and the model of each of its GPUs."""
+    if layout.towers.kind == "CPU" and layout.all_replicas == 1 < layout.towers.count:
+        return f"the CPU, in {layout.towers.count} lanes"
     if layout.towers.kind != "GPU":
         return str(layout)
     models = ", ".join(f"GPU {index}: {gpus.model_of(index)}" for index in layout.towers.cores)

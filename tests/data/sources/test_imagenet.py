@@ -107,6 +107,13 @@ def test_a_half_unpacked_archive_is_noticed(caplog):
     assert "only 2 of the 1000 classes have training images" in caplog.text
 
 
+def test_missing_validation_images_are_counted(caplog):
+    forms.kaggle(ROOT, TRAIN, VALIDATION)
+    next(ROOT.rglob("ILSVRC2012_val_00000002.JPEG")).unlink()
+    imagenet().source("validate")
+    assert "lacks 1 of the 3 images that LOC_val_solution.csv lists" in caplog.text
+
+
 @pytest.mark.parametrize("words", [[], [f"dataset.path={ROOT}"]])
 @pytest.mark.parametrize("stray", ["train/.keep", "val/.keep", "valprep.sh"])
 @pytest.mark.parametrize("is_sorted", [False, True])

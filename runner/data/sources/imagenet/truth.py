@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 import re
 import zlib
@@ -12,6 +13,8 @@ from pathlib import Path
 from runner.config.text import decode_text, read_text
 from runner.data.sources.walking import entries
 from runner.errors import Origin, UserError, brief, listing
+
+log = logging.getLogger(__name__)
 
 VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})", re.IGNORECASE)
 SYNSET = re.compile(r"n\d{8}", re.IGNORECASE)
@@ -36,6 +39,12 @@ def synsets_of(images: Sequence[str], place: Path) -> list[str]:
             f"has no label for {len(lacking):,} of the {len(images):,} images in {place}: "
             f"{listing(lacking, 2)}. {_remedy(is_table)}",
             Origin(str(file if is_table else file / _IDS)),
+        )
+    if absent := len(known) - len(set(numbers)):
+        log.warning(
+            "%s lacks %s of the %s images that %s lists, so scores are for the rest. Finish "
+            "unpacking it.",
+            *(place, f"{absent:,}", f"{len(known):,}", file.name),
         )
     return [known[number] for number in numbers if number is not None]
 
