@@ -26,31 +26,33 @@ class View(Source):
     """
 
     def __init__(self, source: Source, indices: Array | None, relabel: Sequence[int]) -> None:
-        self._source, self._indices, self.fields = source, indices, source.fields
+        self.source, self._indices, self.fields = source, indices, source.fields
         self._relabel = np.array([*relabel, NO_CLASS], np.int64)  # Index -1 keeps that as it is.
 
     def __len__(self) -> int:
-        return len(self._source if self._indices is None else self._indices)
+        return len(self.source if self._indices is None else self._indices)
 
     @cached_property
     def labels(self) -> Array:
-        labels = self._source.labels[self._inner(np.arange(len(self)))]
+        labels = self.source.labels[self.inner(np.arange(len(self)))]
         return self._relabel[np.where(self._are_known(labels), labels, NO_CLASS)]
 
     def read(self, indices: Array) -> NamedArrays:
-        return self._under_new_labels(self._source.read(self._inner(indices)), indices)
+        return self.under_new_labels(self.source.read(self.inner(indices)), indices)
 
     def read_encoded(self, indices: Array) -> NamedArrays | None:
-        examples = self._source.read_encoded(self._inner(indices))
-        return examples and self._under_new_labels(examples, indices)
+        examples = self.source.read_encoded(self.inner(indices))
+        return examples and self.under_new_labels(examples, indices)
 
     def orientation_of(self, index: int, header: Header) -> int:
-        return self._source.orientation_of(self._inner(index), header)
+        return self.source.orientation_of(self.inner(index), header)
 
     def name_of(self, index: int) -> str:
-        return self._source.name_of(self._inner(index))
+        return self.source.name_of(self.inner(index))
 
-    def _under_new_labels(self, examples: NamedArrays, indices: Array) -> NamedArrays:
+    def under_new_labels(self, examples: NamedArrays, indices: Array) -> NamedArrays:
+        """Returns the source's `examples`, which are at `indices` of this view, as it has them."""
+
         def name_of(row: int) -> str:
             return self.name_of(indices[row])
 
@@ -71,6 +73,6 @@ class View(Source):
     def _are_known(self, labels: Array) -> Array:
         return (labels >= NO_CLASS) & (labels < len(self._relabel) - 1)
 
-    def _inner(self, indices: Any) -> Any:
+    def inner(self, indices: Any) -> Any:
         """Maps indices of this view to those of the source."""
         return indices if self._indices is None else self._indices[indices]

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, ClassVar, Literal, cast
+from typing import IO, ClassVar, Literal, NamedTuple, cast
 
 from runner.config.registry import Registry
 from runner.config.settings import Component
@@ -53,16 +53,30 @@ def check_box_count(count: int, name: str) -> None:
         raise BadExample(f"has {count:,} boxes, past the limit of {MAX_BOXES:,}.", Origin(name))
 
 
+class Span(NamedTuple):
+    """The range of bytes in a file that holds one encoded image."""
+
+    path: str
+    offset: int
+    size: int
+
+
 class Source(ABC):
     """Examples that can be read by index, from any thread.
 
     Attributes:
         fields: The parts of an example by name: the image, and at least those that were asked for.
         class_names: What the labels stand for, if the source itself names them.
+        fetches_cheaply: Whether `read_encoded`, or failing that `read`, does no more than fetch
+            stored bytes. A plug-in's source may decode, or do anything else.
+        mended: For each kind of flaw that opening the files mended or passed over, the places
+            that have it. `data-info` lists them, after a count and the key.
     """
 
     fields: Mapping[str, Field]
     class_names: tuple[str, ...] = ()
+    fetches_cheaply: bool = True
+    mended: Mapping[str, Sequence[Origin | str]] = {}
 
     @property
     def image(self) -> Image:
@@ -106,6 +120,10 @@ class Source(ABC):
 
         It takes any number of `indices`. Returns None if the images are not stored as files.
         """
+        return None
+
+    def span_of(self, index: int) -> Span | None:
+        """Returns where an encoded image lies, or None if only reading it tells. Raises OSError."""
         return None
 
     def orientation_of(self, index: int, header: Header) -> int:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from runner.data import fields
 from runner.data.fields import IMAGE, LABELS, NO_CLASS, Label, NamedArrays
 from runner.data.jpeg import MAX_PIXELS, ORIENTATION, UPRIGHT, Header
-from runner.data.sources.base import BadExample, Source
+from runner.data.sources.base import BadExample, Source, Span
 from runner.errors import Origin, UserError
 from runner.lazy import Array, np
 
@@ -222,6 +222,10 @@ class ImageFiles(EncodedImages):
 
     def name_of(self, index: int) -> str:
         return self._paths[index]
+
+    def span_of(self, index: int) -> Span:
+        path = self._paths[index]
+        return Span(path, 0, os.stat(path).st_size)
 
 
 def images_at(place: str, channels: int, origin: Origin) -> ImageFiles:

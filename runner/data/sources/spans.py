@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from runner.data.fields import IMAGE, LABELS, Label, NamedArrays
-from runner.data.sources.base import BadExample
+from runner.data.sources.base import BadExample, Span
 from runner.data.sources.images import EncodedImages, decoded_field
 from runner.lazy import Array, np
 
@@ -36,6 +36,10 @@ class ImageSpans(EncodedImages):
 
     def __len__(self) -> int:
         return len(self._spans)
+
+    def span_of(self, index: int) -> Span:
+        file, offset, size = self._spans.item(index)
+        return Span(self._files[file], offset, size)
 
     def read_encoded(self, indices: Array) -> NamedArrays:
         images = np.empty(len(indices), object)
