@@ -53,6 +53,7 @@ def match(source: Checkpoint, rules: Rules, parameters: Mapping[str, Parameter])
             close = nearest(name, (new for new in spare if sorted(spare[new].shape) == sizes))
             problem = f"missing; is it {close[0]}?" if close else "missing"
         lacking.append((name, list(parameter.shape), problem))
+    lacking.sort(key=lambda row: row[0] not in old_names)  # A misfit tells more than an absence.
     unused = [(old_names[new], new, list(entry.shape)) for new, entry in spare.items()]
     # A missing weight may be the classifier's, and then the source's class names no longer apply.
     metadata = Metadata(classes=() if lacking else source.metadata.classes)

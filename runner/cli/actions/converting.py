@@ -8,8 +8,11 @@ from runner.checkpoint.convert import sources
 from runner.checkpoint.convert.matching import match
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.errors import UserError, listing
+from runner.report.tables import Table
 
 log = logging.getLogger(__name__)
+
+_MOST_ROWS = 8
 
 
 @ACTIONS.register("convert", needs=Asset.NETWORK | Asset.CONVERSION, makes=Asset.WEIGHTS)
@@ -18,13 +21,12 @@ def convert(line: Line) -> None:
     experiment, conversion = line.experiment, line.experiment.conversion
     found = match(sources.read(conversion.file()), conversion.all_rules(), experiment.parameters)
     for table in (found.lacking, found.unused):
-        if table.rows:
-            table.show()
+        _show_first_rows(table)
     state = found.state
     if not state.entries:
         raise UserError(
             f"no tensor of {conversion.source} has the name and shape of a weight of the model. "
-            "The tables list both sides: write convert.rename and convert.permute from them.",
+            "The tables show both sides: write convert.rename and convert.permute from them.",
             conversion.origin("from"),
         )
     if found.lacking.rows:
@@ -35,3 +37,12 @@ def convert(line: Line) -> None:
     log.info("Converted %d of %d weights.", len(state.entries), len(experiment.parameters))
     line.change(state)
     line.store("converted", state)
+
+
+def _show_first_rows(table: Table) -> None:
+    """Prints the start of a table that may have hundreds of rows, or all of it when debugging."""
+    rows = table.rows if log.isEnabledFor(logging.DEBUG) else table.rows[:_MOST_ROWS]
+    if rows:
+        Table(table.columns, rows).show()
+    if rest := len(table.rows) - len(rows):
+        print(f"And {rest:,} more, which system.log.level=debug lists.\n")

@@ -115,6 +115,14 @@ def test_when_nothing_fits_both_sides_are_listed_and_nothing_is_saved(cli, tiny,
     assert not tiny.exists()
 
 
+def test_only_the_first_of_many_names_are_listed(cli, tiny):
+    np.savez("many.npz", **{f"block{n}": np.zeros(2) for n in range(300)})
+    out = cli("tiny.yaml convert.from=many.npz convert", status=2).out
+    assert len(out.splitlines()) < 25 and "block7" in out and "And 292 more" in out
+    out = cli("tiny.yaml convert.from=many.npz system.log.level=debug convert", status=2).out
+    assert "block299" in out
+
+
 def test_a_permute_rule_for_no_tensor_is_reported(cli, weights):
     result = cli(LINE, "convert.permute.fc=[{type: ravel}]", "convert")
     assert "'fc', so this rule is unused" in result.err
