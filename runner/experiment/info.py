@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 from runner.experiment.experiment import Experiment
 from runner.net.estimates import Activity, Estimate, estimate
 from runner.overriders.channels import Gater
 from runner.overriders.site import HostValues
-from runner.report.tables import Table
+from runner.report.tables import Formatted, Table
 
 
 def tables(
     experiment: Experiment, values: HostValues | None, activity: Activity
 ) -> dict[str, Table]:
-    """Returns the trained variables, the others, and the layers with their costs for one image."""
+    """Returns the trained variables, the others, and the layers with their costs for one image.
+
+    For info.yaml, the layers' `weights` are mayo's estimate. For people, they are the numbers of
+    the first table, layer by layer.
+    """
     network, batch_size = experiment.network, experiment.system.batch_size_per_gpu
     parameters = experiment.parameters.values()
     trained = [
@@ -35,11 +39,45 @@ def tables(
         for name, cost in costs.items()
     ]
     columns = ("layer", "shape", *Estimate._fields, *shares)
+    by_layer = Table(columns, layers).with_totals(*Estimate._fields[:3])
+    if not experiment.system.info.plumbing:
+        by_layer = _with_trained_weights(by_layer, experiment)
     return {
         "trainables": Table(("trainable", "shape", "count"), trained).with_totals("count"),
         "nontrainables": Table(("nontrainable", "shape"), others),
-        "layers": Table(columns, layers).with_totals(*Estimate._fields[:3]),
+        "layers": by_layer,
     }
+
+
+def trained_weights(experiment: Experiment) -> dict[str, int]:
+    """Returns how many numbers each layer learns, with its biases and its normalizer's."""
+    counts = Counter[str]()
+    for each in experiment.parameters.values():
+        if each.trainable:
+            counts[each.layer] += math.prod(each.shape)
+    return dict(counts)
+
+
+def _with_trained_weights(layers: Table, experiment: Experiment) -> Table:
+    """Replaces the estimate of `weights` by their count, and the share that compression has `kept`.
+
+    mayo's estimate gives each convolution a bias and no other layer one, and skips normalizers.
+    """
+    counts, at = trained_weights(experiment), layers.columns.index("weights")
+    dense = estimate(experiment.network, experiment.parameters, (), None, Activity())
+    kept = {
+        name: row[at] / cost.weights
+        for row, (name, cost) in zip(layers.rows, dense.items(), strict=True)
+        if cost and cost.weights
+    }
+    columns = list(layers.columns)
+    rows: list[list[Any]] = [[*row[:at], counts.get(row[0]), *row[at + 1 :]] for row in layers.rows]
+    if any(share < 1 for share in kept.values()):
+        columns.append("kept")
+        for row in rows:
+            share = kept.get(row[0])
+            row.append(None if share is None else Formatted(share, f"{share:.1%}"))
+    return Table(columns, rows).with_totals(*Estimate._fields)
 
 
 def overrider_tables(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 from runner import atomic
 from runner.errors import RunError
@@ -22,6 +23,8 @@ VALIDATION_PREFIX = "val_"
 TAKEN_NAMES = ("step", "epoch", "rate", "speed", "loss")
 """What every line of the metrics has, and no other metric can be called."""
 _BLOCK = 1 << 16
+_LONGEST_LINE = 1 << 20
+"""No row is longer. A crash can leave a longer stretch of zeros, which is never read whole."""
 
 Row = dict[str, Any]
 
@@ -37,7 +40,10 @@ class Journal:
         with self._writing():
             self._file = self._path.open("a+b", buffering=0)
             kept = (end for end, row in rows_backwards(self._file) if row["step"] <= step)
-            self._file.truncate(next(kept, 0))
+            self._file.truncate(end := next(kept, 0))
+            self._file.seek(max(0, end - 1))
+            if self._file.read(1) not in (b"", b"\n"):  # As some editors save it.
+                self._file.write(b"\n")
             # FileWriter refuses to be created in eager mode, though it never uses the graph.
             with tf.Graph().as_default():
                 # An absolute path has no URL scheme, so TensorFlow stays on the local file system.
@@ -123,22 +129,38 @@ def parse_row(line: bytes) -> Row | None:
     """Parses one line of the metrics file. Returns None if it is incomplete or not a row."""
     try:
         row = json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return row if isinstance(row, dict) and isinstance(row.get("step"), int) else None
 
 
+def is_number(value: Any) -> TypeGuard[float]:
+    """Tells whether a value of a row is a number, which in an edited file it need not be."""
+    return type(value) is float or type(value) is int
+
+
+def rows_forwards(file: IO[bytes]) -> Iterator[Row]:
+    """Yields each row of a metrics file, from first to last."""
+    while line := file.readline(_LONGEST_LINE):
+        if row := parse_row(line):
+            yield row
+
+
 def rows_backwards(file: IO[bytes]) -> Iterator[tuple[int, Row]]:
-    """Yields (end offset, row) for each complete row of a metrics file, from last to first."""
+    """Yields (end offset, row) for each row of a metrics file, from last to first."""
+    return ((end, row) for end, line in lines_backwards(file) if (row := parse_row(line)))
+
+
+def lines_backwards(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Yields (end offset, line) for each line of a file, from last to first."""
     start = end = file.seek(0, os.SEEK_END)
     pending = b""
-    while end:
-        if b"\n" not in pending[:-1] and start:
-            size = min(_BLOCK, start)
-            start = file.seek(start - size)
-            pending = file.read(size) + pending
-            continue
-        line = pending[pending.rfind(b"\n", 0, -1) + 1 :]
-        pending, end = pending[: -len(line)], end - len(line)
-        if line.endswith(b"\n") and (row := parse_row(line)):
-            yield end + len(line), row
+    while start:
+        size = min(_BLOCK, start)
+        start = file.seek(start - size)
+        lines = io.BytesIO(file.read(size) + pending).readlines()
+        # The first of them may begin in the block before.
+        pending = lines.pop(0) if start and len(lines[0]) < _LONGEST_LINE else b""
+        for line in reversed(lines):
+            yield end, line
+            end -= len(line)

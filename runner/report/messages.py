@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ _LEVELS = {
     "error": logging.ERROR,
     "off": logging.CRITICAL,
 }
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+"""What a terminal would obey, if a file's or a class's name held it."""
 
 
 class _Handler(logging.Handler):
@@ -29,7 +32,7 @@ class _Handler(logging.Handler):
         self._given: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = record.getMessage()
+        text = _CONTROLS.sub("?", record.getMessage())
         is_warning = record.levelno >= logging.WARNING
         if is_warning or getattr(record, "once", False):
             if text in self._given:

@@ -41,22 +41,38 @@ def guess_scale(name: str) -> Scale:
 
 @dataclass(frozen=True)
 class Ranking:
-    """How evaluations are compared: by one `metric`. `scales` has those of all their metrics."""
+    """How evaluations are compared and shown.
+
+    Attributes:
+        metric: The one that they are compared by.
+        scales: Those of all their metrics.
+        trivial: The metrics that say nothing about this data. They are stored, and not shown.
+    """
 
     metric: str
     scales: Mapping[str, Scale]
+    trivial: tuple[str, ...] = ()
 
     @classmethod
     def stored(cls, data: Mapping[str, Any], names: Iterable[str]) -> Ranking:
         """Reads what `as_data` wrote into a run's file, for the metrics that have these `names`."""
         declared = {name: Scale(**each) for name, each in data.get("scales", {}).items()}
         scales = {name: declared.get(name) or guess_scale(name) for name in names}
-        return cls(data.get("metric") or next(iter(scales), ""), scales)
+        metric = data.get("metric") or next(iter(scales), "")
+        return cls(metric, scales, tuple(data.get("trivial", ())))
 
     def as_data(self) -> dict[str, Any]:
         """Returns JSON data, so that a run's files can be read without its task."""
         scales = {name: scale._asdict() for name, scale in self.scales.items()}
-        return {"metric": self.metric, "scales": scales}
+        return {"metric": self.metric, "scales": scales, "trivial": list(self.trivial)}
+
+    def is_shown(self, name: str) -> bool:
+        """Tells whether people are shown a metric. The one that they chose always is."""
+        return name == self.metric or name not in self.trivial
+
+    def shown(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """Returns those of the `metrics` that people are shown."""
+        return {name: value for name, value in metrics.items() if self.is_shown(name)}
 
     def merit(self, metrics: Mapping[str, float]) -> float:
         """Returns the chosen one of the `metrics`, with the sign that makes higher better."""

@@ -10,19 +10,22 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from runner.report import charts, journal
-from runner.report.runs import PastRun, compare
-from runner.report.tables import Table, cell
+from runner.report import charts, journal, overview
+from runner.report.curves import Bin
+from runner.report.metrics import FRACTION
+from runner.report.runs import PastRun
+from runner.report.tables import Formatted, Table, cell
 
 _MOST_DETAILED = len(charts.COLOURS)
 _MOST_CLASSES = 30
 """With more classes, a list of the commonest confusions replaces the confusion matrix."""
+_TITLES = {"rate": "learning rate", "speed": "images a second"}
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
 def page(title: str, runs: Sequence[PastRun]) -> str:
     """Returns HTML with a table of all the `runs`, and curves and details of the first few."""
-    table, best = compare(runs), runs[:_MOST_DETAILED]
+    table, best = overview.table_of(runs), runs[:_MOST_DETAILED]
     style, script = (Path(__file__).with_suffix(each).read_text() for each in (".css", ".js"))
     note = f"<p>The rest of this page shows the first {len(best)}.</p>" * (len(best) < len(runs))
     parts = [
@@ -40,23 +43,26 @@ def page(title: str, runs: Sequence[PastRun]) -> str:
 
 def _curves(runs: Sequence[PastRun]) -> Iterator[str]:
     """Yields the HTML of a legend, and of a chart for each metric with a line for each run."""
-    logs = {run.name: [row for row in run.rows() if "epoch" in row] for run in runs}
-    keys = dict.fromkeys(key for rows in logs.values() for row in rows for key in row)
+    logs = {run.name: _shown_curves(run) for run in runs}
+    scales = {k: v for run in runs for k, v in run.manifest.get("scales", {}).items()}
     pairs = zip(logs, charts.COLOURS, strict=False)
     yield "<p>" + "".join(f'<span class="key" style="--c:{c}">{escape(n)}</span>' for n, c in pairs)
     yield '</p><div class="row">'
-    for key in sorted(
-        keys.keys() - {"step", "epoch"}, key=lambda k: (k in ("rate", "speed"), k != "loss", k)
-    ):
-        series = {
-            name: [
-                (row["epoch"], row[key]) for row in rows if isinstance(row.get(key), int | float)
-            ]
-            for name, rows in logs.items()
-        }
-        title = {"rate": "learning rate", "speed": "images a second"}.get(key, key)
-        yield charts.lines(title.replace(journal.VALIDATION_PREFIX, "validation "), series)
+    keys = {key for curves in logs.values() for key in curves}
+    for key in sorted(keys, key=lambda k: (k in ("rate", "speed"), k != "loss", k)):
+        name = key.removeprefix(journal.VALIDATION_PREFIX)
+        title = _TITLES.get(key, key) if name == key else f"validation {name}"
+        series = {run: curves.get(key, ()) for run, curves in logs.items()}
+        yield charts.lines(title, series, percentage=scales.get(name, {}).get("percentage", False))
     yield "</div>"
+
+
+def _shown_curves(run: PastRun) -> dict[str, Sequence[Bin]]:
+    return {
+        key: bins
+        for key, bins in run.curves().items()
+        if run.ranking.is_shown(key.removeprefix(journal.VALIDATION_PREFIX))
+    }
 
 
 def _details(run: PastRun, *, is_open: bool) -> Iterator[str]:
@@ -72,7 +78,8 @@ def _details(run: PastRun, *, is_open: bool) -> Iterator[str]:
     yield f"<section><h3>Layers</h3>{_table(layers)}</section>"
     if "per_class" in results:
         pairs = zip(results["classes"], results["per_class"], strict=True)
-        rows = sorted((pair for pair in pairs if pair[1] is not None), key=lambda pair: pair[1])
+        scored = sorted((pair for pair in pairs if pair[1] is not None), key=lambda pair: pair[1])
+        rows = [(name, Formatted(score, FRACTION.format(score))) for name, score in scored]
         yield f"<section><h3>By class</h3>{_table(Table(('class', 'score'), rows))}</section>"
     if "confusion" in results:
         yield f"<section><h3>Confusion</h3>{_confusion(results)}</section>"
@@ -109,7 +116,8 @@ def _figure(mistake: Mapping[str, str]) -> str:
 
 def _table(table: Table) -> str:
     def show(value: Any) -> str:
-        number = f' class="n" data-value="{value}"' if isinstance(value, int | float) else ""
+        key = value.value if isinstance(value, Formatted) else value
+        number = f' class="n" data-value="{key}"' if isinstance(key, int | float) else ""
         return f"<td{number}>{escape(cell(value))}</td>"
 
     alignments = (' class="n"' * table.is_numeric(n) for n in range(len(table.columns)))

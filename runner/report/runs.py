@@ -12,6 +12,7 @@ from typing import Any
 
 from runner.errors import UserError, suggest
 from runner.report import journal
+from runner.report.curves import Bin, curves_of
 from runner.report.journal import Row
 from runner.report.metrics import LOSS, Ranking
 from runner.report.tables import Table
@@ -19,10 +20,7 @@ from runner.report.tables import Table
 log = logging.getLogger(__name__)
 
 _MOST_SETTINGS = 12
-_LONGEST = 24
 _INCIDENTAL = ("system.search_path.", "system.checkpoint.", "system.log.", "sweep.", "report.")
-_LOOKBACK = 2000
-"""How many of the last lines are searched for a validation."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class PastRun:
 
     Attributes:
         last: The last line of its metrics.
-        scores: The metrics of its evaluation, or else of a validation near its end.
+        scores: The metrics of its evaluation, or else of its last validation.
         ranking: The scales of those, and the one that the run went by.
     """
 
@@ -42,10 +40,10 @@ class PastRun:
     scores: dict[str, float]
     ranking: Ranking
 
-    def rows(self) -> list[Row]:
-        """Reads all its metrics."""
+    def curves(self) -> dict[str, Sequence[Bin]]:
+        """Reads all its metrics, and returns the course of each."""
         with (self.path / journal.METRICS).open("rb") as file:
-            return list(filter(None, map(journal.parse_row, file)))
+            return curves_of(journal.rows_forwards(file))
 
     def results(self) -> dict[str, Any]:
         """Reads its evaluation, if it has one."""
@@ -73,50 +71,44 @@ def find(root: Path, metric: str | None = None) -> list[PastRun]:
 
 
 def compare(runs: Sequence[PastRun]) -> Table:
-    """Returns a row for each run, with the settings in which they differ."""
+    """Returns a row of plain values for each run, with the settings in which they differ."""
+    metrics = list(dict.fromkeys(name for run in runs for name in run.scores))
+    settings = differing_settings(runs)
+    rows = [
+        (
+            run.name,
+            *map(run.scores.get, metrics),
+            *map(run.last.get, ("loss", "epoch", "step")),
+            *map(run.manifest["settings"].get, settings),
+        )
+        for run in runs
+    ]
+    return Table(columns(metrics, settings), rows)
+
+
+def columns(metrics: Sequence[str], settings: Sequence[str]) -> tuple[str, ...]:
+    """Returns the headings of a table of runs. `loss` is training's, and `val_loss` the score."""
+    scores = (journal.VALIDATION_PREFIX + name if name == LOSS else name for name in metrics)
+    return ("run", *scores, "loss", "epoch", "step", *settings)
+
+
+def differing_settings(runs: Sequence[PastRun]) -> list[str]:
+    """Returns the keys of the first few settings in which the runs differ."""
     settings = [run.manifest["settings"] for run in runs]
     keys = dict.fromkeys(
         key for each in settings for key in each if not key.startswith(_INCIDENTAL)
     )
-    differing = [key for key in keys if len({each.get(key) for each in settings}) > 1]
+    differing = [key for key in keys if len({str(each.get(key)) for each in settings}) > 1]
     # Different models differ in all layers.
     if len({each.get("model.name") for each in settings}) > 1:
         differing = [
             key for key in differing if not key.startswith(("model.layers", "model.graph"))
         ]
     if len(differing) > _MOST_SETTINGS:
-        log.info("%d settings differ. Those that all runs have come first.", len(differing))
+        message = "%d settings differ. Those that all runs have come first."
+        log.info(message, len(differing), extra={"once": True})
         differing.sort(key=lambda key: sum(key not in each for each in settings))
-    differing = differing[:_MOST_SETTINGS]
-    metrics = list(dict.fromkeys(name for run in runs for name in run.scores))
-    rows = [
-        (
-            run.name,
-            *map(run.scores.get, metrics),
-            *map(run.last.get, ("loss", "epoch", "step")),
-            *map(run.manifest["settings"].get, differing),
-        )
-        for run in runs
-    ]
-    headings = (journal.VALIDATION_PREFIX + name if name == LOSS else name for name in metrics)
-    return Table(("run", *headings, "loss", "epoch", "step", *differing), rows)
-
-
-def abridged(table: Table) -> Table:
-    """Returns the table of `compare` for a terminal, with long keys and values cut short."""
-
-    def heading(key: str) -> str:
-        parts = key.split(".")
-        tails = (".".join(parts[start:]) for start in range(len(parts) - 2, 0, -1))
-        is_clear = (t for t in tails if sum(f".{c}".endswith(f".{t}") for c in table.columns) == 1)
-        return next(is_clear, key)
-
-    def short(value: Any) -> Any:
-        is_long = isinstance(value, str) and len(value) > _LONGEST
-        return f"{value[: _LONGEST - 3]}..." if is_long else value
-
-    rows = [(name, *map(short, rest)) for name, *rest in table.rows]
-    return Table(list(map(heading, table.columns)), rows)
+    return differing[:_MOST_SETTINGS]
 
 
 def _candidates(root: Path) -> Iterator[Path]:
@@ -129,9 +121,9 @@ def _candidates(root: Path) -> Iterator[Path]:
 def _read(path: Path, root: Path) -> PastRun | None:
     """Reads the run in `path`, named relative to `root`. Warns and returns None if it cannot."""
     manifest = journal.read_json(path / journal.MANIFEST)
-    tail: list[Row] = []
     if not isinstance(manifest.get("settings"), dict):
-        log.warning("%s is no run of runner's, so it is passed over.", path)
+        message = "%s is no run of runner's, or its %s is damaged, so it is passed over."
+        log.warning(message, path, journal.MANIFEST)
         return None
     if manifest["format_version"] != journal.FORMAT_VERSION:
         log.warning("%s is of a newer format, so it is passed over. Upgrade runner.", path)
@@ -140,28 +132,50 @@ def _read(path: Path, root: Path) -> PastRun | None:
     scores = results.get("metrics", {})
     if LOSS in results:
         scores.setdefault(LOSS, results[LOSS])
-    if os.access(metrics := path / journal.METRICS, os.R_OK):
-        with metrics.open("rb") as file:
-            for end, row in journal.rows_backwards(file):
-                if not tail and end < metrics.stat().st_size:
-                    log.warning("%s ends in a half-written line, which is passed over.", metrics)
-                tail.append(row)
-                if (scores := scores or validation_in(row)) or len(tail) == _LOOKBACK:
-                    break
-    if not tail:
+    if not (last := _last_row(path / journal.METRICS)):
         log.warning("%s has no metrics, so it is passed over.", path)
         return None
+    scores = scores or _last_validation(path / journal.METRICS)
     return PastRun(
         os.path.relpath(path, root) if path != root else path.absolute().name,
         path,
         manifest,
-        tail[0],
+        last,
         scores,
         Ranking.stored(results or manifest, scores),
     )
 
 
+def _last_row(path: Path) -> Row | None:
+    """Returns the last row of a metrics file, and warns of anything but blank lines after it."""
+    if not os.access(path, os.R_OK):
+        return None
+    is_cut = False
+    with path.open("rb") as file:
+        for _, line in journal.lines_backwards(file):
+            if row := journal.parse_row(line):
+                if is_cut:
+                    log.warning("%s ends in a half-written line, which is passed over.", path)
+                return row
+            is_cut |= not line.isspace()
+    return None
+
+
+def _last_validation(path: Path) -> dict[str, float]:
+    """Returns the metrics of the last validation in a metrics file, however far back it is."""
+    mark = journal.VALIDATION_PREFIX.encode()  # Searching for it is far quicker than parsing.
+    with path.open("rb") as file:
+        for _, line in journal.lines_backwards(file):
+            if mark in line and (scores := validation_in(journal.parse_row(line) or {})):
+                return scores
+    return {}
+
+
 def validation_in(row: Row) -> dict[str, float]:
     """Returns the validation metrics in a line, by their own names."""
     prefix = journal.VALIDATION_PREFIX
-    return {key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix)}
+    return {
+        key.removeprefix(prefix): value
+        for key, value in row.items()
+        if key.startswith(prefix) and journal.is_number(value)
+    }

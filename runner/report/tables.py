@@ -5,11 +5,27 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 _NUMBER = re.compile(r"[+-]?[\d.]+(e[+-]?\d+)?")
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+"""With their full-width forms, which spreadsheets in East Asian locales read alike."""
+_JOINERS = "\u200c\u200d"
+_GAP = 3
+
+
+@dataclass(frozen=True)
+class Formatted:
+    """A cell that is aligned and sorted as the number `value`, and shown as `text`."""
+
+    value: float
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True)
@@ -29,7 +45,7 @@ class Table:
 
     def is_numeric(self, column: int) -> bool:
         """Returns whether a column holds numbers, and so is aligned to the right."""
-        return any(isinstance(row[column], int | float) for row in self.rows)
+        return any(isinstance(row[column], int | float | Formatted) for row in self.rows)
 
     def as_data(self) -> dict[str, Any]:
         """Returns the rows by column name as `items`, and any totals as `footer`."""
@@ -38,20 +54,27 @@ class Table:
 
     def as_csv(self) -> str:
         """Returns the columns and rows as CSV."""
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(
-            map(_escape_formula, row) for row in [self.columns, *self.rows]
-        )
-        return text.getvalue()
+        return "".join(map(_csv_line, [self.columns, *self.rows]))
+
+    def wrapped(self, width: int) -> Iterator[Table]:
+        """Splits the columns among tables of at most `width`, which each repeat the first one."""
+        first, *others = _widths(self._lines())
+        parts, used = [[0]], first
+        for column, each in enumerate(others, 1):
+            if used + _GAP + each > width and parts[-1][1:]:
+                parts.append([0])
+                used = first
+            parts[-1].append(column)
+            used += _GAP + each
+        for part in parts:
+            columns, *rows = ([row[n] for n in part] for row in (self.columns, *self.rows))
+            yield Table(columns, rows, self.footer)
 
     def show(self) -> None:
         """Prints the table on standard output. No cell is cut short, however narrow the screen."""
-        footer = [cell(self.footer.get(name)) for name in self.columns[1:]]
-        lines = [list(map(cell, row)) for row in (self.columns, *self.rows)]
-        lines += [["total", *footer]] * bool(self.footer)
         from rich.cells import cell_len  # rich's own tables take seconds for a thousand rows.
 
-        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+        widths = _widths(lines := self._lines())
         numeric = list(map(self.is_numeric, range(len(widths))))
 
         def spread(line: Sequence[str]) -> str:
@@ -59,18 +82,36 @@ class Table:
                 " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)
             )
             cells = zip(line, gaps, numeric, strict=True)
-            return "   ".join(
-                gap + x if is_right else x + gap for x, gap, is_right in cells
-            ).rstrip()
+            aligned = (gap + x if is_right else x + gap for x, gap, is_right in cells)
+            return (" " * _GAP).join(aligned).rstrip()
 
         head, *body = map(spread, lines)
-        rule = "-" * (sum(widths) + 3 * len(widths) - 3)
+        rule = "-" * (sum(widths) + _GAP * (len(widths) - 1))
         print(head, rule, *([*body[:-1], rule, body[-1]] if self.footer else body), "", sep="\n")
+
+    def _lines(self) -> list[list[str]]:
+        """Returns the text of each cell: the headings, the rows, and any totals."""
+        footer = [cell(self.footer.get(name)) for name in self.columns[1:]]
+        lines = [list(map(cell, row)) for row in (self.columns, *self.rows)]
+        return lines + [["total", *footer]] * bool(self.footer)
+
+
+def _widths(lines: Sequence[Sequence[str]]) -> list[int]:
+    """Returns each column's width on a terminal, where a Chinese character counts twice."""
+    from rich.cells import cell_len
+
+    return [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+
+def _csv_line(row: Sequence[Any]) -> str:
+    # Some Pythons quote a carriage return only if it is part of the writer's own line end.
+    csv.writer(text := io.StringIO(), lineterminator="\r\n").writerow(map(_escape_formula, row))
+    return text.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _escape_formula(value: Any) -> Any:
     """Keeps a spreadsheet from taking text for a formula."""
-    is_formula = isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@")
+    is_formula = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
     return f"'{value}" if is_formula and not _NUMBER.fullmatch(value) else value
 
 
@@ -86,4 +127,10 @@ def cell(value: Any) -> str:
 
 
 def _printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+    """Replaces what would move a terminal's cursor. Other scripts' spaces and joiners stay."""
+    if text.isprintable():
+        return text
+    return "".join(
+        c if c.isprintable() or c in _JOINERS or unicodedata.category(c) == "Zs" else "?"
+        for c in text
+    )

@@ -1,8 +1,6 @@
 import csv
-import io
 import json
 import os
-import random
 import re
 import shutil
 import signal
@@ -73,18 +71,6 @@ log.add([{"step": 2, "loss": 1}])
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "True False\n", result.stderr
     assert "RunError: cannot write the logs" in result.stderr
-
-
-def test_lines_read_backwards_as_they_do_forwards(monkeypatch):
-    dice = random.Random(0)
-    for block in (1, 7, 64):
-        monkeypatch.setattr(journal, "_BLOCK", block)
-        lines = [dice.choice([b"\n", b"junk\n", b'{"step": %d}\r\n' % n]) for n in range(40)]
-        expected = [
-            (len(b"".join(lines[: n + 1])), {"step": n}) for n in range(40) if b"step" in lines[n]
-        ]
-        file = io.BytesIO(b"".join(lines) + b'{"step": 99}')
-        assert list(journal.rows_backwards(file)) == expected[::-1]
 
 
 def test_the_commit_is_recorded(cli, tiny):

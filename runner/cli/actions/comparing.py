@@ -12,7 +12,7 @@ from runner.cli.action import ACTIONS, Asset, Line
 from runner.config.settings import Settings, setting
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import section
-from runner.report import runs
+from runner.report import overview, runs
 from runner.report.page import page
 from runner.sweep.settings import SweepSettings
 from runner.sweep.study import require_optuna
@@ -53,9 +53,9 @@ def sweep(line: Line) -> dict[str, Any]:
 @ACTIONS.register("runs")
 def list_runs(line: Line) -> list[dict[str, Any]]:
     """Print a table of the runs below report.folder, with the settings that differ."""
-    table = runs.compare(runs.find(_root(line.experiment), line.experiment.evaluation.metric))
-    runs.abridged(table).show()
-    return table.as_data()["items"]
+    found = runs.find(_root(line.experiment), line.experiment.evaluation.metric)
+    overview.show(overview.table_of(found))
+    return runs.compare(found).as_data()["items"]
 
 
 @ACTIONS.register("report")
