@@ -133,6 +133,13 @@ class Task(Component):
         """
         return {}
 
+    def trivial_metrics(self, classes: Classes) -> tuple[str, ...]:
+        """Returns its metrics that say nothing with these classes, and so are not shown."""
+        return ()
+
+    def note_caveats(self, verdicts: Sequence[Any], classes: Classes) -> None:
+        """Logs whatever makes the score of these verdicts mean something else than it seems to."""
+
     def parts_of(self, predictions: NamedArrays) -> list[Array]:
         """Splits predictions into parts of different scales, each of which an export must match."""
         return [predictions[name] for name in sorted(predictions)]

@@ -55,27 +55,41 @@ class Classify(Task):
         """Returns a tuple for each example, which `score` and `analyse` read.
 
         It holds the top-1 credit, the top-5 credit, the true label, the predicted label, and how
-        far the true label's logit falls short of the largest.
+        far the true label's logit falls short of the largest. Logits with a NaN predict no class.
         """
         logits, labels = predictions[self.output], self._labels(fields)
         credits = (_credits(logits, labels, k).tolist() for k in (1, 5))
         own = np.take_along_axis(logits, labels.clip(0)[:, None], axis=1)[:, 0]
         shortfalls = np.nan_to_num(logits.max(1) - own)
-        details = (each.tolist() for each in (labels, logits.argmax(1), shortfalls))
+        details = (each.tolist() for each in (labels, _guesses(logits), shortfalls))
         return list(zip(*credits, *details, strict=True))
 
     def score(self, verdicts: Sequence[Any]) -> dict[str, float]:
         top1, top5, *_ = np.mean(verdicts, axis=0).tolist()
         return {"top1": top1, "top5": top5}
 
+    def trivial_metrics(self, classes: Classes) -> tuple[str, ...]:
+        return ("top5",) if classes.count + self.background_class.offset <= 5 else ()
+
+    def note_caveats(self, verdicts: Sequence[Any], classes: Classes) -> None:
+        if count := sum(label < 0 for _, _, label, *_ in verdicts):
+            log.warning(
+                "%d of the %d validation images have label 0, the background, which the model has "
+                "no output for, so they count as wrong. Check dataset.task.background_class.",
+                *(count, len(verdicts)),
+            )
+
     def analyse(self, verdicts: Mapping[int, Any], classes: Classes) -> dict[str, Any]:
         known = {index: each for index, each in verdicts.items() if each[2] >= 0}
-        confusion = Counter((label, guess) for _, _, label, guess, _ in known.values())
+        confusion = Counter(
+            (label, guess) for _, _, label, guess, _ in known.values() if guess >= 0
+        )
         count = max(classes.count + self.background_class.offset, *(1 + g for _, g in confusion), 0)
         names, credits = list(map(str, self.names_of(range(count), classes))), defaultdict(list)
         for top1, _, label, *_ in known.values():
             credits[label].append(top1)
-        worst = sorted((i for i in known if known[i][4]), key=lambda i: -known[i][4])
+        wrong = (i for i, (_, _, label, guess, _) in known.items() if guess != label)
+        worst = sorted(wrong, key=lambda i: -known[i][4])
         return {
             "classes": names,
             "per_class": [
@@ -83,7 +97,7 @@ class Classify(Task):
             ],
             "confusion": [[*pair, total] for pair, total in sorted(confusion.items())],
             "mistakes": [
-                {"index": i, "caption": f"{names[known[i][2]]}, taken for {names[known[i][3]]}"}
+                {"index": i, "caption": _caption(names, *known[i][2:4])}
                 for i in worst[:MOST_MISTAKES]
             ],
         }
@@ -95,19 +109,30 @@ class Classify(Task):
         classes: Classes,
         read: Callable[[int], Array],
     ) -> Iterator[Answer]:
-        return map(Answer, self.names_of(predictions[self.output].argmax(1).tolist(), classes))
+        for guess in _guesses(predictions[self.output]).tolist():
+            yield Answer(self.names_of([guess], classes)[0] if guess >= 0 else None)
 
     def _labels(self, fields: Tensors) -> Tensor:
         """Returns the true labels, numbered as the network's outputs are."""
         return fields[LABELS] + self.background_class.offset
 
 
+def _guesses(logits: Array) -> Array:
+    """Returns each example's best class, or -1 if a logit is NaN, which `argmax` would pick."""
+    return np.where(np.isnan(logits).any(axis=1), -1, logits.argmax(axis=1))
+
+
+def _caption(names: Sequence[str], label: int, guess: int) -> str:
+    return f"{names[label]}, " + (f"taken for {names[guess]}" if guess >= 0 else "with NaN outputs")
+
+
 def _credits(predictions: Array, labels: Array, k: int) -> Array:
     """Returns how far each example's label counts as being in the top `k`, from 0 to 1.
 
     It gets 1 if its score is above the k-th best, and 1/t if it is one of t classes level with it.
+    It gets 0 if it has no class or if any of its scores is NaN.
     """
     own = np.take_along_axis(predictions, labels.clip(0)[:, None], axis=1)
     bar = np.sort(predictions)[:, [-k]] if k < predictions.shape[1] else np.full_like(own, -np.inf)
     level = np.maximum((predictions == bar).sum(axis=1, keepdims=True), 1)
-    return ((own > bar) + (own == bar) / level)[:, 0] * (labels >= 0)
+    return ((own > bar) + (own == bar) / level)[:, 0] * (labels >= 0) * (_guesses(predictions) >= 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
@@ -22,6 +23,8 @@ from runner.tasks import overlap, precision
 from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, one_hot
 from runner.tasks.precision import Detections, Verdict
 from runner.tasks.yolo import Grid, LossWeights, Truth
+
+log = logging.getLogger(__name__)
 
 _VOC_ANCHORS = [[1.08, 1.19], [3.42, 4.41], [6.63, 11.38], [9.42, 5.11], [16.62, 10.52]]
 
@@ -90,6 +93,27 @@ class Detect(Task):
 
     def score(self, verdicts: Sequence[Verdict]) -> dict[str, float]:
         return {"mAP": fmean(precision.average_precisions(verdicts).values() or [0])}
+
+    def note_caveats(self, verdicts: Sequence[Verdict], classes: Classes) -> None:
+        present = {label for wanted, _ in verdicts for label in wanted}
+        labels = range(self.background_class.use, classes.count + self.background_class.offset)
+        if not present:
+            log.warning(
+                "no validation image has a box to find, so mAP is 0 whatever the network does. "
+                "Check the annotations of dataset.path.validate."
+            )
+        elif absent := [label for label in labels if label not in present]:
+            log.info(
+                "mAP is the mean over %d of the %d classes. The validation images have no %s.",
+                *(len(present), len(labels), listing(self.names_of(absent, classes), 4)),
+                extra={"once": True},
+            )
+        if crowded := [n for wanted, _ in verdicts if (n := len(wanted)) > self.eval_max_boxes]:
+            log.warning(
+                "%d validation images have more than %d boxes, and up to %d, so mAP cannot reach "
+                "100%%. Raise dataset.task.eval_max_boxes.",
+                *(len(crowded), self.eval_max_boxes, max(crowded)),
+            )
 
     def analyse(self, verdicts: Mapping[int, Verdict], classes: Classes) -> dict[str, Any]:
         outputs = range(classes.count + self.background_class.offset)

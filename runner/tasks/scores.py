@@ -41,6 +41,6 @@ class Scores:
         return self.ranking.merit(self.metrics)
 
     def __str__(self) -> str:
-        scales = self.ranking.scales
-        metrics = (f"{name}: {scales[name].format(x)}" for name, x in self.metrics.items())
+        scales, shown = self.ranking.scales, self.ranking.shown(self.metrics)
+        metrics = (f"{name}: {scales[name].format(x)}" for name, x in shown.items())
         return f"{', '.join(metrics)} [{self.count} images]"

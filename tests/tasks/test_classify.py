@@ -58,3 +58,28 @@ def test_names_follow_the_background(has, use, names, expected):
         {"output": np.eye(2)}, None, Classes(3, tuple(names)), None
     )
     assert [each.data for each in found] == expected
+
+
+def test_nan_outputs_predict_no_class():
+    logits = {"output": np.array([[np.nan] * 3, [1, np.nan, 0], [0, 1, 1], [1, 0, 0]])}
+    verdicts = task().judge(logits, {"labels": np.array([0, 0, 2, 0])})
+    classes = Classes(3, tuple("abc"))
+    assert task().score(verdicts) == {"top1": 1.5 / 4, "top5": 2 / 4}
+    found = task().analyse(dict(enumerate(verdicts)), classes)
+    assert found["confusion"] == [[0, 0, 1], [2, 1, 1]]
+    captions = [each["caption"] for each in found["mistakes"]]
+    assert captions == ["a, with NaN outputs", "a, with NaN outputs", "c, taken for b"]
+    answers = task().describe(logits, None, classes, None)
+    assert [each.data for each in answers] == [None, None, "b", "a"]
+
+
+def test_background_images_that_cannot_be_right_are_named(caplog):
+    verdicts = task(has=True).judge({"output": np.eye(2)}, {"labels": np.array([0, 2])})
+    task(has=True).note_caveats(verdicts[1:], Classes(3))
+    assert not caplog.text
+    task(has=True).note_caveats(verdicts, Classes(3))
+    assert "1 of the 2 validation images have label 0" in caplog.text
+
+
+def test_top_5_is_trivial_up_to_five_classes():
+    assert [task().trivial_metrics(Classes(n)) for n in (5, 6)] == [("top5",), ()]
