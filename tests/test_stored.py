@@ -33,6 +33,7 @@ def test_a_checkpoint_of_format_1(cli, tiny):
     )
     assert latest(tiny).read("ema_steps") == np.int64(7)
     assert "afresh" not in cli("tiny.yaml train.ema=true train").err
+    assert latest(tiny).metadata.conventions == record.conventions == 1
 
 
 def test_a_checkpoint_of_format_2(cli, tiny):
@@ -45,6 +46,13 @@ def test_a_checkpoint_of_format_2(cli, tiny):
     register("counter")(type("Counter", (Hook,), {"pause": pause}))
     assert "afresh" not in cli("tiny.yaml train.hooks=counter train").err
     assert seen == [(10, {"epochs": 1})]
+
+
+def test_a_checkpoint_of_format_3(cli, tiny):
+    shutil.copytree(DATA / "formats/checkpoint-v3", tiny)
+    metadata = latest(tiny).metadata
+    assert (metadata.conventions, metadata.data["count"]) == (2, 40)
+    assert "warning" not in cli("tiny.yaml train").err
 
 
 def test_an_unfinished_line_of_the_first_release_ends_as_it_did_there(cli, tiny):

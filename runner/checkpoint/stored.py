@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,13 +19,18 @@ CONVERT = "convert"
 VALIDATION_HOOK = "validation"
 """The name under which the validation hook keeps its state."""
 _LFS_POINTER = b"version https://git-lfs"
+_SMALL_BYTES = 1 << 26
+"""A file may declare this much, however short it is."""
+DEFLATE_RATIO = 1100
+"""More than zip and gzip can shrink anything by."""
 
 ARITHMETIC = 2
 """Goes up when the same line starts to draw or round differently, so that resuming can say so."""
 CONVENTIONS = 2
 """Goes up when the same data is read differently. A run keeps the version that it began with.
 
-Under 1, images of 16 bits are read in 8.
+Under 1, images of 16 bits are read in 8, and files of one name in several folders are held out or
+selected all together.
 """
 
 
@@ -64,6 +70,18 @@ def first_bytes(path: Path, count: int = 64) -> bytes:
     return start
 
 
+def check_size(path: Path, declared: int, room: int) -> None:
+    """Refuses a file that declares more bytes of arrays than it has `room` for, or than fit."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if declared > min(_SMALL_BYTES + room, memory):
+        limit = "a file of its size" if declared > _SMALL_BYTES + room else "this machine's memory"
+        raise BadCheckpoint(
+            f"declares {declared:,} bytes of arrays, more than {limit} can hold. Load another, or "
+            "copy it again.",
+            Origin(str(path)),
+        )
+
+
 class Entry(NamedTuple):
     """The shape and dtype of a stored array."""
 
@@ -87,6 +105,19 @@ class Progress:
     step: int = 0
     examples: int = 0
     epoch: float = 0.0
+
+    @property
+    def epoch_size(self) -> int | None:
+        """The examples in an epoch, if any progress has been made to tell that by."""
+        return round(self.examples / self.epoch) if self.examples and self.epoch else None
+
+    @property
+    def shown_epoch(self) -> float:
+        """`epoch` for messages: a whole number if the last step has run past an epoch's end."""
+        if not (self.epoch_size and self.step):
+            return self.epoch
+        epochs, past = divmod(self.examples, self.epoch_size)
+        return epochs if past * self.step < self.examples else self.epoch
 
 
 @dataclass(frozen=True)
@@ -138,6 +169,8 @@ class Metadata:
         seconds: The time spent in training steps.
         layout: The devices, threads and compiler, which the last bits of its results depend on.
         arithmetic: The ARITHMETIC of the runner that trained it.
+        conventions: The CONVENTIONS by which its data is read.
+        data: The fingerprint of the data that it was last trained on, as JSON data, if known.
         given: The values of overriders' state that `key=value` arguments have already set. The
             same argument does not reset that state when the run resumes.
         plugins: The kinds of component that plug-ins had registered, each with their names.
@@ -156,6 +189,8 @@ class Metadata:
     seconds: float = 0.0
     layout: str = ""
     arithmetic: int = 1
+    conventions: int = CONVENTIONS
+    data: Mapping[str, Any] = field(default_factory=dict)
     given: Mapping[str, float] = field(default_factory=dict)
     plugins: Mapping[str, Sequence[str]] = field(default_factory=dict)
     search: Mapping[str, Any] = field(default_factory=dict)
@@ -169,7 +204,8 @@ class Metadata:
 
     def restarted(self) -> Metadata:
         """Returns the metadata of a new run, which has yet to make a step."""
-        return Metadata(classes=self.classes, config=self.config, given=self.given)
+        kept = ("classes", "config", "conventions", "data", "given")
+        return Metadata(**{name: getattr(self, name) for name in kept})
 
 
 @dataclass(frozen=True)

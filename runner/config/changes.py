@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from runner.config.config import IMPORT, Config
+from runner.config.config import IMPORT, Config, reader_of
 from runner.config.language import syntax
 from runner.config.language.tree import Items, Table, Tagged, entries
-from runner.errors import DEFAULT
+from runner.errors import DEFAULT, UserError
 
 _FORMER_DEFAULTS = {"system.preprocess.num_threads": 8}
 
@@ -23,11 +24,21 @@ def leaves(text: str) -> dict[str, Any]:
     return {key: value for key, value in found if key != IMPORT}
 
 
+def restored(text: str) -> Config:
+    """Returns the configuration whose `to_yaml` gave `text`. It may run no code."""
+    config = Config()
+    if isinstance(root := syntax.parse(text, DEFAULT), Table):
+        root.pop(IMPORT, None)
+        config._merge(root)
+    return config
+
+
 def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:
     """Returns the old and new value of each key that differs.
 
     A missing key counts as null. A `system` setting that both leave at its default is no change,
-    even if a later release has added it or given it another default.
+    even if a later release has added it or given it another default. Nor is a reference or
+    arithmetic that comes to the value that the other has.
     """
     before, after = leaves(old), leaves(new)
     for key, default in leaves(Config().to_yaml()).items():
@@ -35,7 +46,15 @@ def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:
         if was_default and after.get(key) == default:
             before[key] = default
     pairs = {key: (before.get(key), after.get(key)) for key in before | after}
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    changed = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    if computed := [key for key, pair in changed.items() if any(map(_is_computed, pair))]:
+        readers = [reader_of(restored(text)) for text in (old, new)]
+        for key in computed:
+            with suppress(UserError):
+                first, second = (each.plain(each.lookup(key)) for each in readers)
+                if first == second:
+                    del changed[key]
+    return changed
 
 
 def as_override(value: Any) -> str:
@@ -47,6 +66,10 @@ def as_override(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(as_override, value))}]"
     return "null" if value is None else str(value).lower() if type(value) is bool else str(value)
+
+
+def _is_computed(value: Any) -> bool:
+    return "$(" in str(value) or "!arith" in str(value)
 
 
 def _leaves(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,6 +12,7 @@ from runner.data.classes import Classes, match
 from runner.data.fields import (
     DROPPED,
 )
+from runner.data.fingerprint import Fingerprint
 from runner.data.inventory import Inventory
 from runner.data.sources import Source
 from runner.data.sources.base import SPLITS, Split
@@ -34,6 +36,17 @@ class Catalog:
         self._files, self._trained = inventory, trained
         self.dataset, self._select = inventory.dataset, inventory.dataset.select
         self.fields, self.target = inventory.fields, inventory.target
+        self._by_folder = True
+
+    def with_shares(self, *, by_folder: bool) -> Catalog:
+        """Returns this catalog with its examples chosen as `runner.data.shares` describes."""
+        if by_folder == self._by_folder:
+            return self
+        other = copy.copy(self)
+        other._by_folder = by_folder
+        for derived in ("held_out", "_in_fraction"):
+            vars(other).pop(derived, None)
+        return other
 
     def as_trained(self, names: tuple[str, ...]) -> Catalog:
         """Returns this catalog under a checkpoint's class map."""
@@ -104,29 +117,23 @@ class Catalog:
 
     def has_split(self, split: Split) -> bool:
         """Tells whether the configuration says where `split` comes from."""
-        return self._has_own(split) or (self._holds_out and self._has_own("train"))
+        return self._has_own(split) or (self.holds_out and self._has_own("train"))
 
     def is_present(self, split: Split) -> bool:
         """Tells whether `split` has files of its own on disk."""
         return bool(self._files.paths(split))
 
+    def stored(self, split: Split) -> Source:
+        """Returns all the examples in the files that `split` is taken from, as they are there."""
+        return self._files.open("train" if self.holds_out else split)
+
     def source(self, split: Split) -> Source:
         """Returns the examples of `split`."""
-        stored: Split = "train" if self._holds_out else split
-        source = self._files.open(stored)
+        source = self.stored(split)
         self._warn_of_gaps()
         if split == "train":
             self._warn_of_missing_classes(source)
-        relabel = self._relabel(stored)
-        masks: list[Array] = []
-        if DROPPED in relabel and self.fields[self.target].is_class_of_example:
-            masks.append(np.isin(source.labels, np.flatnonzero(np.not_equal(relabel, DROPPED))))
-        if self._holds_out:
-            masks.append(shares.held_out(source, self.dataset.hold_out) == (split == "validate"))
-        if split == "train" and self._select.fraction < 1:
-            masks.append(shares.fraction(source, self._select.fraction))
-        chosen = np.flatnonzero(np.all(masks, axis=0)) if masks else None
-        view = View(source, chosen, relabel)
+        view = View(source, *self._choose(split))
         if not len(view):
             raise UserError(
                 f"none of the {len(source)} examples is left to {split} on. Add some, or loosen "
@@ -135,12 +142,43 @@ class Catalog:
             )
         return view
 
-    def _has_own(self, split: Split) -> bool:
-        return bool(self.dataset.patterns(split) or self._files.paths(split))
+    def fingerprint(self) -> Fingerprint:
+        """Returns what a checkpoint recognises the training data by."""
+        source, (chosen, _) = self.stored("train"), self._choose("train")
+        learnt = np.arange(len(source)) if chosen is None else chosen
+        return Fingerprint.of(source, self.target, learnt)
 
     @cached_property
-    def _holds_out(self) -> bool:
+    def holds_out(self) -> bool:
+        """Whether the validation examples are a share of the training files."""
         return self.dataset.hold_out > 0 and not self._has_own("validate")
+
+    @cached_property
+    def held_out(self) -> Array:
+        """A mask of that share."""
+        source = self.stored("train")
+        return shares.held_out(source, self.dataset.hold_out, by_folder=self._by_folder)
+
+    @cached_property
+    def _in_fraction(self) -> Array:
+        source = self.stored("train")
+        return shares.fraction(source, self._select.fraction, by_folder=self._by_folder)
+
+    def _choose(self, split: Split) -> tuple[Array | None, list[int]]:
+        """Returns the indices in `stored` of the examples of `split`, or None, and `_relabel`."""
+        relabel = self._relabel("train" if self.holds_out else split)
+        masks: list[Array] = []
+        if DROPPED in relabel and self.fields[self.target].is_class_of_example:
+            kept = np.flatnonzero(np.not_equal(relabel, DROPPED))
+            masks.append(np.isin(self.stored(split).labels, kept))
+        if self.holds_out:
+            masks.append(self.held_out == (split == "validate"))
+        if split == "train" and self._select.fraction < 1:
+            masks.append(self._in_fraction)
+        return np.flatnonzero(np.all(masks, axis=0)) if masks else None, relabel
+
+    def _has_own(self, split: Split) -> bool:
+        return bool(self.dataset.patterns(split) or self._files.paths(split))
 
     def _selected(self) -> tuple[str, ...]:
         """Returns the names of the classes in `dataset.select.classes`."""

@@ -23,6 +23,7 @@ from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.engine import agreement, loading
 from runner.engine.mirror import Mirror
+from runner.engine.provenance import Provenance
 from runner.engine.relay import Relay
 from runner.engine.runtime import Runtime
 from runner.experiment.experiment import Experiment
@@ -71,6 +72,7 @@ class Engine:
         self.layout = layout_for(system, self._partners, is_separable=is_separable)
         self.loaded: Checkpoint | None = None
         self.metadata = Metadata()
+        self._provenance = Provenance(experiment, self.yaml, trains=bool(trained_layers))
         self._batches: Reader | Relay | None = None
 
     @contextmanager
@@ -131,7 +133,7 @@ class Engine:
             share=(self.team.index, self.team.count),
             keeps_depth=experiment.conventions > 1,
         )
-        self._examples = len(source)
+        self._examples, self._provenance.split = len(source), split
         self._batches = (
             Relay(make, division, system) if self.layout.is_remote else Reader(make(), division)
         )
@@ -170,6 +172,7 @@ class Engine:
                 loading.check_classes(checkpoint, self.experiment.classes.names)
             loading.warn_of_absent_plugins(checkpoint, lambda: self.yaml)
             loading.check_weights(checkpoint, parameters, match.problems, are_needed=needs_weights)
+            self._provenance.check(checkpoint)
             self._saver.assign(self.session, match.values())
             self.metadata, missing = checkpoint.metadata, set(match.problems)
             fresh = missing | loading.overruled(checkpoint, parameters, match.problems)
@@ -199,12 +202,19 @@ class Engine:
         arrays = self.fetch()
         if (loaded := self.loaded) is not None:
             arrays |= {name: loaded.read(name) for name in loaded.entries.keys() - arrays}
-        return Checkpoint.in_memory(arrays, self.full_metadata())
+        # Only a trainer's snapshots claim the present data, since these weights may not know it.
+        return Checkpoint.in_memory(arrays, replace(self.full_metadata(), data=self.metadata.data))
 
     def full_metadata(self) -> Metadata:
-        """Returns the `metadata` with the classes, the configuration and the plug-ins filled in."""
-        classes, registered = self.experiment.classes.names, plugins.registered()
-        return replace(self.metadata, classes=classes, config=self.yaml, plugins=registered)
+        """Returns the `metadata` with the classes, configuration, plug-ins and data filled in."""
+        fingerprint = self._provenance.fingerprint
+        return replace(
+            self.metadata,
+            classes=self.experiment.classes.names,
+            config=self.yaml,
+            plugins=plugins.registered(),
+            data=fingerprint.as_data() if fingerprint else self.metadata.data,
+        )
 
     @cached_property
     def yaml(self) -> str:

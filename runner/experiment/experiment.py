@@ -6,7 +6,6 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from runner.checkpoint import folder
@@ -23,12 +22,12 @@ from runner.data.classes import Classes
 from runner.data.dataset import Dataset, Paths
 from runner.data.fields import IMAGE, TARGETS, Kinds, kinds_of
 from runner.data.inventory import Inventory
-from runner.data.sources import Request, Source, open_source
+from runner.data.sources import Source
 from runner.data.sources.base import SPLITS, Split
-from runner.data.sources.images import images_at, is_image
 from runner.data.sources.layouts import name_from
 from runner.errors import DEFAULT, Origin, UserError, listing
 from runner.experiment.evaluation import EvalSettings
+from runner.experiment.inputs import open_inputs
 from runner.experiment.sections import SECTIONS, NamesLayers, is_users_own
 from runner.net.compression import Compression
 from runner.net.context import Parameter
@@ -112,21 +111,18 @@ class Experiment:
         self._check_sections_against(network)
 
     def as_trained(self, checkpoint: Checkpoint | None) -> Experiment:
-        """Returns this experiment under the class map that `checkpoint` was trained with."""
-        if checkpoint is None or not checkpoint.metadata.classes:
+        """Returns this experiment under the class map and the conventions of `checkpoint`."""
+        if checkpoint is None:
             return self
-        trained = Experiment(self.config)
-        trained.catalog = self.catalog.as_trained(checkpoint.metadata.classes)
-        return trained
+        names, catalog = checkpoint.metadata.classes, self.catalog
+        return self._under(catalog.as_trained(names) if names else catalog, checkpoint)
 
     def as_resumed(self, checkpoint: Checkpoint | None) -> Experiment:
-        """Returns this experiment with the classes that training from `checkpoint` goes on with."""
-        names = checkpoint.metadata.classes if checkpoint and not checkpoint.is_named else ()
-        if not names or (catalog := self.catalog.as_resumed(names)) is self.catalog:
+        """Returns this experiment as training from `checkpoint` goes on with it."""
+        if checkpoint is None:
             return self
-        resumed = Experiment(self.config)
-        resumed.catalog, resumed.author = catalog, self.author
-        return resumed
+        names, catalog = () if checkpoint.is_named else checkpoint.metadata.classes, self.catalog
+        return self._under(catalog.as_resumed(names) if names else catalog, checkpoint)
 
     def has(self, section: str) -> bool:
         """Tells whether the configuration sets anything in a top-level `section`."""
@@ -243,7 +239,10 @@ class Experiment:
 
     def source(self, split: Split) -> Source:
         """Returns the examples of `split`, once their fields are seen to fit the network."""
-        source = self._test_inputs() if split == "test" else self.catalog.source(split)
+        if split == "test":
+            source = open_inputs(self.system, self.task.channels, self._further_inputs)
+        else:
+            source = self.catalog.source(split)
         for name in sorted(self._further_inputs):
             if (found := source.fields[name].shape) != (wanted := self.network.shapes[name]):
                 raise UserError(
@@ -296,19 +295,15 @@ class Experiment:
             self._model(2).origin("inputs"),
         )
 
-    def _test_inputs(self) -> Source:
-        """Opens what `test` reads: image files, or a file of data if the model needs more."""
-        paths, channels = self.system.search_path.run, self.task.channels
-        if not self._further_inputs:
-            return images_at(paths.inputs[0], channels, paths.origin("inputs"))
-        path, fields = Path(paths.inputs[0]).expanduser(), kinds_of(*sorted(self._further_inputs))
-        if not path.is_file() or is_image(str(path)):
-            raise UserError(
-                f"the model needs {listing(map(repr, fields))} with each image, and {path} is no "
-                "file of such data. Set system.search_path.run.inputs to an .npz file.",
-                paths.origin("inputs"),
-            )
-        return open_source(Request((path,), "test", channels, fields=fields))
+    def _under(self, catalog: Catalog, checkpoint: Checkpoint) -> Experiment:
+        """Returns this experiment with `catalog`, under the conventions of `checkpoint`."""
+        conventions = checkpoint.metadata.conventions
+        if catalog is self.catalog and conventions == self.conventions:
+            return self
+        other = Experiment(self.config)
+        other.author, other.conventions = self.author, conventions
+        other.catalog = catalog.with_shares(by_folder=conventions > 1)
+        return other
 
     def _check_layers_alone(self) -> None:
         """Checks a model as far as that is possible without the shapes of its inputs."""

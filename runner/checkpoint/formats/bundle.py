@@ -6,6 +6,7 @@ Only reading a checkpoint imports TensorFlow. Finding and listing them does not.
 from __future__ import annotations
 
 import glob
+import math
 import os
 import re
 import shutil
@@ -17,11 +18,13 @@ from pathlib import Path
 from typing import Any
 
 from runner.checkpoint.stored import (
+    DEFLATE_RATIO,
     BadCheckpoint,
     Checkpoint,
     Entry,
     Metadata,
     Progress,
+    check_size,
     first_bytes,
     reading,
 )
@@ -80,6 +83,9 @@ def read(path: Path) -> Checkpoint:
             for name, dtype in sorted(reader.get_variable_to_dtype_map().items())
             if dtype.is_numpy_compatible  # Skips what is not an array, such as iterator state.
         }
+        declared = sum(math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in entries.values())
+        room = sum(each.stat().st_size for each in files)
+        check_size(prefix, declared, room * (DEFLATE_RATIO if prefix == path else 1))  # V1 shrinks.
         kept = {
             name: np.asarray(reader.get_tensor(name)).item()
             for name in (_EXAMPLES, _STEP, _CONFIG)

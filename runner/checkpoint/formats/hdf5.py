@@ -10,6 +10,7 @@ import dataclasses
 import importlib
 import itertools
 import json
+import math
 import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -17,7 +18,9 @@ from typing import Any
 
 from runner import atomic
 from runner.checkpoint.stored import (
+    CONVENTIONS,
     CONVERT,
+    DEFLATE_RATIO,
     VALIDATION_HOOK,
     Author,
     BadCheckpoint,
@@ -25,6 +28,7 @@ from runner.checkpoint.stored import (
     Entry,
     Metadata,
     Progress,
+    check_size,
     first_bytes,
     reading,
 )
@@ -32,7 +36,7 @@ from runner.errors import Origin, UserError
 from runner.lazy import Array, h5py, np
 from runner.report.metrics import guess_scale
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUFFIX = ".hdf5"
 _TEXTS = ("classes", "config", "record")
 _BFLOAT16 = "bfloat16"
@@ -92,7 +96,7 @@ def attributes_of(path: Path) -> set[str]:
 
 
 def datasets_of(file: Any, path: Path) -> dict[str, Any]:
-    """Returns every dataset by its path, and refuses any that would read from another file."""
+    """Returns every dataset by its path. Refuses links to other files, and impossible sizes."""
     links: list[str] = []
     file.visit_links(links.append)
     datasets = {}
@@ -106,6 +110,10 @@ def datasets_of(file: Any, path: Path) -> dict[str, Any]:
                 f"{name!r} is a link to data elsewhere, which runner does not follow.",
                 Origin(str(path)),
             )
+    distinct = set(datasets.values())  # Tied weights may be links to one dataset.
+    is_compressed = any(each.id.get_create_plist().get_nfilters() for each in distinct)
+    declared = sum(math.prod(each.shape or ()) * each.dtype.itemsize for each in distinct)
+    check_size(path, declared, path.stat().st_size * (DEFLATE_RATIO if is_compressed else 1))
     return datasets
 
 
@@ -140,6 +148,8 @@ def _read_metadata(attrs: Any, path: Path) -> Metadata:
     if version == 1:
         _migrate_from_1(rest)
     author = rest.pop("author")
+    if version < 3:
+        rest["conventions"] = CONVENTIONS if author["action"] == CONVERT else 1
     return Metadata(
         Progress(int(attrs["step"]), int(attrs["examples"]), float(attrs["epoch"])),
         tuple(json.loads(classes)),

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.checkpoint.formats import hdf5
-from runner.checkpoint.stored import Checkpoint, Metadata, reading
+from runner.checkpoint.stored import CONVENTIONS, Checkpoint, Metadata, check_size, reading
 from runner.errors import Origin, UserError
 from runner.lazy import Array, h5py, np
 
@@ -26,6 +26,8 @@ VERSION_KEY, VERSION = "packed_version", 1
 _STREAMS = {"gaps": "uint8", "codes": "uint8", "values": "float32", "manifest": "uint8"}
 _FULL_GAP = 255
 """In `gaps`, this byte means 255 zeros with no value after them, so that a gap may be longer."""
+_MOST_SHRINKAGE = 10_000
+"""No useful network is packed into a smaller part of its size than one in so many."""
 
 
 def write(path: Path, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> None:
@@ -40,7 +42,7 @@ def write(path: Path, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> 
         )
         for key, part in parts.items():
             streams[key].append(part)
-    text = json.dumps({**about, "arrays": manifest}).encode()
+    text = json.dumps({"conventions": CONVENTIONS, **about, "arrays": manifest}).encode()
     streams["manifest"].append(np.frombuffer(text, np.uint8))
     with path.open("w+b") as raw, h5py.File(raw, "w", libver=("v110", "v110")) as file:
         file.attrs[VERSION_KEY] = VERSION
@@ -63,12 +65,23 @@ def read(path: Path) -> Checkpoint:
         datasets = hdf5.datasets_of(file, path)
         streams = {key: datasets[key][()] for key in _STREAMS}
         about, arrays = json.loads(streams.pop("manifest").tobytes()), {}
+        check_size(
+            path, sum(map(_bytes_for, about["arrays"])), path.stat().st_size * _MOST_SHRINKAGE
+        )
         for entry in about["arrays"]:
             parts = {key: stream[: entry[key]] for key, stream in streams.items()}
             streams = {key: stream[entry[key] :] for key, stream in streams.items()}
             arrays[entry["name"]] = _decode(entry, **parts).astype(entry["dtype"])
-        metadata = Metadata(classes=tuple(about["classes"]))
+        metadata = Metadata(
+            classes=tuple(about["classes"]), conventions=about.get("conventions", 1)
+        )
     return replace(Checkpoint.in_memory(arrays, metadata), path=path)
+
+
+def _bytes_for(entry: Mapping[str, Any]) -> int:
+    """Returns the size of the largest array that decoding a manifest's `entry` makes."""
+    values = abs(math.prod(map(int, entry["shape"]))) * max(4, np.dtype(entry["dtype"]).itemsize)
+    return max(values, int(entry["bits"]) * max(8, int(entry["count"])))
 
 
 def _encode(array: Array) -> tuple[dict[str, Any], dict[str, Array]]:

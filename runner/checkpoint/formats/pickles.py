@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from runner.checkpoint.stored import BadCheckpoint, reading
+from runner.checkpoint.stored import DEFLATE_RATIO, BadCheckpoint, check_size, reading
 from runner.errors import Origin, brief
 from runner.lazy import np
 
@@ -55,7 +55,10 @@ def load_npy(file: IO[bytes], path: Path) -> Any:
     npy, start = np.lib.format, file.tell()
     with reading(path, MemoryError, EOFError):
         is_first = npy.read_magic(file) == (1, 0)
-        *_, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)
+        read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        # It may be a compressed member of the archive at `path`.
+        check_size(path, math.prod(shape) * dtype.itemsize, path.stat().st_size * DEFLATE_RATIO)
         if dtype.hasobject:
             return Unpickler(file, path).load()
         file.seek(start)

@@ -5,20 +5,35 @@ from __future__ import annotations
 import logging
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from runner.config.changes import as_override, changes
+from runner.checkpoint.stored import Checkpoint, Metadata
+from runner.config.changes import as_override, changes, leaves
+from runner.data.fingerprint import Fingerprint
 from runner.errors import listing
+from runner.experiment import computation
+from runner.experiment.sections import SECTIONS
 from runner.report.progress import meter
 from runner.tflex.choice import describe
 from runner.training.hooks.base import Ending, Hook
+from runner.training.schedules import Clock
+from runner.training.settings import TrainSettings
 from runner.training.trainer import StepResult, Trainer
 
 log = logging.getLogger(__name__)
 
 _SMOOTHING = 0.9
 """The share of a shown metric that a step keeps."""
+_EPOCHS = "system.max_epochs"
+_TRAINING_SECTIONS = ("dataset", "model", "train", "compress")
+_SYSTEM_KEYS = ("system.seed", "system.batch_size_per_gpu", "system.precision")
+"""The settings outside those sections that shape training."""
+_INCIDENTAL_KEYS = (
+    *("dataset.advice", "dataset.download", "dataset.search_path", "dataset.path.validate"),
+    *("dataset.task.metrics", "dataset.task.preprocess.test", "model.description"),
+)
+"""The settings within them that do not."""
 
 
 class ProgressBar(Hook):
@@ -45,7 +60,7 @@ class ProgressBar(Hook):
     def status(self) -> str:
         """Describes the run in a line."""
         progress, task = self._trainer.progress, self._trainer.experiment.task
-        parts = [f"epoch {progress.epoch:.2f}", f"step {progress.step}"]
+        parts = [f"epoch {progress.shown_epoch:.2f}", f"step {progress.step}"]
         for name, value in self._shown.items():
             scale = self._layer_scales.get(name) or task.scale_of(name)
             parts.append(f"{name} {scale.format(value, decimals=1)}")
@@ -62,10 +77,13 @@ def announce(trainer: Trainer) -> None:
     if (start := trainer.engine.loaded) is None:
         return
     progress, then, now = trainer.progress, start.metadata, trainer.engine.full_metadata()
-    log.info("Going on from %s, at epoch %.4g, step %d.", start, progress.epoch, progress.step)
+    log.info(
+        "Going on from %s, at epoch %.4g, step %d.", start, progress.shown_epoch, progress.step
+    )
     if then.run and (changed := changes(then.config, now.config)):
-        notes = [f"{key} from {_short(a)} to {_short(b)}" for key, (a, b) in changed.items()]
-        log.info("Changed since then: %s.", listing(notes, 20))
+        log.info("Changed since then: %s.", _describe(changed))
+    if then.run and then.author.action == "train" and then.progress.step:
+        _tell_of_rate_jump(trainer, then)
     if then.layout not in ("", now.layout):
         log.info("It ran on %s, and now on %s, which rounds differently.", then.layout, now.layout)
     if then.run and then.arithmetic != now.arithmetic:
@@ -73,14 +91,65 @@ def announce(trainer: Trainer) -> None:
 
 
 def explain_idleness(trainer: Trainer, ending: Ending | None) -> None:
-    """Says that there is nothing to do, and how to get more done."""
+    """Says that there is nothing to do, and how to get more done, and what has had no effect."""
     remedy = "raise system.max_epochs or max_steps"
     if ending is not None and trainer.steps_left():
         remedy = ending.remedy
     log.info(
         "Training is already finished, at epoch %.4g and step %d. To go on, %s, or put "
         "reset-num-epochs before train.",
-        *(trainer.progress.epoch, trainer.progress.step, remedy),
+        *(trainer.progress.shown_epoch, trainer.progress.step, remedy),
+    )
+    start = trainer.engine.loaded
+    if start is not None and start.metadata.progress.step == trainer.progress.step:
+        _warn_of_ignored_changes(trainer, start)
+
+
+def _warn_of_ignored_changes(trainer: Trainer, start: Checkpoint) -> None:
+    """Names the settings and the data that a finished run has not been trained with."""
+    then, now = start.metadata, trainer.engine.full_metadata()
+    changed = changes(then.config, now.config) if then.run else {}
+    # Where there is a fingerprint, that tells data which has only moved from other data.
+    places = ("dataset.path", "dataset.format") if then.data else ()
+    ignored = {k: v for k, v in changed.items() if _shapes_training(k) and not k.startswith(places)}
+    if ignored:
+        log.warning("%s was trained without these changes: %s.", start, _describe(ignored))
+    if start.is_named and then.data and now.data:  # Loading has compared any other checkpoint's.
+        old, new = Fingerprint.from_data(then.data), Fingerprint.from_data(now.data)
+        if not old.has_content_of(new):
+            log.warning("%s was trained on other data: %s, and not these %s.", start, old, new)
+
+
+def _shapes_training(key: str) -> bool:
+    """Tells whether a setting can change what a step learns, as a user's own variable may."""
+    if (section := key.partition(".")[0]) in SECTIONS and section not in _TRAINING_SECTIONS:
+        return key in _SYSTEM_KEYS
+    return not key.startswith(_INCIDENTAL_KEYS)
+
+
+def _tell_of_rate_jump(trainer: Trainer, then: Metadata) -> None:
+    """Gives both learning rates, if a longer run or more data puts the schedule elsewhere."""
+    step, now = then.progress.epoch / then.progress.step, trainer.progress.epoch
+    size, horizon = trainer.step_size, trainer.horizon or math.inf
+    if now == then.progress.epoch and leaves(then.config).get(_EPOCHS) == trainer.horizon:
+        return
+    rate = trainer.settings.chosen_schedule.rate(Clock(now, trainer.after(1).epoch, horizon, size))
+    rates: list[float] = []
+    with computation.earlier(trainer.experiment, then.config) as old:
+        if old is not None:
+            schedule, total = old.section(TrainSettings).chosen_schedule, old.system.max_epochs
+            for start in (max(0, then.progress.epoch - step), then.progress.epoch):
+                rates.append(schedule.rate(Clock(start, start + step, total or math.inf, size)))
+    if len(rates) == 2 and not math.isclose(rates[1], rate, rel_tol=0.1):
+        log.info(
+            "The learning rate jumps from %.3g to %.3g, its value at epoch %.4g of %g.",
+            *(rates[0], rate, trainer.progress.shown_epoch, horizon),
+        )
+
+
+def _describe(changed: Mapping[str, tuple[object, object]]) -> str:
+    return listing(
+        (f"{key} from {_short(a)} to {_short(b)}" for key, (a, b) in changed.items()), 20
     )
 
 
