@@ -1,14 +1,28 @@
-"""Writing files and folders so that a crash leaves the old content or the new, and never a part."""
+"""Writing files and folders so that a crash leaves the old content or the new, and never a part.
+
+Drafts are made in a hidden folder beside their destination, which holds one locked subfolder for
+each writer. The next write into that place removes the subfolders of writers that were killed.
+
+These functions replace whatever is there, so they are for the run folder and the cache. An action's
+results go through `runner.outputs`.
+"""
 
 from __future__ import annotations
 
+import fcntl
 import os
 import shutil
+import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runner.errors import RunError
+
+_LOCK = ".lock"
+_IDLE_SECONDS = 3600
+"""How long a draft must lie unchanged to count as abandoned, where its lock cannot tell."""
 
 
 @contextmanager
@@ -18,17 +32,9 @@ def replacing(path: Path) -> Iterator[Path]:
     Raises:
         RunError: The file could not be written. Whatever was at `path` is untouched.
     """
-    temporary = path.with_name(f"{path.name}.{os.getpid()}.tmp")
-    try:
-        with _writing(path):
-            yield temporary
-            _sync(temporary, os.O_RDWR)
-            temporary.replace(path)
-            with suppress(OSError):  # Not every file system can sync a folder.
-                _sync(path.parent, os.O_RDONLY)
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
+    with scratch(path) as temporary:
+        yield temporary / "draft"
+        move(temporary / "draft", path)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -38,27 +44,25 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextmanager
-def staged(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
-    """Yields a free path to make a file or a folder at, which is then synced and renamed to `path`.
+def staged(path: Path) -> Iterator[Path]:
+    """Yields a free path to make a folder at, which is then synced and renamed to `path`.
 
-    Args:
-        overwrite: Whether to discard what is at `path`. Otherwise a new folder takes the place
-            only of an empty one.
+    It takes the place only of an empty folder, which may lie behind a link.
 
     Raises:
         RunError: It could not be written, or `path` is taken. That is then untouched.
     """
-    if not overwrite:  # A link to an empty folder is filled. One to be overwritten is replaced.
-        path = Path(os.path.realpath(path))
-    with scratch(path) as temporary:
-        draft = temporary / "draft"
+    with replacing(Path(os.path.realpath(path))) as draft:
         yield draft
-        for file in filter(Path.is_file, (draft, *draft.rglob("*"))):
-            _sync(file, os.O_RDWR)
-        # Renaming replaces only a file with a file.
-        if overwrite and path.exists() and (path.is_dir() or draft.is_dir()):
-            path.rename(temporary / "earlier")
-        draft.replace(path)
+
+
+def move(draft: Path, path: Path) -> None:
+    """Syncs the file or folder `draft`, and renames it to `path`."""
+    for file in filter(Path.is_file, (draft, *draft.rglob("*"))):
+        _sync(file, os.O_RDWR)
+    draft.replace(path)
+    with suppress(OSError):  # Not every file system can sync a folder.
+        _sync(path.parent, os.O_RDONLY)
 
 
 @contextmanager
@@ -68,14 +72,20 @@ def scratch(beside: Path) -> Iterator[Path]:
     Raises:
         RunError: Something could not be written.
     """
-    import tempfile
-
+    drafts = beside.parent / f".runner-{os.getuid()}.tmp"
     with _writing(beside):
-        folder = tempfile.mkdtemp(".tmp", f".{beside.name}.", beside.parent)
+        _remove_abandoned(drafts)
+        folder = _new_folder_in(drafts)
         try:
-            yield Path(folder)
+            with (folder / f"{_LOCK}.new").open("wb") as lock:
+                with suppress(OSError):  # It gets its name once held, so a free one is abandoned.
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                    os.rename(lock.name, folder / _LOCK)
+                yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):  # Another writer is at work in it.
+                drafts.rmdir()
 
 
 def is_taken(path: Path) -> bool:
@@ -87,6 +97,40 @@ def is_taken(path: Path) -> bool:
         return os.path.exists(path)
 
 
+def _new_folder_in(drafts: Path) -> Path:
+    """Makes a folder in `drafts`, which another writer may remove at any moment if it is empty."""
+    while True:
+        with suppress(FileExistsError):
+            drafts.mkdir(0o700)
+        if drafts.is_symlink():
+            raise OSError(None, f"{drafts} is a link")
+        with suppress(FileNotFoundError):
+            return Path(tempfile.mkdtemp(_host_suffix(), "draft-", drafts))
+
+
+def _remove_abandoned(drafts: Path) -> None:
+    with suppress(OSError):
+        for folder in () if drafts.is_symlink() else list(drafts.glob("draft-*@*")):
+            with suppress(OSError):  # Its lock is held, or it has just gone.
+                if _is_abandoned(folder):
+                    shutil.rmtree(folder)
+
+
+def _is_abandoned(folder: Path) -> bool:
+    """Tells whether the writer of a scratch folder is dead. Raises OSError if it holds the lock."""
+    with suppress(FileNotFoundError), (folder / _LOCK).open("r+b") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # Some shared disks show a lock only to the machine that holds it.
+        if folder.name.endswith(_host_suffix()):
+            return True
+    changed = max(each.lstat().st_mtime for each in (folder, *folder.rglob("*")))
+    return time.time() - changed > _IDLE_SECONDS
+
+
+def _host_suffix() -> str:
+    return f"@{os.uname().nodename}"
+
+
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
     """Makes the folder that holds `path`, and turns the disk's failures into a RunError."""
@@ -94,7 +138,7 @@ def _writing(path: Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
+        cause = os.strerror(error.errno) if error.errno else error.strerror or error
         raise RunError(
             f"cannot write {path}: {cause}. Check the folder's free space and permissions."
         ) from error

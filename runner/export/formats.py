@@ -16,7 +16,7 @@ from runner.data.fields import NamedArrays
 from runner.lazy import Array, Tensor, np, tf
 
 ABOUT = "assets.extra/runner.json"
-"""Within a SavedModel. It also marks the folder as one that an export may replace."""
+"""Within a SavedModel. It also marks the folder as one that an export may write into."""
 _OPSET = 17
 
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import json
-import os
+import logging
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runner import atomic
+from runner import outputs
 from runner.checkpoint.stored import Checkpoint
 from runner.config.settings import Settings
 from runner.data.fields import NamedArrays
@@ -21,11 +20,13 @@ from runner.data.preprocess import STEPS
 from runner.data.sources.base import SPLITS
 from runner.engine.engine import Engine
 from runner.engine.inference import load_for_inference, trained
-from runner.errors import RunError, UserError
+from runner.errors import RunError, UserError, listing
 from runner.experiment.experiment import Experiment
+from runner.export import outliers
 from runner.export.formats import EXPORTERS, Model
 from runner.export.settings import ExportSettings
-from runner.lazy import Tensor, hushed, np, tf
+from runner.export.summary import Difference, Summary
+from runner.lazy import Array, Tensor, hushed, np, tf
 from runner.net import passes
 from runner.net.context import Mode
 from runner.net.forward import declare, forward, outputs_of, placeholders
@@ -38,6 +39,8 @@ from runner.roles import Role
 from runner.sessions.base import Session
 from runner.tasks import Task
 
+log = logging.getLogger(__name__)
+
 _UNKNOWN_OP = re.compile(r"'tf\.(\w+)' op is neither|No Op registered for (\w+)")
 _COMPARED = 8
 _CPU = "/device:CPU:0"
@@ -45,38 +48,6 @@ _CPU = "/device:CPU:0"
 _EXACT, _ROUNDED = 1e-3, 0.3
 """The error that is allowed, as a share of the outputs' size: in floats, and where values that lie
 near a threshold may round or be gated either way."""
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What an export came to. `ideal` counts only the bits of the weights that are kept."""
-
-    path: Path
-    weights: int
-    density: float
-    ideal: int
-    size: int
-    differences: Mapping[str, float]
-
-    @property
-    def difference(self) -> float:
-        """The largest difference of any output from the session's."""
-        return max(self.differences.values())
-
-    def __str__(self) -> str:
-        each = ", ".join(f"{name} {value:.2g}" for name, value in self.differences.items())
-        detail = f" ({each})" if len(self.differences) > 1 else ""
-        return (
-            f"{os.path.relpath(self.path)}: its outputs are within {self.difference:.2g} of the "
-            f"session's{detail}\ndensity: {self.density:.2%} of {self.weights:,} weights\n"
-            f"theoretical size: {self._compared(self.ideal)}\n"
-            f"real size: {self._compared(self.size)}"
-        )
-
-    def _compared(self, size: int) -> str:
-        ratio = 4 * self.weights / max(size, 1) or 1
-        side = "below" if ratio >= 1 else "above"
-        return f"{size:,} bytes, {max(ratio, 1 / ratio):.1f}x {side} float32"
 
 
 class Export(Session):
@@ -99,13 +70,15 @@ class Export(Session):
     def export(self) -> Summary:
         """Returns the sizes. If it fails, whatever was at the path is left as it was."""
         path, values = self._settings.destination(self._network.name), HostValues(self.state().read)
-        model, inputs = self._model(values), next(self._batches(_COMPARED))
-        feeds = {self._given[name]: each for name, each in inputs.items()}
-        expected = self._engine.session.run(self._expected, feeds)
-        with atomic.staged(path, overwrite=True) as draft:
-            differences = self._compare(self._write_and_run(model, draft, inputs), expected)
-            size = sum(each.stat().st_size for each in (draft, *draft.rglob("*")) if each.is_file())
-        atomic.write_text(Path(f"{path}.json"), json.dumps(model.about, indent=2) + "\n")
+        self._left_out = self._find_outliers() if self._settings.int8 else []
+        model = self._model(values)
+        inputs = next(self._usual_batches(_COMPARED + len(self._left_out)))
+        with outputs.one_warning():
+            with outputs.replacing(path, moves_folder=True) as draft:
+                found = self._write_and_run(model, draft, inputs)
+                differences = self._compare(found, self._predict(inputs))
+                size = sum(x.stat().st_size for x in (draft, *draft.rglob("*")) if x.is_file())
+            outputs.write_text(Path(f"{path}.json"), json.dumps(model.about, indent=2) + "\n")
         return Summary(path, *self._count_weights(model, values), size, differences)
 
     def _check_batch_size_is_free(self) -> None:
@@ -126,9 +99,9 @@ class Export(Session):
         self._examples = 0
         if split or self._settings.int8:  # A float export can do without data.
             source = experiment.source(split or "train")
-            self._examples = len(source)
-            order = Shuffled(len(source), experiment.system.seed)
-            self._input = engine.open(source, order, "validate")
+            self._examples, self._name_of = len(source), source.name_of
+            self._order = Shuffled(len(source), experiment.system.seed)
+            self._input = engine.open(source, self._order, "validate")
             self._batch = self._renamed(self._input.next().fields)
 
     def _renamed(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,19 +112,49 @@ class Export(Session):
         """Gives inputs or outputs back the names that they have in the model."""
         return {name: tensors[new] for name, new in self._names.items() if new in tensors}
 
-    def _batches(self, count: int) -> Iterator[NamedArrays]:
-        """Yields inputs for `count` examples in all, preprocessed as for evaluation, or random."""
+    def _batches(self, count: int) -> Iterator[tuple[Array, NamedArrays]]:
+        """Yields indices and inputs for `count` examples, preprocessed as for evaluation.
+
+        Without data, the inputs are random.
+        """
         if not self._examples:
             random = np.random.RandomState(0)
-            yield {
-                k: random.randn(count, *x.shape[1:]).astype("f4") for k, x in self._given.items()
-            }
+            shapes = {name: (count, *each.shape[1:]) for name, each in self._given.items()}
+            yield np.arange(count), {k: random.randn(*x).astype("f4") for k, x in shapes.items()}
             return
         session, count = self._engine.session, min(count, self._examples)
         self._input.seek(session, 0)
-        for start in range(0, count, self._engine.layout.batch_size):
+        indices, size = self._order.indices(np.arange(count)), self._engine.layout.batch_size
+        for start in range(0, count, size):
             batch = session.run(self._batch, self._input.feeds(1))
-            yield {name: each[: count - start] for name, each in batch.items()}
+            yield indices[start : start + size], {k: x[: count - start] for k, x in batch.items()}
+
+    def _usual_batches(self, count: int) -> Iterator[NamedArrays]:
+        """Yields the inputs of `_batches` without the outliers."""
+        for indices, batch in self._batches(count):
+            if (is_usual := ~np.isin(indices, self._left_out)).any():
+                yield {name: each[is_usual] for name, each in batch.items()}
+
+    def _find_outliers(self) -> list[int]:
+        """Returns the indices of the examples that calibration leaves out, and warns of them."""
+        indices, peaks = [], []
+        for each, inputs in self._batches(self._settings.calibration):
+            indices.append(each)
+            peaks.append(outliers.peaks([*inputs.values(), *self._predict(inputs).values()]))
+        found = np.concatenate(indices)[outliers.among(np.concatenate(peaks))].tolist()
+        if found:
+            log.warning(
+                "int8's ranges leave out %d of %d examples, whose inputs or outputs are over %d "
+                "times the usual size: %s. The export clips such values, so check that data.",
+                *(len(found), sum(map(len, indices)), outliers.FACTOR),
+                listing(map(self._name_of, sorted(found)), most=3),
+            )
+        return found
+
+    def _predict(self, inputs: NamedArrays) -> NamedArrays:
+        """Returns the session's outputs, which the export must match."""
+        feeds = {self._given[name]: each for name, each in inputs.items()}
+        return self._engine.session.run(self._expected, feeds)
 
     def _outputs_of(
         self, network: Network, weights: Mapping[str, Any], inputs: Mapping[str, Tensor]
@@ -194,7 +197,7 @@ class Export(Session):
             # Loaded under these overriders again, the values must not go through them twice.
             switches = (name for name, p in parameters.items() if p.role is Role.SWITCH)
             arrays |= {k: np.array(False) for k in switches if k.startswith(f"{each.scope}/")}
-        calibration = (lambda: self._batches(settings.calibration)) if settings.int8 else None
+        calibration = partial(self._usual_batches, settings.calibration) if settings.int8 else None
         build = partial(self._outputs_of, network)
         shapes = {name: tuple(each.shape[1:]) for name, each in self._given.items()}
         return Model(arrays, build, shapes, self._about(), calibration)
@@ -223,24 +226,27 @@ class Export(Session):
         layers = (node.name for node in self._network.nodes)
         return next((each for each in layers if any(n.startswith(f"{each}/") for n in names)), None)
 
-    def _compare(self, outputs: NamedArrays, expected: NamedArrays) -> dict[str, float]:
+    def _compare(self, found: NamedArrays, expected: NamedArrays) -> dict[str, Difference]:
         """Returns each output's largest difference. Raises a RunError if they are too far off."""
         is_rough = self._settings.int8 or any(
             ACTIVATION in node.overriders for node in self._network.nodes
         )
         pairs = zip(
-            *(self._task.parts_of(self._restored(x)) for x in (outputs, expected)), strict=True
+            *(self._task.parts_of(self._restored(x)) for x in (found, expected)), strict=True
         )
         error = np.max(
             [np.linalg.norm(a - b) / np.maximum(np.linalg.norm(b), 1e-6) for a, b in pairs]
         )
         if not error <= (_ROUNDED if is_rough else _EXACT):
-            scaling = " and inputs of like size" if len(self._given) > 1 else ""
+            remedy = "Try another export.format"
+            if self._settings.int8:
+                scaling = "Make the inputs of like size, fine-tune" if len(self._given) > 1 else ""
+                remedy = f"{scaling or 'Fine-tune'} with int8.yaml, or set export.int8=false"
             raise RunError(
-                f"the export's outputs are {error:.1%} off the session's, so it is not kept. Try "
-                f"another export.format, or for int8 a larger export.calibration{scaling}."
+                f"the export's outputs are {error:.1%} off the session's, so it is not kept. "
+                f"{remedy}."
             )
-        return {name: float(abs(outputs[name] - each).max()) for name, each in expected.items()}
+        return {name: Difference.between(found[name], each) for name, each in expected.items()}
 
     def _count_weights(self, model: Model, values: HostValues) -> tuple[int, float, int]:
         """Returns the number of weights, the share that is kept, and the bytes that those need."""

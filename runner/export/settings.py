@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
+from runner import outputs
 from runner.config.settings import Settings, setting
 from runner.config.types import AnyCase, Count
 from runner.errors import UserError
@@ -30,20 +31,25 @@ class ExportSettings(Settings):
             raise ValueError("'int8' needs 'format: tflite'.")
 
     def check(self) -> None:
-        """Raises a UserError if the format's libraries are missing."""
+        """Raises a UserError if the format's libraries are missing, or `path` is taken."""
         if not all(map(importlib.util.find_spec, EXPORTERS[self.format].modules)):
             raise UserError(
                 f"this format needs an extra. In runner's checkout: pip install '.[{self.format}]'",
                 self.origin("format"),
             )
+        if self.path:
+            self._check_destination(Path(os.path.expanduser(self.path)))
 
     def destination(self, model: str) -> Path:
-        """Returns the export's path. Refuses a non-empty folder that is not an earlier export."""
+        """Returns the export's path. Refuses one that holds something other than an export."""
         default = f"exports/{model}{'.int8' * self.int8}{EXPORTERS[self.format].suffix}"
-        path = Path(os.path.expanduser(self.path or default)).absolute()
-        if path.is_dir() and any(path.iterdir()) and not (path / ABOUT).exists():
-            raise UserError(
-                f"{path} is a folder that holds other things. Give export.path a new name.",
-                self.origin("path"),
-            )
-        return path
+        self._check_destination(path := Path(os.path.expanduser(self.path or default)))
+        return path.absolute()
+
+    def _check_destination(self, path: Path) -> None:
+        if os.path.isdir(path):
+            is_export = os.path.exists(path / ABOUT)
+        else:
+            has_suffix = path.name.endswith(EXPORTERS[self.format].suffix)
+            is_export = has_suffix or os.path.exists(f"{path}.json")
+        outputs.check_destination(path, self.origin("path"), resembles_output=is_export)

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from runner import outputs
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
 from runner.data.pipeline import WINDOW
@@ -45,12 +46,13 @@ class Test(Session):
             pictures: The folder below which a detector draws its boxes.
         """
         predictions, taken = {}, set[str]()
-        for path, answer in self._answers():
-            predictions[path] = answer.data
-            if pictures is not None and answer.picture is not None:
-                folder = Path(pictures, self._engine.experiment.task.picture_folder)
-                save(folder / _picture_name(Path(path), taken), answer.picture)
-                log.info("Drawing into %s.", folder, extra={"once": True})
+        with outputs.one_warning():
+            for path, answer in self._answers():
+                predictions[path] = answer.data
+                if pictures is not None and answer.picture is not None:
+                    folder = Path(pictures, self._engine.experiment.task.picture_folder)
+                    save(folder / _picture_name(Path(path), taken), answer.picture)
+                    log.info("Drawing into %s.", folder, extra={"once": True})
         return predictions
 
     def _answers(self) -> Iterator[tuple[str, Answer]]:
@@ -69,11 +71,11 @@ class Test(Session):
                 yield path, answer
 
 
-def _by_output(data: Any, outputs: Collection[str]) -> dict[str, Any]:
+def _by_output(data: Any, names: Collection[str]) -> dict[str, Any]:
     """Returns the task's answer under the name of its first output, unless it names them all."""
-    if isinstance(data, dict) and data.keys() == set(outputs):
+    if isinstance(data, dict) and data.keys() == set(names):
         return data
-    return {next(iter(outputs)): data}
+    return {next(iter(names)): data}
 
 
 def _read(paths: Sequence[str], row: int) -> Array:

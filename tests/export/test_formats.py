@@ -12,6 +12,7 @@ from runner.checkpoint.formats import packed
 from runner.experiment.experiment import Experiment
 from runner.export.formats import SavedModel, TfLite
 from runner.export.session import Export
+from runner.export.summary import Difference, Summary
 from runner.lazy import tf
 from runner.net.layers.simple import Dropout
 from tests.tools import assert_same_arrays
@@ -24,7 +25,10 @@ def difference(result):
 def test_a_saved_model_is_the_averaged_network_at_any_batch_size(cli, tiny):
     Path("names.txt").write_text("a\nb\nc")
     line = "tiny.yaml dataset.path.labels=names.txt train.ema=true"
-    top1 = cli(f"{line} train eval export-model export-model").out.split()[1]
+    top1 = cli(f"{line} train eval export-model").out.split()[1]
+    (notes := Path("exports/tiny_saved_model/notes.txt")).write_text("mine")
+    assert "warning" not in cli(f"{line} export-model").err
+    assert notes.read_text() == "mine"
     serve = tf.saved_model.load("exports/tiny_saved_model").signatures["serving_default"]
     with np.load("blobs.npz") as data:
         outputs = serve(images=tf.constant(data["x_val"][..., None] / 255, tf.float32))["outputs"]
@@ -38,6 +42,27 @@ def test_a_saved_model_is_the_averaged_network_at_any_batch_size(cli, tiny):
 def test_int8(cli, tiny, words):
     result = cli(f"tiny.yaml train {words} export.format=tflite export.int8=true export-model")
     assert 0 < difference(result) < 0.2
+    assert "leave out" not in result.err
+
+
+@pytest.mark.grappler(False)
+def test_int8_is_not_calibrated_on_an_outlier(cli, tiny):
+    data = dict(np.load("blobs.npz"))
+    data |= {name: np.float32(data[name] / 255) for name in ("x_train", "x_val")}
+    data["x_train"][7, 0, 0] = 5000
+    np.savez("blobs.npz", **data)
+    result = cli(
+        "tiny.yaml system.checkpoint.load= export.format=tflite export.int8=true export-model"
+    )
+    assert re.search(r"leave out 1 of 40 examples.*blobs.npz\D*7", result.err)
+    assert 0 < difference(result) < 0.05
+
+
+def test_the_summary_gives_a_scale_and_no_factor_of_one():
+    differences = {"outputs": Difference.between(np.array([1, -48.0]), np.array([1, -50.0]))}
+    text = str(Summary(Path("a"), 1000, 1, 1000, 4100, differences))
+    assert "within 2 of the session's, which is 4.00% of their largest value" in text
+    assert text.endswith("4.0x below float32\nreal size: 4,100 bytes, about the same as float32")
 
 
 @pytest.mark.grappler(False)

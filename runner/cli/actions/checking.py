@@ -6,7 +6,7 @@ import json
 import logging
 from pathlib import Path
 
-from runner import atomic
+from runner import outputs
 from runner.cli.action import ACTIONS, Line
 from runner.cli.describe import explanation
 from runner.cli.describe.schema import schema
@@ -44,5 +44,5 @@ def check(line: Line) -> None:
 @ACTIONS.register("schema")
 def write_schema(line: Line) -> None:
     """Write runner.schema.json, a JSON Schema for editors."""
-    atomic.write_text(path := Path("runner.schema.json"), json.dumps(schema(), default=str) + "\n")
+    outputs.write_text(path := Path("runner.schema.json"), json.dumps(schema(), default=str) + "\n")
     log.info("Wrote %s.", path)

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from runner import atomic
+from runner import outputs
 from runner.checkpoint import averages
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.compress.search import Search
@@ -81,7 +81,7 @@ def dump(line: Line) -> None:
         targets = targets.setdefault(GRADIENT, {}) if each.kind == GRADIENT else targets
         targets[each.target.removeprefix(f"{GRADIENT}.")] = _dumped(each, experiment, values)
     path = Path(f"{experiment.network.name}-{experiment.dataset.name}.npy".replace("/", "-"))
-    with atomic.replacing(path) as temporary, temporary.open("wb") as file:
+    with outputs.replacing(path) as temporary, temporary.open("wb") as file:
         np.save(file, np.array(layers, object))
     log.info("Wrote %s.", path)
 

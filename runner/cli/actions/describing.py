@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from runner import atomic
+from runner import outputs
 from runner.checkpoint import listing
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.compress import ranges
@@ -104,5 +104,5 @@ def profile_timeline(line: Line) -> None:
 
 
 def _write(name: str, text: str) -> None:
-    atomic.write_text(Path(name), text)
+    outputs.write_text(Path(name), text)
     log.info("Wrote %s.", name)

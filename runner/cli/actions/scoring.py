@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner import atomic
+from runner import outputs
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.config.language import syntax
 from runner.experiment import results
@@ -49,7 +49,7 @@ def evaluate_all(line: Line) -> dict[float, Scores]:
             found[epoch] = replace(scores, verdicts={})
             rows.append((epoch, *scores.metrics.values()))
             if line.is_chief:
-                atomic.write_text(path, Table(("epoch", *scores.metrics), rows).as_csv())
+                outputs.write_text(path, Table(("epoch", *scores.metrics), rows).as_csv())
     if line.is_chief:
         curves = {k: [each.with_loss[k] for each in found.values()] for k in scores.with_loss}
         pictures.curves(path.with_suffix(".png"), list(found), curves, scores.ranking.scales)
@@ -65,6 +65,6 @@ def test(line: Line) -> dict[str, Any]:
     folder = Path(line.experiment.system.search_path.run.outputs[0]).expanduser()
     with Test(line.experiment, line.state) as session:
         predictions = session.predict(pictures=folder)
-    atomic.write_text(path := folder / "predictions.yaml", syntax.dump(predictions))
+    outputs.write_text(path := folder / "predictions.yaml", syntax.dump(predictions))
     log.info("Wrote %s.", path)
     return predictions

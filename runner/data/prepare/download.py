@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
-from runner import atomic
+from runner import outputs
 from runner.atomic import is_taken, scratch
 from runner.config.audit import Extras
 from runner.config.settings import Settings, setting
@@ -95,7 +95,7 @@ class Download(Settings):
                 self._save(temporary / "archive", watch)
                 unpack(temporary / "archive", path, Origin(self.url))
         else:
-            with atomic.replacing(path) as temporary:
+            with outputs.replacing(path) as temporary:
                 self._save(temporary, watch)
         return path
 
