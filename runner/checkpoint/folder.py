@@ -129,16 +129,26 @@ def find(load: str | None, folders: Sequence[str], origin: Origin) -> Checkpoint
     places = list(map(RunFolder, folders))
     if load.lower() == LATEST:
         return next(filter(None, (place.latest() for place in places)), None)
-    name = f"checkpoint-{int(load)}" if load.isdecimal() else os.path.expanduser(load)
-    for base in (*(place.path / name for place in places), Path(name)):
-        if path := formats.locate(base):
-            return replace(formats.read(path), is_named=True)
+    if path := locate(load, places):
+        return replace(formats.read(path), is_named=True)
+    name = _name_of(load)
     known = [each for place in places for each in place.files()]
     raise UserError(
         f"there is no checkpoint {name!r} in {listing(folders)}, and no such path. "
         + suggest(name, known),
         origin,
     )
+
+
+def locate(load: str, folders: Sequence[RunFolder]) -> Path | None:
+    """Returns the file that `load` names: by its epoch or its name in `folders`, or by its path."""
+    name = _name_of(load)
+    bases = (*(folder.path / name for folder in folders), Path(name))
+    return next(filter(None, map(formats.locate, bases)), None)
+
+
+def _name_of(load: str) -> str:
+    return f"checkpoint-{int(load)}" if load.isdecimal() else os.path.expanduser(load)
 
 
 def _numbered(files: Mapping[str, Path], pattern: re.Pattern[str]) -> dict[float, Path]:

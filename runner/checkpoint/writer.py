@@ -14,25 +14,32 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
+from runner import atomic
 from runner.checkpoint import formats, lock, retention
-from runner.checkpoint.folder import BEST, RunFolder, is_periodic
+from runner.checkpoint.folder import BEST, LATEST, RunFolder, is_periodic, locate
 from runner.checkpoint.formats import hdf5
 from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.config.system import Saving
-from runner.errors import RunError
+from runner.errors import RunError, UserError
 
 log = logging.getLogger(__name__)
 
 _START = "start"
 """The checkpoint that `make_way` saves. The run's first periodic save deletes it."""
-_UNFINISHED = re.compile(r".+\.hdf5\.\d+\.tmp")
+_UNFINISHED = re.compile(r"(checkpoint-\d+|step-\d+|best|start|room)\.hdf5\.\d+\.tmp")
+"""What training by the first release left if it was killed while it saved."""
 
 
 class CheckpointWriter:
     """Holds a folder's lock, saves in the background and deletes what `saving` does not keep.
 
     Use it in a `with` block, whose end waits for the last save.
+
+    Args:
+        load: `system.checkpoint.load`. A checkpoint that it names is never deleted, and nor are
+            those that led up to it.
 
     Attributes:
         aside: The subfolder to which checkpoints have been moved, or None if none has.
@@ -41,8 +48,10 @@ class CheckpointWriter:
         RunError: A background save failed. The next call that waits or checks raises it.
     """
 
-    def __init__(self, folder: RunFolder, saving: Saving | None = None) -> None:
-        self._folder, self._saving = folder, saving or Saving()
+    def __init__(
+        self, folder: RunFolder, saving: Saving | None = None, load: str | None = None
+    ) -> None:
+        self._folder, self._saving, self._load = folder, saving or Saving(), load
         self._pending: Future[None] | None = None
         self.aside: Path | None = None
 
@@ -50,8 +59,9 @@ class CheckpointWriter:
         with ExitStack() as stack:
             stack.enter_context(lock.held(self._folder.path))
             self._saved = self._folder.metadata_by_file()
+            self._spared = self._leading_to_loaded()
             for path in self._folder.path.iterdir():
-                if _UNFINISHED.fullmatch(path.name):  # Left by a process that was killed.
+                if _UNFINISHED.fullmatch(path.name):
                     _delete(path)
             self._thread = stack.enter_context(ThreadPoolExecutor(1, "saver"))
             self._stack = stack.pop_all()
@@ -69,15 +79,15 @@ class CheckpointWriter:
     def check_room(self, size: int, saves: float) -> None:
         """Checks that one checkpoint of `size` bytes fits, and warns if `saves` of them do not."""
         folder = self._folder.path
-        probe = folder / f"room{hdf5.SUFFIX}.{os.getpid()}.tmp"
         try:
-            with probe.open("wb") as file:
+            with (
+                atomic.scratch(folder / "room") as temporary,
+                (temporary / "probe").open("wb") as file,
+            ):
                 if hasattr(os, "posix_fallocate"):  # Unlike the free space, this heeds quotas.
                     os.posix_fallocate(file.fileno(), 0, size)
-        except OSError as error:
-            raise lock.unwritable(folder, error) from None
-        finally:
-            _delete(probe)
+        except RunError as error:
+            raise lock.unwritable(folder, cast(OSError, error.__cause__)) from None
         disk = os.statvfs(folder)
         fitting = disk.f_bavail * disk.f_frsize // size
         if self._saving.keep is None and fitting < saves < float("inf"):
@@ -139,12 +149,25 @@ class CheckpointWriter:
             self.set_aside([path])
         hdf5.write(path, state.entries, state.arrays(), state.metadata)
         self._saved[path] = state.metadata
+        self._spared.discard(path)
         log.debug("Wrote %s.", path)
         if is_periodic(path):
-            periodic = {each: self._saved[each] for each in self._saved if is_periodic(each)}
+            own = {k: v for k, v in self._saved.items() if k not in self._spared}
+            periodic = {k: v for k, v in own.items() if is_periodic(k) and v.run == own[path].run}
             for each in (self._path_of(_START), *retention.expired(periodic, self._saving)):
-                if self._saved.pop(each, None):
+                if each in own:
+                    del self._saved[each]
                     _delete(each)
+
+    def _leading_to_loaded(self) -> set[Path]:
+        """Returns the checkpoint that `load` names, and the earlier saves of its run."""
+        if self._load and self._load.lower() != LATEST:
+            with suppress(UserError):
+                path = locate(self._load, [self._folder])
+                if path and path.suffix == hdf5.SUFFIX:
+                    loaded = hdf5.read_metadata(path)
+                    return {k for k, each in self._saved.items() if _leads_to(each, loaded)}
+        return set()
 
     def _may_replace(self, path: Path, metadata: Metadata) -> bool:
         """Tells whether the file at `path` is this run's own, and may be overwritten."""
@@ -153,6 +176,8 @@ class CheckpointWriter:
             return False
         if path == self._path_of(BEST):
             return old.validation.measure == metadata.validation.measure
+        if path in self._spared:
+            return False
         # If the dataset grows, an epoch number comes round again at another step. Keep both.
         return not is_periodic(path) or old.progress.step == metadata.progress.step
 

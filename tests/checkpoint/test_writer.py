@@ -12,8 +12,10 @@ import pytest
 
 from runner import UserError
 from runner.checkpoint import retention
+from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.formats import hdf5
-from runner.checkpoint.stored import Metadata
+from runner.checkpoint.stored import Checkpoint, Metadata, Progress
+from runner.checkpoint.writer import CheckpointWriter
 from runner.config.system import Saving
 from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names_in, once
 
@@ -30,6 +32,33 @@ def test_retention_deletes_only_what_runner_wrote(cli, tiny):
     (tiny / "step-1.hdf5").write_text("mine")
     cli("tiny.yaml system.max_epochs=6 system.checkpoint.save.keep=2 train")
     assert names_in(tiny) == ["checkpoint-5", "checkpoint-6", "checkpoint-99", "saved", "step-1"]
+
+
+@pytest.mark.parametrize("load", ["2", "run/checkpoint-2.hdf5"])
+def test_retention_spares_what_was_loaded_and_what_led_to_it(load):
+    def save(writer, step):
+        state = Checkpoint.in_memory({}, Metadata(Progress(step, step), run="a"))
+        writer.save(f"checkpoint-{step}", lambda: state)
+
+    with CheckpointWriter(folder := RunFolder("run")) as writer:
+        save(writer, 1)
+        save(writer, 2)
+    for steps in ((3, 4), (5,)):  # The second time, the line resumes.
+        with CheckpointWriter(folder, Saving(keep=1), load) as writer:
+            for step in steps:
+                save(writer, step)
+    assert names_in("run") == ["checkpoint-1", "checkpoint-2", "checkpoint-5"]
+    with CheckpointWriter(folder, Saving(), load) as writer:
+        save(writer, 2)
+    assert names_in("run/earlier-1") == ["checkpoint-2"]
+
+
+def test_only_runners_unfinished_saves_are_deleted():
+    Path("run").mkdir()
+    for name in ("checkpoint-3.hdf5.41.tmp", "mine.hdf5.1.tmp"):
+        Path("run", name).touch()
+    with CheckpointWriter(RunFolder("run")):
+        assert [path.name for path in Path("run").glob("*.tmp")] == ["mine.hdf5.1.tmp"]
 
 
 def test_one_checkpoint_is_spared_for_each_stretch_of_hours():
@@ -73,7 +102,7 @@ def test_a_disk_that_fills_later_leaves_earlier_checkpoints_whole(cli, tiny, mon
     line = "tiny.yaml system.max_epochs=0 system.checkpoint.save.keep=1 train"
     assert "checkpoint-2.hdf5: No space left" in cli(line, status=1).err
     assert latest(tiny).metadata.name == "checkpoint-1"
-    assert not list(tiny.glob("*.hdf5.*"))
+    assert not list(tiny.glob("*.tmp"))
 
 
 @pytest.mark.parametrize(
