@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from runner import outputs
 from runner.checkpoint.stored import Checkpoint
 from runner.data.order import Sequential
 from runner.engine.engine import Engine
@@ -21,8 +22,9 @@ from runner.net.layers.gated import GatedConvolution
 from runner.net.modules import INPUT
 from runner.net.network import Network
 from runner.overriders.channels import Gater
+from runner.plot import wiring
 from runner.plot.gating import channel_usage
-from runner.report import pictures, wiring
+from runner.report import pictures
 from runner.report.progress import meter
 from runner.sessions.base import Session
 
@@ -128,7 +130,7 @@ def draws_gates(experiment: Experiment) -> bool:
 
 
 def _draw(drawings: list[Drawing], folder: Path) -> None:
-    with meter("plot", len(drawings), unit="pictures") as shown:
+    with meter("plot", len(drawings), unit="pictures") as shown, outputs.one_warning():
         for name, draw in drawings:
             draw(folder / name)
             shown.advance(1)

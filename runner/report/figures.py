@@ -1,4 +1,4 @@
-"""Helpers for matplotlib figures that use no global state and never treat text as TeX."""
+"""Helpers for matplotlib figures that do without pyplot and never treat text as TeX."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from runner import atomic
+from runner import outputs
+from runner.report import fonts
 from runner.report.tables import cell
 
 DPI = 100
@@ -23,15 +24,17 @@ def figure(width: float, height: float) -> Any:
 
 def text(axes: Any, x: float, y: float, words: str, *, most: int = 100, **style: Any) -> Any:
     """Writes `words` on axes or a figure. Past `most` characters, their middle is left out."""
-    words = cell(words)
+    words = fonts.legible(cell(words))
     if len(words) > most:
         words = f"{words[: most // 2]}…{words[-(most // 2 - 1) :]}"
+    if not words.isascii():
+        style["family"] = [style.get("family", "sans-serif"), *fonts.families(words)]
     return axes.text(x, y, words, parse_math=False, usetex=False, **style)
 
 
 def save(drawn: Any, path: Path) -> None:
     """Writes a figure as PNG."""
     dpi = min(DPI, _MOST_PIXELS / max(drawn.get_size_inches()))
-    with atomic.replacing(path) as temporary, warnings.catch_warnings():
+    with outputs.replacing(path) as temporary, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         drawn.savefig(temporary, format="png", dpi=dpi)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runner import atomic
+from runner import outputs
 from runner.lazy import Array, np
 from runner.report import figures, marks
 from runner.report.marks import Mark, enlarged
@@ -98,7 +98,9 @@ def batch(
             xs, ys = (left, right, right, left, left), (top, top, bottom, bottom, top)
             axes.plot(xs, ys, color=marks.colour(mark), lw=1, scalex=False, scaley=False)
             tag = {"facecolor": marks.colour(mark), "edgecolor": "none", "pad": 0.5}
-            figures.text(axes, left, top, mark.text, most=16, size=6, va="bottom", bbox=tag)
+            figures.text(
+                axes, left, top, marks.legible(mark), most=16, size=6, va="bottom", bbox=tag
+            )
         axes.set_axis_off()
         style = {"ha": "center", "va": "top", "size": 8, "transform": axes.transAxes}
         figures.text(axes, 0.5, -0.03, caption, most=24, **style)
@@ -167,5 +169,5 @@ def save(path: Path, pixels: Array) -> None:
     """Writes uint8 pixels as they are."""
     from PIL import Image
 
-    with atomic.replacing(path) as temporary:
+    with outputs.replacing(path) as temporary:
         Image.fromarray(pixels).save(temporary, "PNG", compress_level=1)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from runner.plot.wiring import Box, lanes
 from runner.report import figures, pictures
-from runner.report.wiring import Box, lanes
 
 pytestmark = pytest.mark.grappler(False)
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.report import figures
+from runner.report import figures, fonts
 from runner.report.tables import cell
 
 # In inches. A character is one of the monospaced font, at 9 points.
@@ -41,10 +41,14 @@ def lanes(boxes: Sequence[Box]) -> dict[str, int]:
 
 def draw(path: Path, boxes: Sequence[Box], *, title: str) -> None:
     """Draws `boxes` from top to bottom. Each must come after those that it reads."""
+    from rich.cells import cell_len  # A Chinese character is as wide as two Latin ones.
+
     x = {name: _LANE * (lane + 1) for name, lane in lanes(boxes).items()}
     y = {box.name: _ROW * (row + 2.5) for row, box in enumerate(boxes)}
-    cells = [(box.name, box.kind, cell(list(box.shape))) for box in boxes]
-    sizes = [min(max(map(len, each)), _MOST_CHARACTERS) + 3 for each in zip(*cells, strict=True)]
+    cells = [(fonts.legible(cell(box.name)), box.kind, cell(list(box.shape))) for box in boxes]
+    sizes = [
+        min(max(map(cell_len, each)), _MOST_CHARACTERS) + 3 for each in zip(*cells, strict=True)
+    ]
     *starts, width = itertools.accumulate(
         (size * _CHARACTER for size in sizes), initial=max(x.values()) + _LANE
     )
