@@ -130,7 +130,8 @@ def _clear(path: Path) -> None:
 def _set_aside(path: Path) -> None:
     names = (path.with_name(f"{path.stem}.earlier-{n}{path.suffix}") for n in itertools.count(1))
     aside = path.rename(next(each for each in names if not os.path.lexists(each)))
-    log.warning("%s may be yours, or have your edits, so it is kept as %s.", path, aside.name)
+    shown = os.path.relpath(path)
+    log.warning("%s may be yours, or have your edits, so it is kept as %s.", shown, aside.name)
 
 
 def _is_replaceable(path: Path) -> bool:

@@ -42,7 +42,7 @@ class Summary:
 
     def __str__(self) -> str:
         worst = max(self.differences.values())
-        detail = f", which is {worst.percentage} of their largest value"
+        detail = f", which is {worst.percentage} of their largest value" if worst.amount else ""
         if len(self.differences) > 1:
             each = (f"{name} {x.amount:.2g}" for name, x in self.differences.items())
             shares = " and ".join(x.percentage for x in self.differences.values())
