@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from runner.experiment.experiment import Experiment
 from runner.net.estimates import Activity, Estimate, estimate
 from runner.overriders.channels import Gater
 from runner.overriders.site import HostValues
-from runner.report.tables import Formatted, Table
+from runner.report.tables import Table
 
 
 def tables(
@@ -18,8 +19,8 @@ def tables(
 ) -> dict[str, Table]:
     """Returns the trained variables, the others, and the layers with their costs for one image.
 
-    For info.yaml, the layers' `weights` are mayo's estimate. For people, they are the numbers of
-    the first table, layer by layer.
+    For info.yaml, the layers' `weights` are mayo's estimate, which gives every convolution a bias
+    and no other layer one. For people, they are the numbers of the first table, layer by layer.
     """
     network, batch_size = experiment.network, experiment.system.batch_size_per_gpu
     parameters = experiment.parameters.values()
@@ -29,23 +30,28 @@ def tables(
     others = [(f"{p.name}:0", list(p.shape)) for p in parameters if not p.trainable]
     shares = {"active": activity.active, "density": activity.density} if activity.totals else {}
     costs = estimate(network, experiment.parameters, experiment.attachments, values, activity)
+    cells = {
+        name: cost._asdict() if cost else dict.fromkeys(Estimate._fields)
+        for name, cost in costs.items()
+    }
+    summed: Sequence[str] = Estimate._fields[:3]
+    if not experiment.system.info.plumbing:
+        counts, summed = trained_weights(experiment), Estimate._fields
+        cells = {name: each | {"weights": counts.get(name)} for name, each in cells.items()}
     layers = [
         (
             name,
             [batch_size, *network.shapes[name]],
-            *(cost or [None] * len(Estimate._fields)),
+            *each.values(),
             *(share(name) for share in shares.values()),
         )
-        for name, cost in costs.items()
+        for name, each in cells.items()
     ]
     columns = ("layer", "shape", *Estimate._fields, *shares)
-    by_layer = Table(columns, layers).with_totals(*Estimate._fields[:3])
-    if not experiment.system.info.plumbing:
-        by_layer = _with_trained_weights(by_layer, experiment)
     return {
         "trainables": Table(("trainable", "shape", "count"), trained).with_totals("count"),
         "nontrainables": Table(("nontrainable", "shape"), others),
-        "layers": by_layer,
+        "layers": Table(columns, layers).with_totals(*summed),
     }
 
 
@@ -56,28 +62,6 @@ def trained_weights(experiment: Experiment) -> dict[str, int]:
         if each.trainable:
             counts[each.layer] += math.prod(each.shape)
     return dict(counts)
-
-
-def _with_trained_weights(layers: Table, experiment: Experiment) -> Table:
-    """Replaces the estimate of `weights` by their count, and the share that compression has `kept`.
-
-    mayo's estimate gives each convolution a bias and no other layer one, and skips normalizers.
-    """
-    counts, at = trained_weights(experiment), layers.columns.index("weights")
-    dense = estimate(experiment.network, experiment.parameters, (), None, Activity())
-    kept = {
-        name: row[at] / cost.weights
-        for row, (name, cost) in zip(layers.rows, dense.items(), strict=True)
-        if cost and cost.weights
-    }
-    columns = list(layers.columns)
-    rows: list[list[Any]] = [[*row[:at], counts.get(row[0]), *row[at + 1 :]] for row in layers.rows]
-    if any(share < 1 for share in kept.values()):
-        columns.append("kept")
-        for row in rows:
-            share = kept.get(row[0])
-            row.append(None if share is None else Formatted(share, f"{share:.1%}"))
-    return Table(columns, rows).with_totals(*Estimate._fields)
 
 
 def overrider_tables(

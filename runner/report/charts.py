@@ -25,7 +25,8 @@ def lines(title: str, series: Mapping[str, Sequence[Bin]], *, percentage: bool =
         return ""
     epochs, _, lows, highs = zip(*everything, strict=True)
     first, last = min(epochs), max(epochs)
-    xs, ys = _ticks(first, last - _OVERSHOOT * (last - first)), _ticks(min(lows), max(highs))
+    low = min(*lows, 0.99) if percentage else min(lows)  # A flat 100% belongs at the top.
+    xs, ys = _ticks(first, last - _OVERSHOOT * (last - first)), _ticks(low, max(highs))
 
     def place(x: float, y: float) -> tuple[float, float]:
         across, up = (x - xs[0]) / (xs[-1] - xs[0]), (y - ys[0]) / (ys[-1] - ys[0])

@@ -39,11 +39,7 @@ class Journal:
         self._path, self._first = folder / METRICS, step
         with self._writing():
             self._file = self._path.open("a+b", buffering=0)
-            kept = (end for end, row in rows_backwards(self._file) if row["step"] <= step)
-            self._file.truncate(end := next(kept, 0))
-            self._file.seek(max(0, end - 1))
-            if self._file.read(1) not in (b"", b"\n"):  # As some editors save it.
-                self._file.write(b"\n")
+            self._drop_rows_after(step)
             # FileWriter refuses to be created in eager mode, though it never uses the graph.
             with tf.Graph().as_default():
                 # An absolute path has no URL scheme, so TensorFlow stays on the local file system.
@@ -82,6 +78,18 @@ class Journal:
         self._file.close()
         with self._writing():
             self._events.close()
+
+    def _drop_rows_after(self, step: int) -> None:
+        """Cuts the file after the row of `step`, and ends it with a line end if an editor did not.
+
+        A file that was saved in a form without any readable row is kept, and appended to.
+        """
+        if not step or any(rows_backwards(self._file)):
+            kept = (end for end, row in rows_backwards(self._file) if row["step"] <= step)
+            self._file.truncate(next(kept, 0))
+        self._file.seek(max(0, self._file.seek(0, os.SEEK_END) - 1))
+        if self._file.read(1) not in (b"", b"\n"):
+            self._file.write(b"\n")
 
     def _append(self, rows: Sequence[Row]) -> None:
         data = "".join(json.dumps(row) + "\n" for row in rows).encode()

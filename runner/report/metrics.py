@@ -59,7 +59,9 @@ class Ranking:
         declared = {name: Scale(**each) for name, each in data.get("scales", {}).items()}
         scales = {name: declared.get(name) or guess_scale(name) for name in names}
         metric = data.get("metric") or next(iter(scales), "")
-        return cls(metric, scales, tuple(data.get("trivial", ())))
+        # The first release stored no such list, but its evaluations name the classes.
+        guess = ["top5"] if 0 < len(data.get("classes", ())) <= 5 else []
+        return cls(metric, scales, tuple(data.get("trivial", guess)))
 
     def as_data(self) -> dict[str, Any]:
         """Returns JSON data, so that a run's files can be read without its task."""

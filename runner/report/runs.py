@@ -133,7 +133,11 @@ def _read(path: Path, root: Path) -> PastRun | None:
     if LOSS in results:
         scores.setdefault(LOSS, results[LOSS])
     if not (last := _last_row(path / journal.METRICS)):
-        log.warning("%s has no metrics, so it is passed over.", path)
+        log.warning(
+            "%s has no metrics, so it is passed over. Its %s needs a JSON object on each line, "
+            "with a whole number as its step.",
+            *(path, journal.METRICS),
+        )
         return None
     scores = scores or _last_validation(path / journal.METRICS)
     return PastRun(

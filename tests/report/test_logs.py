@@ -38,6 +38,12 @@ def test_resuming_keeps_a_last_row_without_a_line_end():
     assert rows == [{"step": 1}, {"step": 2, "val_top1": 0.5}, {"step": 3}]
 
 
+def test_resuming_keeps_a_log_that_it_cannot_read():
+    Path(journal.METRICS).write_text('[{"step": 1}]')
+    journal.Journal(Path(), 1).close()
+    assert Path(journal.METRICS).read_text() == '[{"step": 1}]\n'
+
+
 def test_a_long_stretch_of_zeros_is_never_held_whole(monkeypatch):
     monkeypatch.setattr(journal, "_BLOCK", 16)
     monkeypatch.setattr(journal, "_LONGEST_LINE", 64)

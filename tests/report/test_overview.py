@@ -56,6 +56,11 @@ def test_a_validation_is_found_however_far_back_it_is():
     assert runner.run("runs")["runs"][0]["top1"] == 0.5
 
 
+def test_the_first_releases_runs_hide_top5_too(cli):
+    out = cli("runs", f"report.folder={Path(__file__).parents[1]}/data/formats/record-v1").out
+    assert "56.52%" in out and "top5" not in out
+
+
 def test_no_cell_of_a_csv_file_is_a_formula():
     values = ["a\r=1+1", "\t=1", "\uff1d1", "-0.5", -0.5]
     text = Table(("@name",), [[each] for each in values]).as_csv()
