@@ -57,8 +57,18 @@ def test_a_validation_is_found_however_far_back_it_is():
 
 
 def test_the_first_releases_runs_hide_top5_too(cli):
-    out = cli("runs", f"report.folder={Path(__file__).parents[1]}/data/formats/record-v1").out
+    out = cli("", f"report.folder={Path(__file__).parents[1]}/data/formats/record-v1", "runs").out
     assert "56.52%" in out and "top5" not in out
+
+
+def test_a_report_replaces_nothing_of_the_users(cli):
+    write_run("a", 0.5)
+    for name in ("notes.txt", "report.html"):
+        Path(name).write_text("mine")
+    assert "runner did not write" in cli("report.path=notes.txt report", status=2).err
+    assert "report.earlier-1.html" in cli("report").err
+    assert "warning" not in cli("report").err
+    assert Path("notes.txt").read_text() == Path("report.earlier-1.html").read_text() == "mine"
 
 
 def test_no_cell_of_a_csv_file_is_a_formula():

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from runner import atomic
+from runner import outputs
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.config.settings import Settings, setting
 from runner.experiment.experiment import Experiment
@@ -62,10 +62,13 @@ def list_runs(line: Line) -> list[dict[str, Any]]:
 def report(line: Line) -> None:
     """Write report.html, with the curves and results of those runs, and their table as CSV."""
     root = _root(line.experiment)
-    path = Path(os.path.expanduser(line.experiment.section(ReportSettings).path))
+    settings = line.experiment.section(ReportSettings)
+    path = Path(os.path.expanduser(settings.path))
+    is_page = path.suffix.lower() in (".html", ".htm") and not os.path.isdir(path)
+    outputs.check_destination(path, settings.origin("path"), resembles_output=is_page)
     found = runs.find(root, line.experiment.evaluation.metric)
-    atomic.write_text(path, page(str(root) if root.name else root.absolute().name, found))
-    atomic.write_text(
+    outputs.write_text(path, page(str(root) if root.name else root.absolute().name, found))
+    outputs.write_text(
         table := path.with_name(f"{path.stem}.runs.csv"), runs.compare(found).as_csv()
     )
     log.info("Wrote %s and %s.", path, table)
