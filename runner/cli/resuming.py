@@ -19,6 +19,8 @@ from runner.checkpoint.folder import LATEST, RunFolder
 from runner.checkpoint.stored import Metadata
 from runner.cli.action import Asset, PlannedAction
 from runner.config.changes import changes
+from runner.data.fingerprint import Fingerprint
+from runner.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,8 @@ def remaining(actions: Sequence[PlannedAction]) -> list[PlannedAction]:
         changed = changes(metadata.config, planned.experiment.config.to_yaml())
         if _LOAD in changed or (is_finished and (changed or not _has_nothing_to_redo(actions))):
             break
+        if is_finished and not planned.action.resumes and _has_other_data(planned, metadata):
+            break  # No action would be left to load the checkpoint for training, and notice.
         # If the last save is damaged, this may be from an earlier action or from another line.
         start = folder.latest()
         if start is None or not any(_was_saved_by(each, start.metadata) for each in actions):
@@ -100,6 +104,15 @@ def _has_nothing_to_redo(actions: Sequence[PlannedAction]) -> bool:
         and all(map(_loads_latest, writers))
         and not any(each.action.name == "reset-num-epochs" for each in before_first)
     )
+
+
+def _has_other_data(planned: PlannedAction, metadata: Metadata) -> bool:
+    """Tells whether the training data is there, and is not what the checkpoint was trained on."""
+    with suppress(UserError):
+        if metadata.data:
+            now = planned.experiment.catalog.fingerprint()
+            return not Fingerprint.from_data(metadata.data).has_content_of(now)
+    return False
 
 
 def _loads_latest(planned: PlannedAction) -> bool:

@@ -54,7 +54,7 @@ class Provenance:
             if self.fingerprint is not None:
                 self._check_data(checkpoint, self.fingerprint)
             self._warn_of_other_computation(checkpoint)
-        if self.split in ("train", "validate") and metadata.data:
+        if metadata.data and (self._trains or self.split == "validate"):
             self._warn_of_learnt_validation(checkpoint)
         self._checked.add(origin)
 

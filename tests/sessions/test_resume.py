@@ -105,6 +105,9 @@ def test_a_finished_line_that_ends_in_save_does_nothing(cli, tiny):
     before = latest(tiny).metadata
     assert "done: train reset-num-epochs train save" in cli(f"{STAGES} save").err
     assert latest(tiny).metadata == before
+    images, labels = training_data()
+    np.savez("blobs.npz", x_train=255 - images, y_train=labels)
+    assert "trained on other data" in cli(f"{STAGES} save", status=2).err
 
 
 def test_a_load_that_is_changed_in_a_file_is_obeyed(cli, tiny, killed):
