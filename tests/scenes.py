@@ -95,6 +95,14 @@ def write_coco(path="scenes/boxes.json", images=None, count=24):
     return data
 
 
+def write_roboflow(count=24):
+    """Its COCO files have a first category that only groups the others."""
+    data = write_coco(count=count)
+    data["categories"] = [each | {"supercategory": "shapes"} for each in data["categories"]]
+    data["categories"].insert(0, {"id": 0, "name": "shapes", "supercategory": "none"})
+    Path("scenes/boxes.json").write_text(json.dumps(data))
+
+
 def write_records(path="scenes.tfrecord", count=24, change=lambda features: None):
     """As mayo's own, they keep label 0 for a background."""
     with tf.io.TFRecordWriter(path) as writer:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from runner import shipped
 from runner.config.settings import Settings, group, setting
 from runner.config.types import Before, Count, Limits, Many, converter
-from runner.data.classes import read_names
+from runner.data.classes import LabelsFile, read_names
 from runner.data.prepare.download import Download
 from runner.data.sources.base import FORMATS, Format, Split
 from runner.data.sources.layouts import SplitFiles, is_empty, splits_in
@@ -29,7 +29,7 @@ class Paths(Settings):
 
     train: Many[str] = setting((), "The training data: a path or glob, or a list of them.")
     validation: Many[str] = setting((), "The data that `eval` scores.", key="validate")
-    labels: str | None = setting(None, "A text file with one class name on each line.")
+    labels: str | None = setting(None, "A file with one class name on each line, or a label map.")
 
     @classmethod
     def coerce(cls, value: Any) -> Any:
@@ -118,13 +118,23 @@ class Dataset(Settings):
         return tuple(found)
 
     def class_names(self, folders: Sequence[str], *, required: bool = False) -> tuple[str, ...]:
-        """Returns the lines of the labels file. A missing file gives none, unless `required`."""
+        """Returns the names in the labels file. A missing file gives none, unless `required`."""
+        return self.labels_file(folders, required=required).names
+
+    def labels_file(self, folders: Sequence[str], *, required: bool = False) -> LabelsFile:
+        """Reads the labels file. A missing one counts as empty, unless `required`."""
         if self.path.labels is None:
-            return ()
+            return LabelsFile()
         found = self._matches(self.path.labels, folders)
         if not found and required and self.expects_labels:
             raise self._missing("labels", self.path.labels, folders)
-        return read_names(found[0]) if found else ()
+        return LabelsFile.read(found[0]) if found else LabelsFile()
+
+    @property
+    def is_for_classifier(self) -> bool:
+        """Whether the task is `classify`. A plug-in's task may have labels and need no classes."""
+        kind = (self.task or {}).get("type", "classify")
+        return kind in ("classify", "mayo.task.image.Classify")
 
     @property
     def expects_labels(self) -> bool:

@@ -152,10 +152,16 @@ class Boxes(Field):
         rows = boxes.clipped(values)
         is_real = boxes.is_real(rows)
         if not self.only_guide_crops:
-            for row in np.flatnonzero((values.any(axis=2) & ~is_real).any(axis=1)):
+            has_class = values[..., boxes.LABEL] != NO_CLASS  # Padding, too, may have the class -1.
+            for row in np.flatnonzero((values.any(axis=2) & has_class & ~is_real).any(axis=1)):
                 log.warning(
                     "%s: a box has no area inside the image, and is left out. Corners are shares "
                     "of the sides, from 0 to 1.",
+                    name_of(int(row)),
+                )
+            for row in np.flatnonzero((boxes.is_real(values) & ~has_class).any(axis=1)):
+                log.warning(
+                    "%s: a box has the class -1, and is left out. Labels count from 0.",
                     name_of(int(row)),
                 )
         labels = relabel(np.where(is_real, rows[..., boxes.LABEL], NO_CLASS))

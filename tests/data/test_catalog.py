@@ -1,5 +1,6 @@
 import shutil
 import unicodedata
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -223,5 +224,6 @@ def test_a_path_one_level_too_high_is_pointed_out(outer, caplog):
         photograph(f"archive/{name}", ["grey", "red"], 1)
     _ = experiment("folder.yaml", f"dataset.path.train=archive/{outer[0]}").classes
     assert not caplog.text
-    _ = experiment("folder.yaml", "dataset.path.train=archive").classes
+    with pytest.raises(UserError, match="only the class") if len(outer) == 1 else nullcontext():
+        _ = experiment("folder.yaml", "dataset.path.train=archive").classes
     assert "each holds the folders grey, red" in caplog.text

@@ -37,6 +37,9 @@ Split = Literal["train", "validate", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validate")
 """The splits of a dataset. The `test` action reads system.search_path.run.inputs instead."""
 
+Spellings = Mapping[tuple[int, str], int]
+"""For each label and the text beside it, which may be empty, the first example that has both."""
+
 
 class BadExample(UserError):
     """One example cannot be used, though the others may be fine."""
@@ -67,6 +70,7 @@ class Source(ABC):
     Attributes:
         fields: The parts of an example by name: the image, and at least those that were asked for.
         class_names: What the labels stand for, if the source itself names them.
+        parent_classes: Those of the `class_names` that only group others, and have no example.
         fetches_cheaply: Whether `read_encoded`, or failing that `read`, does no more than fetch
             stored bytes. A plug-in's source may decode, or do anything else.
         mended: For each kind of flaw that opening the files mended or passed over, the places
@@ -75,6 +79,7 @@ class Source(ABC):
 
     fields: Mapping[str, Field]
     class_names: tuple[str, ...] = ()
+    parent_classes: frozenset[str] = frozenset()
     fetches_cheaply: bool = True
     mended: Mapping[str, Sequence[Origin | str]] = {}
 
@@ -110,6 +115,10 @@ class Source(ABC):
     def first_with(self, label: int) -> int | None:
         """Returns the index of an example that has `label`, if there is one."""
         return next(map(int, np.flatnonzero(self.labels == label)), None)
+
+    def spellings(self, *, of_all: bool) -> Spellings:
+        """Returns the class names that examples store beside their labels: all, or a sample."""
+        return {}
 
     def key_of(self, index: int) -> str:
         """Identifies an example in a way that survives moving or copying the data."""
@@ -163,6 +172,8 @@ class Format(Component):
     """Whether label 0 is always the first class, even where the task expects a background."""
     is_asked_first: ClassVar[bool] = False
     """Whether it may claim files before the other formats, as a plug-in's does."""
+    spells_classes: ClassVar[bool] = False
+    """Whether its sources number their classes, and may have `spellings` as well."""
     only_guesses: ClassVar[bool] = False
     """Whether its files have no signature, so that any other format's claim is better."""
 
@@ -179,7 +190,7 @@ class Format(Component):
     def explains(self, folder: Path, images: Sequence[Path]) -> int:
         """Returns how many of the `images` below a `folder` that it recognises are its examples.
 
-        It is asked only if another format recognises the folder too.
+        It is asked only if the folder's format is in doubt.
         """
         return 0
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from runner.data.classes import plain
+from runner.data.sources.annotations.unread import contradicts_folder
 from runner.data.sources.base import FORMATS, Format, Request, Source
 from runner.data.sources.images import ImageFiles, is_image
 from runner.data.sources.listing import SEPARATOR, PackedPaths, list_classes
-from runner.data.sources.walking import entries, files_below
+from runner.data.sources.walking import entries, files_below, warn_of_dead_link
 from runner.errors import Origin, UserError, listing
 from runner.lazy import np
 
@@ -20,20 +24,72 @@ log = logging.getLogger(__name__)
 _Groups = dict[str, list[tuple[str, str]]]
 """For each class, its folders, each with the names of its images as `PackedPaths` takes them."""
 
+_PART = re.compile(
+    r"((train|val|valid|test)[-_ ]?)?(images|imgs?|masks|labels|annot(ations)?)"
+    r"([-_ ]?(train|val|test))?"
+    r"|jpegimages|segmentation(class|object)\w*|(train|val|test)20\d\d|obj_\w+_data"
+)
+"""The folders that datasets are divided into, and that are never classes."""
+_PART_OR_CLASS = re.compile(
+    r"train(ing|val)?|val(id|idate|idation)?|test(ing)?|image|mask|label|gt"
+)
+"""Those that may be classes too, as in `train` beside `car`, or `mask` beside `no_mask`."""
+_BATCH = re.compile(r"(.*[-_ ])?(batch|part|task|job|day|set|fold|scene|seq|video|images)[-_ ]?\d+")
+"""Numbered folders, which are classes only if nothing else labels their images."""
+_MOST_LOOKED_AT = 8
+
 
 @FORMATS.register("folders")
 class Folders(Format):
-    """`<class>/<image>`, at any depth below the class. Other files are passed over."""
+    """`<class>/<image>`, at any depth below the class. Other files are passed over.
+
+    Almost any dataset has images in folders, so it is their names that must speak for this format.
+    """
+
+    only_guesses: ClassVar[bool] = True
 
     def recognises(self, path: Path, head: bytes) -> bool:
-        inner = (each.path for each in entries(str(path)) if each.is_dir()) if path.is_dir() else ()
-        return any(is_image(file) for folder in inner for file in files_below(folder))
+        if not path.is_dir():
+            return False
+        parts = parts_in(path)
+        return _has_classes(path, parts, max(len(parts), 1))
 
     def explains(self, folder: Path, images: Sequence[Path]) -> int:
-        return sum(image.parent != folder for image in images)
+        parts = parts_in(folder)
+        tops = (image.relative_to(folder).parts[0] for image in images if image.parent != folder)
+        classes = [top for top in tops if top not in parts and not _BATCH.fullmatch(top.lower())]
+        return len(classes) if len(set(classes)) > 1 else 0
+
+    def is_beyond_doubt(self, folder: Path, fewest: int) -> bool:
+        """Tells whether `folder` has at least the `fewest` classes, and no other folder of images.
+
+        It lists only a few of them, where weighing other formats would list a large dataset whole.
+        """
+        names = (each.name.lower() for each in entries(str(folder)) if each.is_dir())
+        is_plain = not any(map(_BATCH.fullmatch, names)) and not parts_in(folder)
+        return is_plain and _has_classes(folder, (), fewest)
 
     def open(self, request: Request) -> Source:
         return _ClassFolders(request)
+
+
+def parts_in(folder: Path) -> list[str]:
+    """Returns the folders of images in `folder` that are named like parts of a dataset."""
+    names = (each.name for each in entries(str(folder)) if each.is_dir())
+    named = (k for k in names if _PART.fullmatch(k.lower()) or _PART_OR_CLASS.fullmatch(k.lower()))
+    parts = [name for name in named if has_images(folder / name)]
+    return [] if len(parts) == 1 and not _PART.fullmatch(parts[0].lower()) else parts
+
+
+def has_images(folder: Path) -> bool:
+    """Tells whether there is an image in `folder`, at any depth."""
+    return any(map(is_image, files_below(str(folder))))
+
+
+def _has_classes(folder: Path, parts: Sequence[str], count: int) -> bool:
+    """Tells whether `folder` has `count` folders of images besides its `parts`."""
+    others = (Path(e.path) for e in entries(str(folder)) if e.is_dir() and e.name not in parts)
+    return len(list(itertools.islice(filter(has_images, others), count))) == count
 
 
 class _ClassFolders(ImageFiles):
@@ -45,6 +101,8 @@ class _ClassFolders(ImageFiles):
             strays += (os.path.join(root, stray) for stray in found.strays)
             for name, images in found.images.items():
                 groups.setdefault(plain(name), []).append((os.path.join(root, name, ""), images))
+        for stray in strays:
+            warn_of_dead_link(stray)
         if not groups:
             raise UserError(
                 "holds no folder with images in it. Give each class a folder, as in cat/1.jpg.",
@@ -57,6 +115,7 @@ class _ClassFolders(ImageFiles):
                 extra={"once": True},
             )
         _warn_of_depth(request, groups)
+        _warn_of_other_labels(request, groups)
         self.class_names = tuple(sorted(groups))
         paths = PackedPaths(group for name in self.class_names for group in groups[name])
         labels = [label for label, name in enumerate(self.class_names) for _ in groups[name]]
@@ -66,6 +125,18 @@ class _ClassFolders(ImageFiles):
         return (
             f"{self.class_names[self.labels[index]]}/{plain(os.path.basename(self.name_of(index)))}"
         )
+
+
+def _warn_of_other_labels(request: Request, groups: _Groups) -> None:
+    """Points out folders whose images have boxes, of other classes than the folders' names."""
+    for name, ((folder, images), *_) in itertools.islice(groups.items(), _MOST_LOOKED_AT):
+        if not (file := contradicts_folder(Path(folder, images.partition(SEPARATOR)[0]), name)):
+            return
+    log.warning(
+        "%s: the classes are taken to be the folders %s, though files such as %s label the images "
+        "otherwise. To learn boxes, use boxes.yaml.",
+        *(listing(request.paths, 3), listing(groups, 3), file),
+    )
 
 
 def _warn_of_depth(request: Request, groups: _Groups) -> None:

@@ -13,12 +13,15 @@ from typing import TypeVar
 from runner.data.fields import (
     BOXES,
     LABELS,
+    kinds_of,
 )
 from runner.data.sources.base import Split
+from runner.data.sources.folders import has_images
 from runner.data.sources.imagenet.truth import SYNSET, VALIDATION_IMAGE
 from runner.data.sources.images import is_hidden, is_image
+from runner.data.sources.recognition import is_recognised
 from runner.data.sources.shards.naming import shards_in
-from runner.data.sources.walking import files_below
+from runner.data.sources.walking import files_below, warn_of_dead_link
 from runner.errors import Origin, UserError, listing
 
 T = TypeVar("T")
@@ -48,9 +51,14 @@ def splits_in(path: Path, target: str, *, as_published: bool = True) -> SplitFil
     if not path.is_dir():
         return {}
     folders = _folders_in(path)
-    if found := {LABELS: _of_classes, BOXES: _of_boxes}.get(target, _named)(folders):
-        return _completed(found, path) if as_published else {k: [v] for k, v in found.items()}
-    if not as_published or target != LABELS or _are_classes(folders):
+    found = {LABELS: _of_classes, BOXES: _of_boxes}.get(target, _named)(folders)
+    if not as_published:
+        return {split: [part] for split, part in found.items()}
+    # A folder called training may hold only configuration files, with the data beside it.
+    has_data = any(_holds_data(part, target) for part in found.values())
+    if has_data or (found and not is_recognised(path, kinds_of(target))):
+        return _completed(found, path)
+    if target != LABELS or _are_classes(folders):
         return {}
     level = [path]
     for _ in range(_MAX_WRAPPERS + 1):
@@ -72,6 +80,13 @@ def name_from(path: str) -> str:
     file = [Path(fixed.pop()).stem] if is_annotation else []
     folder = next((part for part in reversed(fixed) if part.lower() not in _GENERIC), "data")
     return "-".join([folder, *file])
+
+
+def _holds_data(part: Path, target: str) -> bool:
+    """Tells whether what is named like a split is one. If it is a file, its name is enough."""
+    if not part.is_dir() or (target == LABELS and has_images(part)):
+        return True
+    return is_recognised(part, kinds_of(target))
 
 
 def _named(entries: Mapping[str, Path]) -> Splits:
@@ -189,7 +204,10 @@ def _unclear(folder: Path, files: Iterable[Path]) -> UserError:
 
 def _folders_in(path: Path) -> dict[str, Path]:
     with suppress(OSError), os.scandir(path) as found:
-        shown = (each for each in found if not is_hidden(each.name))
+        shown = [each for each in found if not is_hidden(each.name)]
+        for each in shown:
+            if each.name.lower() in _GENERIC:  # Otherwise a split would go missing unnoticed.
+                warn_of_dead_link(each.path)
         return {each.name.lower(): Path(each.path) for each in shown if each.is_dir()}
     return {}
 

@@ -2,6 +2,9 @@
 
 A plug-in's claim wins. Otherwise every format that gives what the task learns is asked, and of
 those that recognise the data, the one that explains most of the folder's images wins.
+
+Class folders have no signature, so they must also explain as many images as any other labels that
+are there: boxes, masks or a table, whether or not runner reads those.
 """
 
 from __future__ import annotations
@@ -10,11 +13,14 @@ import itertools
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.data.fields import TARGETS, Kinds
+from runner.data.fields import BOXES, TARGETS, Kinds
+from runner.data.sources.annotations import unread
 from runner.data.sources.base import FORMATS, Format, Request, Source, head_of
+from runner.data.sources.folders import Folders, parts_in
 from runner.data.sources.images import is_image
 from runner.data.sources.walking import entries, files_below
 from runner.errors import Origin, UserError, listing
@@ -23,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _SAMPLE = 2000
 """The most images of a folder that formats are asked to explain."""
+_USE_BOXES = "To learn the boxes, use boxes.yaml and a detector such as tiny_yolo.yaml."
+_IF_CLASSES = "If its folders are the classes after all, set dataset.format=folders."
 
 
 class Evidence(NamedTuple):
@@ -62,6 +70,8 @@ def format_of(request: Request, given: Format | None = None) -> Format:
         need, remedy = f"the task learns {request.fields[name].meaning}", "Change dataset.task.type"
         if name not in TARGETS:
             need, remedy = f"the model needs the numbers {name!r} for each example", "Do without"
+        elif BOXES in found.holds:
+            remedy = "Use boxes.yaml and a detector, change dataset.task.type"
         able = (key for key, cls in FORMATS.items() if not cls.lacks(request.fields))
         raise UserError(
             f"holds {held}, and {need}. {remedy}, or give data in one of the formats "
@@ -78,6 +88,11 @@ def is_for_plugin(folder: Path, given: Format | None) -> bool:
     return any(each.is_asked_first and each.recognises(folder, b"") for _, each in _formats())
 
 
+def is_recognised(folder: Path, fields: Kinds) -> bool:
+    """Tells whether a format that gives the `fields` recognises `folder`."""
+    return any(not each.lacks(fields) and each.recognises(folder, b"") for _, each in _formats())
+
+
 def _recognise(path: Path, request: Request) -> Format:
     """Returns the format of `path`. One that lacks a field is returned only if no other fits."""
     head = head_of(path)
@@ -86,15 +101,43 @@ def _recognise(path: Path, request: Request) -> Format:
         if each.is_asked_first and each.recognises(path, head):
             return each
     own = {k: each for k, each in able.items() if not each.is_asked_first}
-    if claims := {name: each for name, each in own.items() if each.recognises(path, head)}:
-        return claims[_best(path, claims)]
-    for name, each in _formats():
-        if name not in able and each.recognises(path, head):
-            return each
+    claims = {name: each for name, each in own.items() if each.recognises(path, head)}
+    best = claims[_best(path, claims)] if claims else None
+    # Validation data may well have only one of the classes.
+    fewest = 2 if request.split == "train" else 1
+    if best and (not isinstance(best, Folders) or best.is_beyond_doubt(path, fewest)):
+        return best
+    unable = [each for name, each in _formats() if name not in able and each.recognises(path, head)]
+    if path.is_dir():
+        _refuse_other_labels(path, best, unable, request.fields)
+    if found := best or next(iter(unable), None):
+        return found
     for other in request.paths[request.paths.index(path) + 1 :] if path.is_dir() else ():
         if _has_content(other):  # A glob may match a stray folder before the data.
             return _recognise(other, request)
     raise UserError(_what_was_seen(path, head, request.fields), Origin(str(path)))
+
+
+def _refuse_other_labels(
+    folder: Path, claim: Format | None, unable: Sequence[Format], fields: Kinds
+) -> None:
+    """Raises a UserError if labels that the task cannot use explain more images than the `claim`.
+
+    Args:
+        claim: Class folders, or None if no format that gives the `fields` recognises `folder`.
+        unable: The other formats that recognise it.
+    """
+    images, seen = _some_images(folder), []
+    wanted = " and ".join(kind.meaning for kind in fields.values())
+    for each in (each for each in unable if BOXES in each.holds):
+        with suppress(UserError):  # A file that it cannot read explains nothing.
+            what = f"{TARGETS[BOXES].meaning}, and the task learns {wanted}"
+            seen.append(unread.Sighting(each.explains(folder, images), what, _USE_BOXES))
+    seen += unread.sightings(folder, images)
+    rival = max(seen, key=lambda each: each.images, default=None)
+    if rival and rival.images > (claim.explains(folder, images) if claim else 0):
+        remedy = f"{rival.remedy} {_IF_CLASSES}" if claim else rival.remedy
+        raise UserError(f"holds {rival.what}. {remedy}", Origin(str(folder)))
 
 
 def _formats() -> Iterator[tuple[str, Format]]:
@@ -154,11 +197,19 @@ def _what_was_seen(path: Path, head: bytes, fields: Kinds) -> str:
         return "is one image. Name the folder that holds the data."
     formats = f"The formats are {listing(sorted(FORMATS), 20)}."
     if not path.is_dir():
+        if path.suffix.lower() in unread.TABLE_SUFFIXES:
+            return f"is a table. {unread.TABLE_REMEDY}"
         cause = "is empty" if not head and path.is_file() else "is in no format that runner reads"
         return f"{cause}. {formats}"
     names = [each.name + os.sep * each.is_dir() for each in entries(str(path))]
     advice = ""
     if not FORMATS["folders"].lacks(fields):
         advice = "Give each class a folder of images, as in cat/1.jpg. "
+        if parts := parts_in(path):
+            return (
+                f"has its images in {listing(name + os.sep for name in parts)}, which is how a "
+                f"dataset's parts are named, and not classes. {advice}For boxes, use boxes.yaml. "
+                + _IF_CLASSES
+            )
     seen = listing(names, 5) or "nothing"
     return f"holds {seen}, which is in no format that runner reads. {advice}{formats}"

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import re
 from collections.abc import Iterator
 
 from runner.data.classes import plain
 from runner.data.sources.images import is_hidden
 from runner.errors import Origin, UserError
+
+log = logging.getLogger(__name__)
+
+_FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w{0,3}$")
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
@@ -27,3 +33,12 @@ def files_below(folder: str, seen: set[str] | None = None) -> Iterator[str]:
         seen.add(real)
         for entry in entries(folder):
             yield from files_below(entry.path, seen) if entry.is_dir() else [entry.path]
+
+
+def warn_of_dead_link(path: str) -> None:
+    """Warns if `path` is a link that leads nowhere, and is named like a folder."""
+    if not _FILE_SUFFIX.search(path) and os.path.islink(path) and not os.path.exists(path):
+        log.warning(
+            "%s: is a link to %s, which is not there, so its data is left out. Mend or remove it.",
+            *(path, os.readlink(path)),
+        )

@@ -8,6 +8,7 @@ from PIL import Image
 
 from runner import Config, UserError
 from runner.data import boxes
+from runner.data.fields import Boxes
 from runner.experiment.experiment import Experiment
 from tests import scenes
 
@@ -154,6 +155,52 @@ def test_a_half_turn_is_named_or_decided(caplog):
         assert ("has an EXIF rotation" in caplog.text) == (not words)
 
 
+def test_an_orientation_of_zero_is_no_rotation(caplog):
+    one_image(ONE)
+    (exif := Image.Exif())[0x0112] = 0
+    Image.new("RGB", (32, 24)).save("a/00.png", exif=exif)
+    assert boxes_in("a") == [[[6, 4, 18, 12, 0, 0]]]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("degrees", [0.0, 180, 30.5])
+def test_a_rotation_that_is_dropped_is_named(degrees, caplog):
+    turn = f"<attribute><name>rotation</name><value>{degrees}</value></attribute>"
+    text = ONE.replace("</object>", f"<attributes>{turn}</attributes></object>")
+    assert boxes_in(one_image(text)) == [[[6, 4, 18, 12, 0, 0]]]
+    data = scenes.write_coco(count=COUNT)
+    data["annotations"][1]["attributes"] = {"rotation": degrees}
+    Path("scenes/boxes.json").write_text(json.dumps(data))
+    assert boxes_in("scenes") == EXPECTED
+    for place in ("a/00.xml:5", "annotations[1]"):
+        assert (place in caplog.text) == (degrees == 30.5)
+
+
+def test_a_folder_of_configuration_files_is_no_split():
+    scenes.write_voc("a/annotations", "a/images", COUNT)
+    Path("a/training").mkdir()
+    for name in ("pipeline.config", "options.json", "model.ckpt-0.data-00000-of-00001"):
+        Path("a/training", name).write_text("{}")
+    assert boxes_in("a") == EXPECTED
+
+
+def test_roboflows_parent_category_is_no_class():
+    scenes.write_roboflow(COUNT)
+    assert experiment_of("scenes").classes.names == scenes.NAMES
+    assert boxes_in("scenes") == EXPECTED
+    # A line that counts it, or that chooses classes by their labels, keeps its meaning.
+    assert experiment_of("scenes", "dataset.task.num_classes=3").classes.names[0] == "shapes"
+    assert experiment_of("scenes", "dataset.select.classes=1").classes.names == ("green",)
+
+
+def test_a_box_of_no_class_is_not_blamed_on_its_area(caplog):
+    rows = np.array([[[0, 0, 0, 0, -1, 0]], [[0.1, 0.1, 0.5, 0.5, -1, 0]]], np.float32)
+    Boxes.up_to(1).relabel(rows, lambda labels: labels, ["padded", "unlabelled"].__getitem__)
+    assert caplog.messages == [
+        "unlabelled: a box has the class -1, and is left out. Labels count from 0."
+    ]
+
+
 def test_records_keep_the_boxes_and_their_kinds(cli):
     data = scenes.write_coco(count=COUNT)
     data["annotations"][0]["iscrowd"] = 1
@@ -172,6 +219,8 @@ def test_records_keep_the_boxes_and_their_kinds(cli):
         (ONE, "utf-16"),
         ('<!DOCTYPE a SYSTEM "00.png">' + ONE, "utf-8"),  # Loading that as a DTD would fail.
         ('<?xml version="1.0" encoding="windows-1252"?><!-- é -->' + ONE, "cp1252"),
+        ('<?xml version="1.0" encoding="GB2312"?><!-- 猫 鎔 -->' + ONE, "gbk"),
+        ("<?xml version='1.0' encoding='Shift_JIS'?><!-- ねこ -->" + ONE, "shift_jis"),
         (ONE.replace("annotation>", "Annotation>").replace("xmin>", "XMIN>"), "utf-8"),
         (ONE.replace(">5<", "> 5.0 <").replace(">red<", ">\n  r&#101;d\n<"), "utf-8"),
         (ONE.replace(">24<", ">0<").replace("<width>32</width>", ""), "utf-8"),
@@ -192,6 +241,8 @@ def test_xml_as_people_save_it(text, encoding):
         (ONE.replace(">5<", ">5,5<"), "00.xml:5: <xmin> is '5,5', and must be a number"),
         (ONE.replace(">5<", ">nan<"), "00.xml:5: <xmin> is 'nan'"),
         (ONE.replace("<name>red</name>", ""), "00.xml:3: has an <object> without a <name>"),
+        ('<?xml version="1.0" encoding="ANSI"?>' + ONE, "encoding ANSI, which is unknown"),
+        ('<?xml version="1.0" encoding="ascii"?>\n<!-- é -->', ":2: declares the encoding ascii"),
         ("<svg/>", "starts with <svg>"),
         (scenes.xml_of([]), "holds no boxes"),
         (scenes.xml_of([(1, -0.9, -0.9, 1.5, 1.5)]), "seem to be shares"),

@@ -2,6 +2,7 @@ import logging
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from runner import Config, UserError
@@ -43,8 +44,117 @@ def test_a_folder_of_records_is_not_class_folders():
     forms.shards(Path("set/part"), [{"image/encoded": b"x"}])
     write("set/notes/read.txt", "x")
     assert name_of_format("set") == "TfRecord"
+    write("set/previews/1.png", "x")
+    assert name_of_format("set") == "TfRecord"
     write("set/cat/1.png", "x")
     assert name_of_format("set") == "Folders"
+
+
+YOLO, LABELME = "0 0.5 0.5 0.4 0.4\r\n", '{"shapes": [{"label": "cat"}]}'
+VOC = "<annotation><object><name>cat</name><bndbox/></object></annotation>"
+COCO = '{"images": [{"id": 1, "file_name": "1.jpg"}], "categories": [], "annotations": []}'
+CONTENT = {".txt": YOLO, ".json": LABELME, ".xml": VOC, ".csv": "id;class\n1;cat\n2;dog"}
+
+
+def lay_out(names):
+    for name in names.split():
+        write(f"set/{name}", COCO if "instances" in name else CONTENT.get(Path(name).suffix, "x"))
+
+
+def classes_of(*words, file="folder.yaml"):
+    experiment = Experiment(Config(file, "dataset.path.train=set", *words))
+    experiment.source("train")
+    return experiment.classes.names
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("images/1.jpg images/2.jpg labels.csv", "images that are labelled in labels.csv"),
+        ("1.jpg 2.jpg labels.csv", "labelled in labels.csv"),
+        ("birds/1.jpg birds/2.jpg labels.csv", "labelled in labels.csv"),
+        ("x_part_1/1.jpg x_part_2/2.jpg all.csv", "in all.csv.*dataset.format=folders"),
+        ("train/1.jpg train/_classes.csv valid/2.jpg", "labelled in train/_classes.csv"),
+        ("train/images/1.jpg train/labels/1.txt val/images/2.jpg", "YOLO's.*boxes.yaml"),
+        ("images/train/1.jpg labels/train/1.txt plots/a.jpg labels/2.txt images/2.jpg", "YOLO's"),
+        ("train/1.jpg train/1.json val/2.jpg val/2.json", "labelme's.*boxes.yaml"),
+        ("batch1/1.jpg batch1/1.json batch2/2.jpg batch2/2.json", "labelme's"),
+        ("JPEGImages/1.jpg Annotations/1.xml SegmentationClass/1.png", "boxes .*boxes.yaml"),
+        ("train2017/1.jpg val2017/2.jpg annotations/instances_train2017.json", "boxes.yaml"),
+        ("images/train/1.jpg masks/train/1.png", "their masks, such as masks/train/1.png"),
+        ("scans/1.jpg masks/1_mask.png", "their masks"),
+        ("train/1.jpg val/2.jpg samples/3.jpg", "has its images in train/, val/, which is how"),
+        ("cat/1.jpg cat/2.jpg", "set: has only the class 'cat'"),
+    ],
+)
+def test_other_layouts_are_not_taken_for_classes(names, message):
+    lay_out(names)
+    with pytest.raises(UserError, match=message):
+        classes_of()
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [("a/1.jpg a/1.json b/2.jpg b/2.json", "labelme's"), ("images/1.jpg labels/1.txt", "YOLO's")],
+)
+def test_a_detector_is_told_of_boxes_that_are_not_read(names, message):
+    lay_out(names)
+    with pytest.raises(UserError, match=f"{message}.*does not read those"):
+        classes_of(file="boxes.yaml")
+
+
+@pytest.mark.parametrize(
+    ("names", "classes"),
+    [
+        ("cat/1.jpg dog/2.jpg labels.csv", "cat dog"),
+        ("cat/1.jpg cat/1.xml dog/2.jpg dog/2.xml", "cat dog"),
+        ("cat/1.jpg cat/1.xml train/2.jpg train/2.xml", "cat train"),
+        ("mask/1.png no_mask/1.png labels.csv", "mask no_mask"),
+        ("gloves/1.png helmets/1.png masks/1.png", "gloves helmets masks"),
+        ("day1/1.jpg day2/1.jpg", "day1 day2"),
+        ("cat/1.jpg dog/1.jpg training/logs/run.log", "cat dog"),
+    ],
+)
+def test_class_folders_keep_their_claim(names, classes, caplog):
+    lay_out(names)
+    assert classes_of("dataset.hold_out=0") == tuple(classes.split())
+    assert not [each for each in caplog.records if each.levelno >= logging.WARNING]
+
+
+def test_folders_whose_images_are_labelled_otherwise_are_pointed_out(caplog):
+    lay_out("north/1.jpg north/1.json south/2.jpg south/2.json")
+    assert classes_of("dataset.hold_out=0") == ("north", "south")
+    assert "files such as set/south/2.json label the images otherwise" in caplog.text
+
+
+def test_the_user_may_insist_on_class_folders():
+    lay_out("images/1.jpg masks/1.png")
+    assert classes_of("dataset.format=folders", "dataset.hold_out=0") == ("images", "masks")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "one.npz: has only the class '1'"),
+        (["dataset.task.num_classes=1"], "num_classes is 1"),
+        (["dataset.path.labels=names.txt"], "the labels file has only the class 'cat,dog'"),
+    ],
+)
+def test_one_class_is_no_classification(words, message):
+    np.savez("one.npz", x=np.zeros((2, 2, 2), np.uint8), y=[0, 0] if words else [1, 1])
+    write("names.txt", "cat,dog")
+    with pytest.raises(UserError, match=f"{message}, so a classifier has nothing to tell apart"):
+        classes_of("dataset.path.train=one.npz", *words)
+
+
+@pytest.mark.parametrize("link", ["train/emu", "train/cat/more", "val"])
+def test_a_dead_link_to_a_folder_is_named(link, caplog):
+    lay_out("train/cat/1.jpg train/dog/1.jpg")
+    os.symlink("unmounted", f"set/{link}")
+    os.symlink("unmounted", "set/train/notes.md")
+    assert classes_of() == ("cat", "dog")
+    assert f"set/{link}: is a link to unmounted, which is not there" in caplog.text
+    assert "notes.md: is a link" not in caplog.text
 
 
 def test_what_no_format_claims_is_described():

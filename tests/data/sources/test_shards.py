@@ -43,7 +43,8 @@ def test_a_column_that_is_not_evident_must_be_named():
         whole(FILES / "two-labels.parquet")
     for label, column in enumerate(["coarse", "fine"]):
         named = f"dataset.format={{type: parquet, label: {column}}}"
-        assert whole(FILES / "two-labels.parquet", named).labels.tolist() == [label]
+        source = whole(FILES / "two-labels.parquet", named, "dataset.task.num_classes=2")
+        assert source.labels.tolist() == [label]
 
 
 def test_labels_may_be_text():

@@ -36,12 +36,14 @@ class AnnotatedObject(NamedTuple):
 
     Attributes:
         corners: Top, left, bottom and right, in pixels from the image's top left corner.
+        rotation: The degrees by which CVAT turns the box about its centre.
     """
 
     name: str
     corners: tuple[float, float, float, float]
     kind: int
     origin: Origin
+    rotation: float = 0
 
 
 class Annotation(NamedTuple):
@@ -92,6 +94,7 @@ class AnnotatedImages(ImageFiles):
         _check_units(objects)
         _warn_of_case_clashes(self.class_names, request)
         _warn_of_strays(valid)
+        _warn_of_rotations(objects)
         labels = {name: label for label, name in enumerate(self.class_names)}
         self._sizes = [annotation.size for annotation in valid]
         self._boxes = [_rows(annotation, labels) for annotation in valid]
@@ -155,6 +158,7 @@ class AnnotatedImages(ImageFiles):
 
         def turns(image: Any) -> bool:
             tag = image.getexif().get(ORIENTATION, UPRIGHT)
+            tag = tag if tag in range(1, 9) else UPRIGHT  # Some cameras write 0.
             return self._turns(path, Header(image.height, image.width, tag), stated)
 
         return decode(read_file(path), channels, path, turns=turns)
@@ -211,7 +215,7 @@ def _warn_of_strays(annotations: Sequence[Annotation]) -> None:
     """Warns of boxes that lie partly or wholly outside their image."""
     lost, cut = [], []
     for _, (height, width), objects, *_ in annotations:
-        for _, (top, left, bottom, right), _, origin in objects:
+        for _, (top, left, bottom, right), _, origin, _ in objects:
             if min(bottom, height) <= max(top, 0) or min(right, width) <= max(left, 0):
                 lost.append(origin)
             elif max(-top, -left, bottom - height, right - width) > _SLACK:
@@ -220,6 +224,16 @@ def _warn_of_strays(annotations: Sequence[Annotation]) -> None:
     for places, fate in zip((lost, cut), fates, strict=True):
         if places:
             log.warning("boxes that %s: %s.", fate, listing(places, 3))
+
+
+def _warn_of_rotations(objects: Sequence[AnnotatedObject]) -> None:
+    """Warns of boxes that are turned. Half a turn changes nothing, and NaN is no rotation."""
+    if turned := [each.origin for each in objects if each.rotation % 180 > 0]:
+        log.warning(
+            "the rotation of %s boxes is dropped, so they may not fit their objects: %s. Draw "
+            "them upright.",
+            *(f"{len(turned):,}", listing(turned, 3)),
+        )
 
 
 def _check_units(objects: Sequence[AnnotatedObject]) -> None:

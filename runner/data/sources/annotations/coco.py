@@ -13,6 +13,7 @@ from typing import Any
 
 from runner.config.text import read_text
 from runner.data import boxes
+from runner.data.classes import plain
 from runner.data.sources.annotations.annotated import (
     AnnotatedImages,
     AnnotatedObject,
@@ -49,7 +50,14 @@ class Coco(BoxFormat):
         files = [_File(_the_file(path, request)) for path in request.paths]
         names = (name for file in files for name in file.categories.values())
         annotations = (annotation for file in files for annotation in file.annotations())
-        return AnnotatedImages(annotations, request, self.exif, names)
+        source = AnnotatedImages(annotations, request, self.exif, names)
+        parents = set[str]().union(*(file.parents for file in files))
+        source.parent_classes = frozenset(
+            name
+            for label, name in enumerate(source.class_names)
+            if name in parents and source.first_with(label) is None
+        )
+        return source
 
 
 class _File:
@@ -59,6 +67,12 @@ class _File:
         self._path, self._lists = path, _read(path)
         ordered = sorted(self._lists["categories"], key=lambda each: _in_order(each["id"]))
         self.categories = {str(each["id"]): str(each["name"]).strip() for each in ordered}
+        # Roboflow adds a category for the whole project, as the supercategory of all the others.
+        self.parents = {
+            plain(str(each["supercategory"]).strip())
+            for each in ordered
+            if each.get("supercategory") not in (None, each["name"])
+        }
         # COCO's own annotations/instances_val2017.json describes val2017/.
         tails = dict.fromkeys([path.stem, path.stem.rpartition("_")[2]])
         inner = [*tails, *(f"images/{tail}" for tail in tails), "", "images", "data"]
@@ -94,7 +108,10 @@ class _File:
             raise BadExample(f"has the bbox {brief(box)}, and not [x, y, width, height].", origin)
         left, top, width, height = numbers
         kind = boxes.CROWD if annotation.get("iscrowd") in (1, "1") else boxes.PLAIN
-        return AnnotatedObject(name, (top, left, top + height, left + width), kind, origin)
+        attributes = annotation.get("attributes")
+        rotation = number_in(attributes.get("rotation")) if isinstance(attributes, dict) else 0
+        corners = top, left, top + height, left + width
+        return AnnotatedObject(name, corners, kind, origin, rotation)
 
     def _find(self, image: Mapping[str, Any], origin: Origin) -> tuple[str, bool]:
         """Returns the image's path, and whether it was found only after dropping its folders."""

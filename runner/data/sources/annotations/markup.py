@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +11,10 @@ from runner.data.sources.base import BadExample
 from runner.errors import Origin
 
 MAX_BYTES = 1 << 24
+
+_DECLARED = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.:-]+)["']""")
+_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+"""What Windows writes under these names, and what browsers read them as."""
 
 
 @dataclass
@@ -67,7 +73,7 @@ def read(path: Path) -> Element:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise BadExample(f"is larger than the limit of {MAX_BYTES:,} bytes.", Origin(str(path)))
-        parser.feed(path.read_bytes())
+        parser.feed(_as_declared(path))
         parser.close()
     except OSError as error:
         raise BadExample(f"cannot be read: {error.strerror}.", Origin(str(path))) from None
@@ -78,3 +84,23 @@ def read(path: Path) -> Element:
         cause = error.getMessage() if isinstance(error, SAXParseException) else error
         raise BadExample(f"is no well-formed XML in UTF-8 ({cause}).", here()) from None
     return open_elements[0].inside[0]
+
+
+def _as_declared(path: Path) -> str | bytes:
+    """Returns a file's text if it declares an encoding, and else its bytes for the parser.
+
+    The parser itself knows no multi-byte encodings besides Unicode's.
+    """
+    data = path.read_bytes()
+    if not (declared := _DECLARED.match(data)):
+        return data
+    name = declared[1].decode()
+    try:
+        codec = codecs.lookup(name).name
+        return data.decode(_SUPERSETS.get(codec, codec))
+    except (LookupError, UnicodeError) as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        cause = "which is unknown" if isinstance(error, LookupError) else "and is not in that"
+        raise BadExample(
+            f"declares the encoding {name}, {cause}.", Origin(str(path), line)
+        ) from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
@@ -22,13 +23,14 @@ from runner.data.sources.annotations.annotated import (
 from runner.data.sources.annotations.markup import Element
 from runner.data.sources.base import FORMATS, BadExample, Request, Source
 from runner.data.sources.images import SUFFIXES
-from runner.data.sources.walking import files_below
+from runner.data.sources.walking import files_below, warn_of_dead_link
 from runner.errors import brief, listing
 
 log = logging.getLogger(__name__)
 
 _SETS, _ANNOTATIONS, _PHOTOS = "imagesets", "annotations", "jpegimages"
 _MAX_LIST_BYTES = 1 << 28
+_FLAG = re.compile(r"\s+(-1|0|1)$")
 
 
 @FORMATS.register("voc")
@@ -105,15 +107,22 @@ def _xml_files(path: Path) -> Iterator[Path]:
     elif root := _root_of_list(path):
         folder = _child(root, _ANNOTATIONS) or root / "Annotations"
         lines = (line.strip() for line in read_text(path, max_bytes=_MAX_LIST_BYTES).split("\n"))
-        yield from (folder / f"{_identifier(line)}.xml" for line in lines if line)
+        yield from (_listed_file(folder, line) for line in lines if line)
     elif _is_xml(str(path)):
         yield path
 
 
-def _identifier(line: str) -> str:
-    """Drops the flag that follows an image's name in the list of one class."""
-    name, _, flag = line.rpartition(" ")
-    return name.strip() if name and flag in ("-1", "0", "1") else line
+def _listed_file(folder: Path, line: str) -> Path:
+    """Returns the XML file in `folder` that a line of a list names.
+
+    The image's name may have its suffix, and in the list of one class a flag follows it. A line
+    that names a file as it stands, such as `photo 1`, has neither.
+    """
+    name = _FLAG.sub("", line)
+    stem, suffix = os.path.splitext(name)
+    names = dict.fromkeys([line, name, stem if suffix.lower() in SUFFIXES else name])
+    *others, last = (folder / f"{each}.xml" for each in names)
+    return next(filter(os.path.isfile, others), last)
 
 
 def _annotation(xml_file: Path, images: _Images) -> Annotation | BadExample:
@@ -145,9 +154,15 @@ def _object(element: Element) -> AnnotatedObject:
     if bottom > top and right > left:  # VOC counts pixels from 1, and includes the last.
         top, left = top - 1, left - 1
     is_difficult = element.text_of("difficult").lower() in ("1", "true", "yes")
-    return AnnotatedObject(
-        name, (top, left, bottom, right), boxes.DIFFICULT * is_difficult, box.origin
-    )
+    corners, kind = (top, left, bottom, right), boxes.DIFFICULT * is_difficult
+    return AnnotatedObject(name, corners, kind, box.origin, _rotation(element))
+
+
+def _rotation(element: Element) -> float:
+    """Returns the degrees that CVAT gives among an object's attributes, or else 0."""
+    attributes = (each for group in element.children("attributes") for each in group.inside)
+    values = (each.text_of("value") for each in attributes if each.text_of("name") == "rotation")
+    return number_in(next(values, 0))
 
 
 def _number(parent: Element, tag: str) -> float:
@@ -159,7 +174,9 @@ def _number(parent: Element, tag: str) -> float:
 
 def _tell_of_unused(request: Request, source: Source) -> None:
     used = {os.path.abspath(source.name_of(index)) for index in range(len(source))}
-    files = (file for path in request.paths for file in files_below(str(path)))
+    files = [file for path in request.paths for file in files_below(str(path))]
+    for file in files:
+        warn_of_dead_link(file)
     images = (file for file in files if os.path.splitext(file)[1].lower() in SUFFIXES)
     if unused := [file for file in images if os.path.abspath(file) not in used]:
         log.info("Passed over, with no annotation: %s.", listing(unused, 3), extra={"once": True})

@@ -91,6 +91,13 @@ class Records:
         except self._decode_error:
             raise self.error(index, "is no tf.train.Example.") from None
 
+    def features_or_empty(self, index: int) -> Any:
+        """Like `features`, but a bad record has none. Reading its example reports it."""
+        try:
+            return self.features(index)
+        except BadExample:
+            return self._example().features.feature
+
     def image_in(self, features: Any, key: str, index: int) -> bytes:
         """Returns the image file that record `index` has under `key`, or raises BadExample."""
         if key not in features or not (values := features[key].bytes_list.value):
@@ -102,9 +109,7 @@ class Records:
 
         def write(shard: int, target: Path) -> None:
             indices = range(self._firsts[shard], self._firsts[shard + 1])
-            np.array([pick(self._features_or_empty(each)) for each in indices], "<i8").tofile(
-                target
-            )
+            np.array([pick(self.features_or_empty(each)) for each in indices], "<i8").tofile(target)
 
         parts = []
         with meter("reading labels", len(self._paths), unit="shards") as shown:
@@ -132,12 +137,6 @@ class Records:
         from google.protobuf.message import DecodeError
 
         return DecodeError
-
-    def _features_or_empty(self, index: int) -> Any:
-        try:
-            return self.features(index)
-        except BadExample:  # Reading the example itself reports it.
-            return self._example().features.feature
 
     def _write_index(self, target: Path) -> None:
         """Writes the number of records in each shard, and then each shard's offsets."""
