@@ -8,7 +8,8 @@ from __future__ import annotations
 import difflib
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -45,6 +46,40 @@ class UserError(Exception):
         super().__init__(message if origin in (None, DEFAULT) else f"{origin}: {message}")
         self.message = message
         self.origin = origin
+
+
+class Mistakes(UserError):
+    """Several independent mistakes, one on each line of the message."""
+
+    def __init__(self, errors: Sequence[UserError]) -> None:
+        super().__init__("\n".join([errors[0].message, *map(str, errors[1:])]), errors[0].origin)
+        self.errors = errors
+
+
+class Findings:
+    """Gathers the mistakes of checks that do not depend on each other, to report them together."""
+
+    def __init__(self) -> None:
+        self.errors: list[UserError] = []
+
+    def add(self, error: UserError) -> None:
+        """Notes the mistakes in `error` that are new."""
+        for each in error.errors if isinstance(error, Mistakes) else [error]:
+            if str(each) not in map(str, self.errors):
+                self.errors.append(each)
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Notes a UserError that ends the block, and carries on after it."""
+        try:
+            yield
+        except UserError as error:
+            self.add(error)
+
+    def raise_any(self) -> None:
+        """Raises the only mistake as it is, or several as `Mistakes`."""
+        if self.errors:
+            raise self.errors[0] if len(self.errors) == 1 else Mistakes(self.errors)
 
 
 class RunError(Exception):

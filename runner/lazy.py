@@ -58,7 +58,10 @@ def hushed(*, tells_of_failure: bool = True) -> Iterator[None]:
     If the block raises and `tells_of_failure` is set, the hidden text is printed after all.
     """
     sys.stderr.flush()
-    with tempfile.TemporaryFile("w+") as held, os.fdopen(os.dup(2), "w") as real:
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as held,
+        os.fdopen(os.dup(2), "w", encoding="utf-8") as real,
+    ):
         os.dup2(held.fileno(), 2)
         try:
             with redirect_stdout(held):

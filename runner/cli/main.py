@@ -20,7 +20,7 @@ from runner.cli.plan import plan
 from runner.cli.usage import USAGE, help_text
 from runner.config.config import Config, names_file
 from runner.control import children, signals
-from runner.errors import RunError, Stopped, UserError, listing
+from runner.errors import Mistakes, RunError, Stopped, UserError, listing
 from runner.report import messages
 from runner.tflex.workers.cluster import Cluster
 
@@ -35,7 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             _command([word.strip() for word in (sys.argv[1:] if argv is None else argv)])
             sys.stdout.flush()
     except (UserError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        for each in error.errors if isinstance(error, Mistakes) else [error]:
+            print(f"error: {each}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except Stopped as stop:
         return int(stop.code or 0)

@@ -5,15 +5,20 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from runner import shipped
 from runner.checkpoint.stored import Author
+from runner.cli import mistakes
 from runner.cli.action import Action, Asset, PlannedAction
 from runner.cli.actions import ACTIONS
+from runner.cli.renamed import warn_if_renamed
 from runner.config.audit import audit
 from runner.config.config import Config, names_file, reader_of
-from runner.errors import UserError, brief, redacted, suggest
+from runner.config.language.reader import DanglingReference
+from runner.config.system import System
+from runner.errors import Findings, UserError, brief, redacted, suggest
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import SECTIONS
 from runner.tflex.workers.cluster import Cluster
@@ -22,32 +27,17 @@ log = logging.getLogger(__name__)
 
 
 def plan(words: Sequence[str], *, allow_code: bool) -> list[PlannedAction]:
-    """Returns the actions of a line, or raises a UserError for its first mistake."""
-    config = Config(allow_code=allow_code)
-    pairs: list[tuple[Action, Experiment]] = []
-    experiment = None
-    for word in words:
-        if names_file(word) or "=" in word:
-            (config.load if names_file(word) else config.override)(word)
-            experiment = None
-        else:
-            experiment = experiment or Experiment(config)
-            pairs.append((_action(word), experiment))
-    final = experiment or Experiment(config)
-    experiments = list(dict.fromkeys([*(each for _, each in pairs), final]))
-    for action, each in pairs:
-        if action.needs & (Asset.NETWORK | Asset.DATASET):
-            each.require("dataset")
-        if Asset.NETWORK in action.needs:
-            each.require("model")
-    for each in experiments:
-        each.check()
-        Cluster.find(each.system)
-    audit([reader for each in experiments for reader in each.readers], SECTIONS)
+    """Returns the actions of a line, or raises a UserError with all its independent mistakes."""
+    line = _Reading(words, allow_code)
+    if line.errors:
+        mistakes.raise_all(words, line.errors, lambda rest: _Reading(rest, allow_code).errors)
+    pairs = line.pairs
     if not pairs:
         raise UserError(f"there is no action to run. End the line with one. {suggest('', ACTIONS)}")
-    if final is not pairs[-1][1]:
+    if _configures(words[-1]):
         log.warning("%s comes after the last action, so it has no effect.", brief(words[-1]))
+    for each in dict.fromkeys(each for action, each in pairs if Asset.NETWORK in action.needs):
+        warn_if_renamed(each)
     runs = [_run_of(each) for _, each in pairs]
     return [
         PlannedAction(
@@ -58,6 +48,80 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[PlannedAction]:
         )
         for index, (action, experiment) in enumerate(pairs)
     ]
+
+
+class _Reading(Findings):
+    """One pass over the words of a line, which goes on after a mistake.
+
+    Attributes:
+        pairs: Each action, with the configuration as it stands at its place.
+    """
+
+    def __init__(self, words: Sequence[str], allow_code: bool) -> None:
+        super().__init__()
+        self.pairs: list[tuple[Action, Experiment]] = []
+        self._config = Config(allow_code=allow_code)
+        self._experiments: list[Experiment] = []
+        self._is_current = self._lacks_a_file = False
+        for word in words:
+            try:
+                self._take(word)
+            except UserError as error:
+                self.add(error)
+                self._lacks_a_file |= names_file(word) or ("=" not in word and _is_stem(word))
+        if self._lacks_a_file:  # Any other section may be right once that file is there.
+            with self.gathering(), suppress(DanglingReference):
+                System.read(reader_of(self._config).root.child("system"))
+        else:
+            with self.gathering():
+                self._experiment()
+            self._check()
+
+    def _take(self, word: str) -> None:
+        if _configures(word):
+            self._is_current = False
+            (self._config.load if names_file(word) else self._config.override)(word)
+        else:
+            action = _action(word)
+            if not self._lacks_a_file:
+                self.pairs.append((action, self._experiment()))
+
+    def _experiment(self) -> Experiment:
+        """Returns the configuration as it stands. Actions in a row share one."""
+        if not self._is_current:
+            self._experiments.append(Experiment(self._config))
+            self._is_current = True
+        return self._experiments[-1]
+
+    def _check(self) -> None:
+        for action, each in self.pairs:
+            with self.gathering():
+                if action.needs & (Asset.NETWORK | Asset.DATASET):
+                    each.require("dataset")
+            with self.gathering():
+                if Asset.NETWORK in action.needs:
+                    each.require("model")
+        are_read = self._is_current
+        for each in self._experiments:
+            try:
+                each.check()
+                Cluster.find(each.system)
+            except UserError as error:
+                are_read = False
+                self.add(error)
+                mistakes.check_parts(each, self)
+        with self.gathering():
+            readers = [reader for each in self._experiments for reader in each.readers]
+            audit(readers, SECTIONS, top_only=not are_read)
+
+
+def _configures(word: str) -> bool:
+    return names_file(word) or "=" in word
+
+
+def _is_stem(word: str) -> bool:
+    """Tells whether a word that is no action may be a file's name with a wrong suffix, or none."""
+    return "." in word or bool(shipped.find(f"{word}.yaml")) or os.path.isfile(f"{word}.yaml")
 
 
 def _action(word: str) -> Action:

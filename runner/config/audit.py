@@ -11,8 +11,8 @@ from collections.abc import Collection, Sequence
 from typing import Literal
 
 from runner.config.language.reader import Reader, Section
-from runner.config.language.tree import Table, walk
-from runner.errors import UserError, brief, nearest, suggest
+from runner.config.language.tree import Node, Table, walk
+from runner.errors import Findings, UserError, brief, nearest, suggest
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ def check_keys(section: Section, known: Collection[str], subject: str, extras: E
     """
     if extras == "elsewhere":
         return
+    findings = Findings()
     for key in section:
         key_id = section.table.id_of(key)
         if key in known or str(key).startswith("_") or key_id in section.reader.referred:
@@ -47,31 +48,39 @@ def check_keys(section: Section, known: Collection[str], subject: str, extras: E
             or (extras != "ignore" and key_id[0].kind == "argument")
             or (extras == "suspect" and nearest(key, known, cutoff=0.8))
         ):
-            raise UserError(message, origin)
-        log.warning("%s: %s It is ignored.", origin, message)
+            findings.add(UserError(message, origin))
+        else:
+            log.warning("%s: %s It is ignored.", origin, message)
+    findings.raise_any()
 
 
-def audit(readers: Sequence[Reader], sections: Collection[str]) -> None:
-    """Raises a UserError for the first override that creates a key which nothing has read.
+def audit(readers: Sequence[Reader], sections: Collection[str], *, top_only: bool = False) -> None:
+    """Raises a UserError for the overrides that create keys which nothing has read.
 
     Args:
         readers: The readers of every version of the configuration, after all settings are read.
         sections: The top-level keys that runner knows.
+        top_only: Whether to pass over the keys within sections, as when some could not be read.
     """
+    findings = Findings()
     used = set().union(*(reader.read | reader.referred for reader in readers))
     for root in {id(reader.root.table): reader.root.table for reader in readers}.values():
         tables = ((path, node) for path, node in walk(root) if isinstance(node, Table))
         for path, table in tables:
             for key in table:
                 origin, _ = key_id = table.id_of(key)
-                if key_id in used or (not path and key in sections):
+                if key_id in used or (top_only if path else key in sections):
                     continue
                 if origin.kind == "argument":
+                    if isinstance(below := table[key], Node):  # Its own keys are no more mistakes.
+                        inner = (each for _, each in walk(below) if isinstance(each, Table))
+                        used.update(each.id_of(name) for each in inner for name in each)
                     name = ".".join(map(str, (*path, key)))
                     hint = _hint(key, table, root, () if path else sections)
-                    raise UserError(f"nothing reads '{name}'. {hint}", origin)
-                if not path and str(key)[:1] != "_" and nearest(key, sections, cutoff=0.8):
+                    findings.add(UserError(f"nothing reads '{name}'. {hint}", origin))
+                elif not path and str(key)[:1] != "_" and nearest(key, sections, cutoff=0.8):
                     log.warning("%s: nothing reads %r. %s", origin, key, suggest(key, sections))
+    findings.raise_any()
 
 
 def _hint(key: object, table: Table, root: Table, sections: Collection[str]) -> str:

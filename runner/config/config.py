@@ -13,8 +13,11 @@ from runner.config import plugins
 from runner.config.cores import usable_cores
 from runner.config.language import syntax
 from runner.config.language.merge import merge
+from runner.config.language.names import NAMES
+from runner.config.language.override import parse_value
 from runner.config.language.reader import DanglingReference, Reader
-from runner.config.language.tree import Items, Table, from_python
+from runner.config.language.spelling import text_of
+from runner.config.language.tree import Items, Table, drop_spellings, from_python
 from runner.config.settings import fill_defaults
 from runner.config.system import System
 from runner.config.text import read_text
@@ -24,6 +27,8 @@ SUFFIXES = (".yaml", ".yml", ".py")
 IMPORT = "_import"
 MAX_IMPORTS = 200
 """How many files one file may import, directly or not."""
+_DATASET_DEFAULTS = ("batch_size_per_gpu", "max_epochs")
+"""The keys of `system` for which a shipped dataset's file gives way to any other file."""
 
 
 def names_file(word: str) -> bool:
@@ -63,12 +68,12 @@ class Config:
         self._load(_find(os.fspath(file), Path(), None), chain=(), imported=[])
 
     def override(self, word: str) -> None:
-        """Merges `dotted.key=value`, with the value read as YAML."""
+        """Merges `dotted.key=value`, where the value may be YAML but has no comments."""
         origin = Origin(word, kind="argument")
         key, equals, text = word.partition("=")
         if not equals:
             raise UserError("an override needs the form key=value.", origin)
-        self._set(key.strip(), syntax.parse(text, origin), origin)
+        self._set(key.strip(), parse_value(text, origin), origin)
 
     def __setitem__(self, key: str, value: Any) -> None:
         """Merges Python data at a dotted key, as an override does."""
@@ -116,6 +121,9 @@ class Config:
     def _merge(self, update: Table) -> None:
         merge(self._root, update)
         fill_defaults(self._root, "system", System)
+        for section, key in (name.split(".") for name in NAMES):
+            if isinstance(table := self._root.get(section), Table):
+                text_of(table.get(key))  # So that `to_yaml` quotes it.
 
     def _load(self, path: Path, chain: tuple[Origin, ...], imported: list[Path]) -> None:
         """Merges the files that `path` imports, and then `path` itself.
@@ -147,7 +155,16 @@ class Config:
             if len(imported) > MAX_IMPORTS:
                 raise UserError(f"more than {MAX_IMPORTS} imports in all. Use fewer.", origin)
             self._load(file, (*chain, origin), imported)
+        if _is_shipped_dataset(table.origin):
+            self._drop_defaults(table)
         self._merge(table)
+
+    def _drop_defaults(self, dataset: Table) -> None:
+        """Removes from a shipped dataset's file the defaults that something else has set."""
+        system = self._root["system"]
+        for key in _DATASET_DEFAULTS if isinstance(system, Table) else ():
+            if (origin := system.origin_of(key)) != DEFAULT and not _is_shipped_dataset(origin):
+                dataset.get("system", {}).pop(key, None)
 
 
 def reader_of(config: Config, given: Mapping[str, Any] | None = None) -> Reader:
@@ -156,9 +173,21 @@ def reader_of(config: Config, given: Mapping[str, Any] | None = None) -> Reader:
     return Reader(config._root, allow_code=config.allow_code, given=given, for_null=for_null)
 
 
+def without_spellings(config: Config) -> Config:
+    """Returns a copy that reads as in the first release, where the name `0123` was `83`."""
+    former = config.copy()
+    drop_spellings(former._root)
+    return former
+
+
+def _is_shipped_dataset(origin: Origin) -> bool:
+    folder = os.path.dirname(origin.source)
+    return origin.kind == "file" and os.path.realpath(folder) == os.path.realpath(shipped.DATASETS)
+
+
 def _read(path: Path) -> Table:
     origin = Origin(str(path))
-    data = syntax.parse(read_text(path, max_bytes=syntax.MAX_FILE_BYTES), origin)
+    data = syntax.parse(read_text(path, max_bytes=syntax.MAX_FILE_BYTES), origin, spellings=True)
     if data is not None and not isinstance(data, Table):
         raise UserError(f"the file must hold 'key: value' pairs, not {brief(data)}.", origin)
     return Table(origin) if data is None else data

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from runner import lazy
 from runner.config.language import code
 from runner.config.registry import NameTaken
-from runner.errors import Origin, UserError
+from runner.errors import Origin, Stopped, UserError
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +109,8 @@ def _loading(name: str, refused: type[Exception] | tuple[()] = ()) -> Iterator[N
     earlier = {each.cls for each in ADDITIONS}
     try:
         yield
+    except Stopped:
+        raise
     except refused as error:
         raise UserError(str(error), _place_of(error)) from None
     except (Exception, SystemExit) as error:

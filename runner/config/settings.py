@@ -11,13 +11,17 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, get_args, get_origin
 
 from runner.config.audit import Extras, check_keys
 from runner.config.language.reader import DanglingReference, Section
-from runner.config.language.tree import Table, from_python
+from runner.config.language.spelling import Spelled, text_of, value_of
+from runner.config.language.syntax import plain_scalar
+from runner.config.language.tree import Items, Node, Table, from_python, map_scalars
 from runner.config.types import Limits, classes_in, converter
-from runner.errors import DEFAULT, Origin, UserError
+from runner.errors import DEFAULT, Findings, Origin, UserError, listing
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +66,11 @@ class Setting(NamedTuple):
         hint = get_args(self.hint)[0] if get_origin(self.hint) is Annotated else self.hint
         return get_args(hint)[-1:] == (...,)
 
+    @property
+    def is_text(self) -> bool:
+        """Whether it takes text, or a list of texts, and nothing else but null."""
+        return classes_in(self.hint) - {type(None)} == {str}
+
     def mentions(self, base: type) -> list[Any]:
         """Returns the subclasses of `base` in this setting's type."""
         return [kind for kind in classes_in(self.hint) if base in kind.__mro__]
@@ -103,19 +112,33 @@ class Settings:
 
     @classmethod
     def read(cls: type[S], section: Section) -> S:
-        """Returns the settings in `section`, or raises a UserError that points at the mistake."""
-        subject = cls.subject(section)
-        check_keys(section, cls.declared(), subject, cls.treatment_of_extras(section))
+        """Returns the settings in `section`, or raises a UserError that points at each mistake."""
+        subject, findings = cls.subject(section), Findings()
+        with findings.gathering():
+            check_keys(section, cls.declared(), subject, cls.treatment_of_extras(section))
+        is_explained = bool(findings.errors)  # A stray key may be a missing one, misspelt.
+        missing = [k for k, v in cls.declared().items() if v.default is ... and k not in section]
         settings = cls.__new__(cls)
         values = vars(settings)
         values["_section"] = section
         for key, declared in cls.declared().items():
-            if (value := _value(section, key, declared)) is ...:
-                raise UserError(f"{subject} needs {key!r}. {declared.doc}", section.origin_of(key))
+            origin = section.origin_of(key)
             try:
-                values[declared.name] = declared.convert(value)
+                if (value := _written(section, key, declared)) is not ...:
+                    values[declared.name] = _convert(value, section, key, declared)
+                elif not is_explained:
+                    rest = f" It also needs {listing(map(repr, missing[1:]))}." * (len(missing) > 1)
+                    message = f"{subject} needs {key!r}. {declared.doc}{rest}"
+                    findings.add(UserError(message, origin))
+                    is_explained = True
             except ValueError as error:
-                raise UserError(f"{subject}: {key!r} {error}", section.origin_of(key)) from None
+                findings.add(UserError(f"{subject}: {key!r} {error}", origin))
+            except DanglingReference:  # Callers tell this from a mistake: a file may be to come.
+                if not findings.errors:
+                    raise
+            except UserError as error:
+                findings.add(error)
+        findings.raise_any()
         try:
             settings.check_together()
         except ValueError as error:
@@ -214,10 +237,10 @@ def _setting(cls: type, name: str, declaration: _Declaration) -> Setting:
     return Setting(name, declaration.default, declaration.doc, hint, converter(hint))
 
 
-def _value(section: Section, key: str, declared: Setting) -> Any:
-    """Returns the raw value for `declared.convert`: the one in `section`, or else the default."""
+def _written(section: Section, key: str, declared: Setting) -> Any:
+    """Returns the value in `section`, with its spellings, or else the default."""
     try:
-        value = section.get(key, declared.default)
+        value = section.written(key) if key in section else declared.default
     except DanglingReference as error:
         origin = section.origin_of(key)
         # `export` writes the default as it is declared, with its reference.
@@ -229,12 +252,51 @@ def _value(section: Section, key: str, declared: Setting) -> Any:
         log.warning("%s '%s' is taken as not set.", error, section.path_of(key))
         return declared.default
     is_blank = value is declared.default or (value is None and not declared.mentions(type(None)))
-    if declared.default == {} and is_blank:
-        return section.child(key)
-    if key not in section or not declared.mentions(Component):
-        return value
+    return section.child(key) if declared.default == {} and is_blank else value
+
+
+def _convert(written: Any, section: Section, key: str, declared: Setting) -> Any:
+    """Returns a value as the declared type, which decides whether a scalar is text or a number."""
+    if key not in section:
+        return declared.convert(written)
+    raw = section.table[key]
+    is_listed = isinstance(raw, Items) and _takes_list(declared.hint)
+    if declared.is_text and isinstance(raw, Node) and raw.spelling and not is_listed:
+        section.excuse(key)  # An override such as `name=[old]` only looks like a list.
+        text = from_python({key: raw.spelling.as_text()}, section.origin_of(key))
+        return declared.convert(replace(section, table=text)[key])
 
     def named(item: Any) -> Any:
         return Named(item, section, key) if isinstance(item, str) or callable(item) else item
 
-    return list(map(named, value)) if isinstance(value, list) else named(value)
+    value = map_scalars(_number_as_text if declared.is_text else value_of, written)
+    try:
+        if not declared.mentions(Component):
+            return declared.convert(value)
+        return declared.convert([*map(named, value)] if isinstance(value, list) else named(value))
+    except (ValueError, UserError):
+        if isinstance(value, Section):
+            raise
+        if not declared.is_text and (number := map_scalars(_text_as_number, value)) != value:
+            return declared.convert(number)
+        # Such as `no` for a name, or `2024` for a group that one folder can stand for.
+        is_group = declared.mentions(Settings) and not declared.mentions(Component)
+        if declared.is_text or is_group:
+            with suppress(ValueError, UserError):
+                return declared.convert(map_scalars(text_of, written))
+        raise
+
+
+def _number_as_text(scalar: Any) -> Any:
+    """Leaves booleans, which some settings for text give a meaning, such as `load=false`."""
+    is_number = isinstance(scalar, Spelled) and not isinstance(scalar.value, bool)
+    return scalar.as_text() if is_number else value_of(scalar)
+
+
+def _text_as_number(scalar: Any) -> Any:
+    value = value_of(plain_scalar(scalar.strip())) if isinstance(scalar, str) else scalar
+    return value if type(value) in (int, float) else scalar
+
+
+def _takes_list(hint: Any) -> bool:
+    return get_origin(hint) in (tuple, list) or any(map(_takes_list, get_args(hint)))

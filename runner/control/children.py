@@ -17,7 +17,8 @@ _PATH = os.pathsep.join(map(os.path.abspath, sys.path))
 RUNNER = (
     sys.executable,
     "-c",
-    "import sys; sys.path[:] = filter(None, sys.path); import runner.__main__",
+    "import sys; sys.path[:] = filter(None, sys.path); sys.argv[0] = 'runner'; "
+    "import runner.__main__",
 )
 """The command that starts runner.
 

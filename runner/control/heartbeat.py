@@ -27,7 +27,7 @@ def beat(path: Path, step: int, state: str) -> None:
     temporary = target.with_name(f".{target.name}.tmp") if is_file else target
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        temporary.write_text(json.dumps(pulse) + "\n")
+        temporary.write_text(json.dumps(pulse) + "\n", encoding="utf-8")
         temporary.replace(target)
     except OSError as error:
         log.warning("cannot write the heartbeat %s: %s.", path, error.strerror)

@@ -5,8 +5,8 @@ SIGINT and SIGTERM ask to stop, and SIGUSR1 asks to save.
 
 from __future__ import annotations
 
-import _thread
 import os
+import select
 import signal
 import sys
 import threading
@@ -22,6 +22,8 @@ from runner.errors import Stopped
 STOPS = (signal.SIGINT, signal.SIGTERM)
 _ECHO_SECONDS = 0.05
 """A repeat this soon counts as the same signal: `timeout` signals a process, then its group."""
+_REMINDER = signal.SIGURG
+"""Has the main thread raise a stop again. By default it is ignored, so a late one does no harm."""
 
 
 @dataclass
@@ -51,6 +53,29 @@ def stop_now(number: int, frame: Any = None) -> None:
     raise Stopped(128 + number)
 
 
+@dataclass
+class _Stop:
+    """A stop signal outside training, which is raised again and again until it gets through.
+
+    A handler raises in whatever code is running. Python drops the exception if that is a finaliser,
+    and parts of TensorFlow catch it, or raise another in its place.
+    """
+
+    number: int = 0
+
+    def note(self, number: int, frame: Any = None) -> None:
+        self.number = self.number or number
+        self.insist()
+
+    def insist(self, *_: Any) -> None:
+        """Raises Stopped if a signal has come, unless the code is cleaning up after that."""
+        error = sys.exc_info()[1]
+        while error is not None and not isinstance(error, Stopped):
+            error = error.__context__
+        if self.number and error is None:
+            stop_now(self.number)
+
+
 @contextmanager
 def deferred() -> Iterator[Requests]:
     """Collects SIGINT, SIGTERM and SIGUSR1 for the length of the block."""
@@ -63,20 +88,27 @@ def deferred() -> Iterator[Requests]:
 def owned() -> Iterator[None]:
     """Installs the command line's signal handlers, which apply outside training.
 
-    A stop signal raises Stopped, and SIGUSR1 does nothing. Python runs no handler during a
-    TensorFlow call, so a thread watches the signals too, and ends the process at the second stop.
+    After a stop signal the block ends with Stopped, whatever it catches or raises. SIGUSR1 does
+    nothing. Python runs no handler during a TensorFlow call, so a thread watches the signals too,
+    and ends the process at the second stop.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
-    threading.Thread(target=_watch, args=[reader], name="signals", daemon=True).start()
+    stop = _Stop()
+    threading.Thread(target=_watch, args=[reader, stop], name="signals", daemon=True).start()
     previous = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    report, sys.unraisablehook = sys.unraisablehook, partial(_stop_again, sys.unraisablehook)
+    report, sys.unraisablehook = sys.unraisablehook, partial(_unless_stop, sys.unraisablehook)
+    others: dict[signal.Signals, Any] = {signal.SIGUSR1: lambda *_: None, _REMINDER: stop.insist}
     try:
-        with _handled({**dict.fromkeys(STOPS, stop_now), signal.SIGUSR1: lambda *_: None}):
-            yield
+        with _handled(dict.fromkeys(STOPS, stop.note) | others):
+            try:
+                yield
+            finally:
+                if stop.number:
+                    stop_now(stop.number)
     finally:
         sys.unraisablehook = report
         signal.set_wakeup_fd(previous)
@@ -97,23 +129,32 @@ def released() -> Iterator[None]:
         signal.set_wakeup_fd(previous, warn_on_full_buffer=False)
 
 
-def _stop_again(report: Callable[[Any], object], unraisable: Any) -> None:
-    """Repeats a stop signal whose handler ran within a finaliser, where Python drops exceptions."""
-    if isinstance(stop := unraisable.exc_value, Stopped) and isinstance(stop.code, int):
-        threading.Timer(_ECHO_SECONDS / 10, _thread.interrupt_main, [stop.code - 128]).start()
-    else:
+def _unless_stop(report: Callable[[Any], object], unraisable: Any) -> None:
+    """Reports what a finaliser raised, unless it is a stop, which will be raised again."""
+    if not isinstance(unraisable.exc_value, Stopped):
         report(unraisable)
 
 
-def _watch(descriptor: int) -> None:
-    """Reads signal numbers from the wake-up pipe, and ends the process at the second stop."""
+def _watch(descriptor: int, stop: _Stop) -> None:
+    """Reads signal numbers from the wake-up pipe until it is closed.
+
+    After one stop it keeps reminding the main thread, and at the second it ends the process.
+    """
     requests = Requests()
     with os.fdopen(descriptor, "rb", buffering=0) as pipe:
-        while number := pipe.read(1):
-            try:
-                requests.note(number[0])
-            except Stopped:
-                os._exit(128 + number[0])
+        waiting = select.poll()
+        waiting.register(pipe, select.POLLIN)
+        while True:
+            if not waiting.poll(1000 * _ECHO_SECONDS if requests.stop else None):
+                if stop.number:
+                    signal.pthread_kill(threading.main_thread().ident or 0, _REMINDER)
+            elif not (number := pipe.read(1)):
+                return
+            else:
+                try:
+                    requests.note(number[0])
+                except Stopped:
+                    os._exit(128 + number[0])
 
 
 @contextmanager

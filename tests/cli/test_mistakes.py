@@ -111,3 +111,32 @@ print({"tensorflow", "numpy", "h5py", "rich", "PIL"} & set(sys.modules) or "ligh
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert done.stdout.endswith("light\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (
+            "system.num_gpu=2 train.learning_rat=1 train evl",
+            ["'eval'", "num_gpus", "learning_rate"],
+        ),
+        ("system={num_gpus:0,seed:x} sytem.a.b=1 train", ["num_gpus:0", "seed:x", "'sytem'"]),
+        ("model.layers.covn.stride=1 system.seed=x train", ["'seed'", "'conv'"]),
+        ("bad.yaml train", ["bad.yaml:1", "bad.yaml:2", "bad.yaml:3", "bad.yaml:4"]),
+        ("gone.yaml lost.yml system.seed=x _w=1 train", ["gone.yaml", "lost.yml", "'seed'"]),
+        ("dataset.name=/x system.seed=x evl", ["'eval'", "dataset.name", "'seed'"]),
+        # These have consequences, which are no mistakes of their own.
+        ("momentum.yaml system.batch_size_per_gpu=x train", ["batch_size_per_gpu"]),
+        ("train.optimizer= train.optimizer.type=adma train.optimizer.beta1=0.8 train", ["adam"]),
+        ("model.layers.new={type: x} model.graph.with=[new,flat,logits] train", ["type 'x'"]),
+    ],
+)
+def test_each_independent_mistake_is_reported_once(cli, tiny, words, expected):
+    Path("bad.yaml").write_text(
+        "system.seed: x\nsystem.num_gpus: 0\n"
+        "model.layers.conv.strid: 1\nmodel.layers.pool.stride: 0"
+    )
+    line = [word.replace(":_", ": ") for word in words.replace(": ", ":_").split()]
+    errors = cli("tiny.yaml", *line, status=2).err.splitlines()
+    assert len(errors) == len(expected), errors
+    assert all(x.startswith("error: ") and y in x for x, y in zip(errors, expected, strict=True))

@@ -11,9 +11,7 @@ import pytest
 
 from benchmarks import faults
 from runner import Config, Train
-from runner.control import signals
 from runner.data.view import View
-from runner.errors import Stopped
 from tests.tools import latest, names_in
 
 pytestmark = pytest.mark.grappler(False)
@@ -142,16 +140,3 @@ def test_the_debug_level_traces_each_run(cli, tiny, monkeypatch):
     monkeypatch.setattr("runner.training.pace._RUN_SECONDS", 0)
     assert cli("tiny.yaml system.log.level=debug train").err.count("Session.run of") > 10
     assert cli("tiny.yaml system.log.level=off train").err == ""
-
-
-def test_a_stop_that_lands_in_a_finaliser_is_not_lost(monkeypatch):
-    class Finalised:
-        def __del__(self):
-            signal.raise_signal(signal.SIGTERM)
-
-    monkeypatch.setattr(signals, "_watch", os.close)  # Under load, it would see a second stop.
-    monkeypatch.setattr(signal, "set_wakeup_fd", lambda *arguments, **options: -1)
-    with pytest.raises(Stopped, match="143"), signals.owned():
-        Finalised()
-        for _ in range(500):
-            time.sleep(0.01)

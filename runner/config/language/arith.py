@@ -61,6 +61,8 @@ def evaluate(text: str) -> Any:
         raise ValueError(f"it is no expression ({error.msg})") from None
     except (RecursionError, MemoryError):
         raise ValueError("it nests too deep") from None
+    except ZeroDivisionError:
+        raise ValueError("division by zero") from None
     except OverflowError:
         raise ValueError("the result is too large") from None
     except (ArithmeticError, TypeError, LookupError) as error:

@@ -14,7 +14,10 @@ from functools import cached_property
 from typing import Any
 
 from runner.config.language import arith, code
-from runner.config.language.splice import ARGUMENT, REFERENCE, REFERENCE_START, splice
+from runner.config.language.names import NAMES, check_name
+from runner.config.language.referred import referred_keys
+from runner.config.language.spelling import Spelled, text_of, value_of
+from runner.config.language.splice import ARGUMENT, REFERENCE, splice
 from runner.config.language.tree import (
     MAX_DEPTH,
     Items,
@@ -22,9 +25,9 @@ from runner.config.language.tree import (
     Node,
     Table,
     Tagged,
-    entries,
     from_python,
     key_in,
+    map_scalars,
     walk,
 )
 from runner.errors import Origin, UserError, brief, suggest
@@ -65,6 +68,10 @@ class Section(Mapping[Any, Any]):
 
     def __repr__(self) -> str:
         return "a mapping"
+
+    def written(self, key: Any) -> Any:
+        """Is like `self[key]`, but scalars such as `0123` and `no` come as `Spelled`."""
+        return self.reader.written(self.table, key, self.path_of(key), self.scope)
 
     def path_of(self, key: Any) -> str:
         """Returns the dotted path of `key`."""
@@ -131,20 +138,29 @@ class Reader:
 
     def value(self, node: Node, key: Any, path: str, scope: Scope) -> Any:
         """Returns `node[key]`, evaluated. A mapping comes out as a Section."""
+        return _unspelled(self.written(node, key, path, scope))
+
+    def written(self, node: Node, key: Any, path: str, scope: Scope) -> Any:
+        """Is like `value`, but scalars such as `0123` and `no` come as `Spelled`."""
         if isinstance(node, Table):
             self.read.add(node.id_of(key))
         raw, origin = node[key], node.origin_of(key)
+        if path in NAMES and isinstance(node, Table) and isinstance(raw, Node) and raw.spelling:
+            Section(node, self).excuse(key)
+            raw = raw.spelling.as_text()
         with self._reading((id(node), key, id(scope)), path, origin):
             if isinstance(raw, Table):
                 return Section(raw, self, path, scope)
             if isinstance(raw, Items):
-                items = (self.value(raw, i, f"{path}.{i}", scope) for i in range(len(raw)))
+                items = (self.written(raw, i, f"{path}.{i}", scope) for i in range(len(raw)))
                 return Items(items, raw.origins, source=raw)
             if isinstance(raw, str | Tagged):
                 owner = node if isinstance(node, Table) else Table(origin)
                 siblings = Section(owner, self, path.rpartition(".")[0], scope)
-                return self._evaluate(raw, origin, path, scope, siblings)
-            return raw
+                raw = self._evaluate(raw, origin, path, scope, siblings)
+        if path in NAMES and isinstance(raw := text_of(raw), str):
+            check_name(path, raw, origin)
+        return raw
 
     def plain(self, value: Any) -> Any:
         """Returns an evaluated value as ordinary dicts and lists, all the way down."""
@@ -154,8 +170,12 @@ class Reader:
                 return {key: self.plain(item) for key, item in value.items()}
         return [self.plain(item) for item in value] if isinstance(value, list) else value
 
-    def lookup(self, path: str, origin: Origin | None = None, start: Section | None = None) -> Any:
-        """Returns the value at a dotted path below `start` or the root. Errors cite `origin`."""
+    def lookup(self, path: str) -> Any:
+        """Returns the value at a dotted path."""
+        return _unspelled(self._follow(path))
+
+    def _follow(self, path: str, origin: Origin | None = None, start: Section | None = None) -> Any:
+        """Returns what is written at a path below `start` or the root. Errors cite `origin`."""
         if start is None and path in self.given:
             return self.given[path]
         value: Any = self.root if start is None else start
@@ -168,7 +188,8 @@ class Reader:
                 hint = suggest(part, node) if isinstance(node, Table) and node else ""
                 message = f"$({path}) leads nowhere: {owner} has no {part!r}. {hint}"
                 raise DanglingReference(message.strip(), origin)
-            value = value[key]
+            value = value.written(key) if isinstance(value, Section) else value[key]
+        value = map_scalars(lambda x: x.as_referred_to() if isinstance(x, Spelled) else x, value)
         return self._for_null.get(path) if value is None and start is None else value
 
     def referent(self, node: Node, key: Any) -> Node | None:
@@ -186,17 +207,7 @@ class Reader:
     @cached_property
     def referred(self) -> set[KeyId]:
         """The keys that some `$(...)` names, whether or not anything reads that reference."""
-        found: set[KeyId] = set()
-        for _, node in walk(self.root.table):
-            for _, raw in entries(node):
-                text = raw.text if isinstance(raw, Tagged) else raw
-                if not isinstance(text, str):
-                    continue
-                for start, end in REFERENCE_START.findall(text):
-                    path = "".join(start.split())
-                    base = node if path.startswith(".") else self.root.table
-                    found.update(_keys_along(base, path.removeprefix("."), is_whole=end == ")"))
-        return found
+        return referred_keys(self.root.table)
 
     def _evaluate(
         self, raw: str | Tagged, origin: Origin, path: str, scope: Scope, siblings: Section
@@ -212,11 +223,12 @@ class Reader:
             if match.re is ARGUMENT:
                 value = _argument(name, scope or {}, origin)
             elif name.startswith("."):
-                value = self.lookup(name[1:], origin, siblings)
+                value = self._follow(name[1:], origin, siblings)
             else:
-                value = self.lookup(name, origin)
+                value = self._follow(name, origin)
             if match[0] == text.strip() and (isinstance(raw, str) or raw.tag == "!arith"):
-                return value
+                return value if isinstance(raw, str) else _unspelled(value)
+            value = _unspelled(value) if isinstance(value, list) else value
             if any(isinstance(each, Section) for each in _leaves(value)):
                 raise UserError(
                     f"{match[0]} holds a mapping, which cannot be written into text. "
@@ -273,6 +285,10 @@ class Reader:
             )
 
 
+def _unspelled(value: Any) -> Any:
+    return map_scalars(value_of, value)
+
+
 def _argument(name: str, scope: Mapping[str, Callable[[], Any]], origin: Origin) -> Any:
     if name not in scope:
         raise UserError(
@@ -287,21 +303,3 @@ def _leaves(value: Any) -> Iterator[Any]:
             yield from _leaves(item)
     else:
         yield value
-
-
-def _keys_along(node: Any, path: str, *, is_whole: bool) -> Iterator[KeyId]:
-    """Yields the keys along a dotted path.
-
-    Unless `is_whole`, the last part is only a prefix, as in `$(a.b^(n))`, and every key that starts
-    with it is yielded.
-    """
-    *parts, last = path.split(".")
-    for part in parts:
-        if not isinstance(node, Node) or (key := key_in(node, part)) is None:
-            return
-        if isinstance(node, Table):
-            yield node.id_of(key)
-        node = node[key]
-    if isinstance(node, Table):
-        matches = str.__eq__ if is_whole else str.startswith
-        yield from (node.id_of(key) for key in node if matches(str(key), last))

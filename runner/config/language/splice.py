@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from runner.config.language.spelling import Spelled
+
 REFERENCE = re.compile(r"\$\(\s*(\.?\s*[^\W\d][\w.\s]*)\)")
 ARGUMENT = re.compile(r"\^\(\s*([^\W\d]\w*)\s*\)")
 # The fixed start of any reference: all of it, unless another reference or argument is nested in it.
@@ -12,15 +14,18 @@ REFERENCE_START = re.compile(r"\$\(([\w.\s]*)([)$^])")
 
 _INSIDE_REFERENCE = re.compile(r"\$\([\w.\s]*$")
 _CLOSED_QUOTES = re.compile(r"""(?:[^'"]|'[^']*'|"[^"]*")*""")
-_NUMERIC = re.compile(r"[-+(.\s]*\d[\d\s.eE+\-*/()]*")
+_NUMERIC = re.compile(r"(?!0\d+$)[-+(.\s]*\d[\d\s.eE+\-*/()]*")
 
 
 def splice(match: re.Match[str], value: Any, *, expression: bool) -> str:
     """Returns the string that was searched, with `value` written in place of `match`.
 
     If the string is an `expression`, the value is quoted or parenthesized where it needs to be.
+    Other text gets it as it was spelled.
     """
     before, after = match.string[: match.start()], match.string[match.end() :]
+    if isinstance(value, Spelled) and (expression or _INSIDE_REFERENCE.search(before)):
+        value = value.value
     if expression and _is_operand(before, after):
         return before + _operand(value, after) + after
     return before + str(value) + after

@@ -11,7 +11,16 @@ from typing import Any
 
 import yaml
 
-from runner.config.language.tree import MAX_DEPTH, Items, Table, Tagged, too_deep
+from runner.config.language.spelling import Spelled, value_of
+from runner.config.language.tree import (
+    MAX_DEPTH,
+    Items,
+    Node,
+    Table,
+    Tagged,
+    drop_spellings,
+    too_deep,
+)
 from runner.errors import Origin, UserError, brief, suggest
 
 log = logging.getLogger(__name__)
@@ -34,21 +43,42 @@ class _Loader(yaml.SafeLoader):
     """A subclass, so that adding a resolver does not change PyYAML for other users."""
 
 
+class _LoaderWithoutComments(_Loader):
+    def peek(self, index: int = 0) -> str:
+        """Has the scanner take `#` for a letter. It copies text from the buffer, not from here."""
+        character: str = super().peek(index)
+        return "z" if character == "#" else character
+
+
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return not isinstance(data, Table | Items)
 
-    def represent_table(self, table: Table) -> yaml.Node:
-        return self.represent_dict(table)
+    def represent_node(self, node: Node) -> yaml.Node:
+        if node.spelling and node.spelling.is_text:
+            return self.represent_text(node.spelling.text)
+        return self.represent_dict(node) if isinstance(node, Table) else self.represent_list(node)
 
     def represent_tagged(self, value: Tagged) -> yaml.Node:
         return self.represent_scalar(value.tag, value.text)
 
+    def represent_spelled(self, scalar: Spelled) -> yaml.Node:
+        if scalar.is_text:
+            return self.represent_text(scalar.text)
+        node = self.represent_data(scalar.value)
+        return self.represent_scalar(node.tag, scalar.text) if scalar.is_ambiguous else node
+
+    def represent_text(self, text: str) -> yaml.Node:
+        # Unless it is escaped, this line break is read back as a space.
+        return self.represent_scalar(_STANDARD + "str", text, '"' if "\x85" in text else None)
+
 
 for _class in (_Loader, _Dumper):
     _class.add_implicit_resolver(_STANDARD + "float", _EXPONENT, list("-+.0123456789"))
-_Dumper.add_representer(Table, _Dumper.represent_table)
-_Dumper.add_representer(Items, _Dumper.represent_list)
+_Dumper.add_representer(Table, _Dumper.represent_node)
+_Dumper.add_representer(Items, _Dumper.represent_node)
+_Dumper.add_representer(Spelled, _Dumper.represent_spelled)
+_Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(Tagged, _Dumper.represent_tagged)
 
 
@@ -57,14 +87,19 @@ def dump(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100, indent=4)
 
 
-def parse(text: str, origin: Origin) -> Any:
-    """Returns the tree of the one YAML document in `text`, or None if there is none."""
+def parse(text: str, origin: Origin, *, spellings: bool = False, comments: bool = True) -> Any:
+    """Returns the tree of the one YAML document in `text`, or None if there is none.
+
+    Args:
+        spellings: Whether scalars such as `0123` and `no` come as `Spelled`.
+        comments: Whether `#` starts a comment.
+    """
 
     def at(line: int) -> Origin:
         return replace(origin, line=line + 1) if origin.kind == "file" else origin
 
     try:
-        return _Builder(text, at).document()
+        tree = _Builder((_Loader if comments else _LoaderWithoutComments)(text), at).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         raise UserError(_describe(error, text), at(mark.line if mark else 0)) from None
@@ -74,6 +109,28 @@ def parse(text: str, origin: Origin) -> Any:
             "Remove it, and save the file as UTF-8 text.",
             at(text.count("\n", 0, error.position)),
         ) from None
+    if not spellings and isinstance(tree, Node):
+        drop_spellings(tree)
+    return tree if spellings else value_of(tree)
+
+
+def plain_scalar(text: str) -> Any:
+    """Returns what `text` means without quotes: null, a boolean, a number, or else itself."""
+    loader: Any = _Loader("")
+    return _implied(loader, loader.resolve(yaml.ScalarNode, text, (True, False)), text)
+
+
+def _implied(loader: Any, tag: str, text: str) -> Any:
+    """Returns a scalar that looks like a `tag`. Dates, `0x_` and the like stay as they are."""
+    try:
+        return _construct(loader, tag, text) if tag in _SCALARS else text
+    except ValueError:
+        return text
+
+
+def _construct(loader: Any, tag: str, text: str) -> Any:
+    value = loader.construct_object(yaml.ScalarNode(tag, text))
+    return value if value is None or str(value) == text else Spelled(value, text)
 
 
 def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
@@ -100,11 +157,13 @@ class _Builder:
     values that it expands to, so that its aliases count towards `MAX_VALUES`.
     """
 
-    def __init__(self, text: str, at: Callable[[int], Origin]) -> None:
-        self._loader: Any = _Loader(text)
+    def __init__(self, loader: _Loader, at: Callable[[int], Origin]) -> None:
+        self._loader: Any = loader
         self._at = at
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._size = 0
+        self._numbers: list[Spelled] = []
+        self._keys: set[str] = set()
 
     def document(self) -> Any:
         found = None
@@ -118,6 +177,10 @@ class _Builder:
                         origin,
                     )
                 found = found if value is None else value
+        # Keys have no spelling. A layer `1_1` is `11`, in checkpoints too, so its mentions are.
+        for number in self._numbers:
+            if number.text in self._keys:
+                number.text = str(number.value)
         return found
 
     def _value(self, depth: int) -> tuple[Any, Origin]:
@@ -131,6 +194,8 @@ class _Builder:
         self._size += 1
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event, origin)
+            if isinstance(value, Spelled) and not isinstance(value.value, bool):
+                self._numbers.append(value)
         elif event.tag not in (None, _STANDARD + "map", _STANDARD + "seq"):
             raise UserError(
                 f"the tag {event.tag} cannot stand on a list or mapping. If that is an "
@@ -168,12 +233,11 @@ class _Builder:
             tag = self._loader.resolve(yaml.ScalarNode, event.value, event.implicit)
             if tag == _STANDARD + "merge":
                 return _MERGE if self._loader.check_event(yaml.NodeEvent) else event.value
-            if tag not in _SCALARS:  # Dates, and the like, stay as they were written.
-                return event.value
+            return _implied(self._loader, tag, event.value)
         if tag not in _SCALARS:
             raise UserError(f"unknown tag {brief(tag)}. {suggest(tag, TAGS)}", origin)
         try:
-            return self._loader.construct_object(yaml.ScalarNode(tag, event.value))
+            return _construct(self._loader, tag, event.value)
         except (ValueError, LookupError):
             kind = tag.removeprefix(_STANDARD)
             message = f"{brief(event.value)} is no valid {kind}. If it is text, put it in quotes."
@@ -199,6 +263,9 @@ class _Builder:
                 continue
             if isinstance(key, Table | Items | Tagged):
                 raise UserError("a key must be plain text. Put it in quotes.", key_origin)
+            if isinstance(key, Spelled):
+                self._keys.add(key.text)
+                key = key.value
             if key in own:
                 log.warning(
                     "%s: %r repeats the key at %s; the last wins.",

@@ -6,10 +6,11 @@ That place is the value's `Origin`: a line of a file, a `key=value` argument, or
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from runner.config.language.spelling import Spelled, value_of
 from runner.errors import Origin, UserError, brief
 
 MAX_DEPTH = 100
@@ -33,7 +34,10 @@ class Table(dict[Any, Any]):
     Attributes:
         history: For each key, every place that set it, oldest first.
         replaced: For each key, its earlier values with their origins, oldest first.
+        spelling: The override's text that it was read from, if any, for a setting that takes text.
     """
+
+    spelling: Spelled | None = None
 
     def __init__(self, origin: Origin) -> None:
         super().__init__()
@@ -59,6 +63,8 @@ class Table(dict[Any, Any]):
 
 class Items(list[Any]):
     """A list, with the origin of each item. In an evaluated copy, `source` is the original."""
+
+    spelling: Spelled | None = None
 
     def __init__(
         self,
@@ -109,6 +115,21 @@ def walk(root: Node) -> Iterator[tuple[tuple[Any, ...], Node]]:
             yield path, node
             children = [((*path, k), v) for k, v in entries(node) if isinstance(v, Node)]
             pending.extend(reversed(children))
+
+
+def map_scalars(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies `function` to an evaluated value, or to each item if it is a list, at any depth."""
+    if isinstance(value, Items):
+        return Items((map_scalars(function, item) for item in value), value.origins, value.source)
+    return function(value)
+
+
+def drop_spellings(root: Node) -> None:
+    """Leaves each scalar below `root` as YAML reads it."""
+    for _, node in walk(root):
+        node.spelling = None
+        for key, value in list(entries(node)):
+            node[key] = value_of(value)
 
 
 def check_depth(root: Node, origin: Origin) -> None:
