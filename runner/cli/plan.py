@@ -18,7 +18,7 @@ from runner.config.audit import audit
 from runner.config.config import Config, names_file, reader_of
 from runner.config.language.reader import DanglingReference
 from runner.config.system import System
-from runner.errors import Findings, UserError, brief, redacted, suggest
+from runner.errors import Findings, UserError, brief, nearest, redacted, suggest
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import SECTIONS
 from runner.tflex.workers.cluster import Cluster
@@ -63,11 +63,15 @@ class _Reading(Findings):
         self._config = Config(allow_code=allow_code)
         self._experiments: list[Experiment] = []
         self._is_current = self._lacks_a_file = False
+        is_split = False  # Spaces may have cut the last word short, as in `key 2` or `key=[a, b]`.
         for word in words:
             try:
                 self._take(word)
+                is_split = False
             except UserError as error:
-                self.add(error)
+                if not is_split or _configures(word) or nearest(word, ACTIONS):
+                    self.add(error)
+                    is_split = "." in word and not names_file(word)
                 self._lacks_a_file |= names_file(word) or ("=" not in word and _is_stem(word))
         if self._lacks_a_file:  # Any other section may be right once that file is there.
             with self.gathering(), suppress(DanglingReference):

@@ -17,6 +17,6 @@ def usable_cores(quota: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
     is_pinnable = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if is_pinnable else os.cpu_count() or 1
     with suppress(OSError, ValueError):
-        allowed, period = map(int, quota.read_text().split())
+        allowed, period = map(int, quota.read_text("ascii").split())
         return min(cores, math.ceil(allowed / period))
     return cores

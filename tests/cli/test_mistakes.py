@@ -126,6 +126,7 @@ print({"tensorflow", "numpy", "h5py", "rich", "PIL"} & set(sys.modules) or "ligh
         ("gone.yaml lost.yml system.seed=x _w=1 train", ["gone.yaml", "lost.yml", "'seed'"]),
         ("dataset.name=/x system.seed=x evl", ["'eval'", "dataset.name", "'seed'"]),
         # These have consequences, which are no mistakes of their own.
+        ("system.seed 2 train.freeze=[a, b] trian", ["no spaces", "broken YAML", "'train'"]),
         ("momentum.yaml system.batch_size_per_gpu=x train", ["batch_size_per_gpu"]),
         ("train.optimizer= train.optimizer.type=adma train.optimizer.beta1=0.8 train", ["adam"]),
         ("model.layers.new={type: x} model.graph.with=[new,flat,logits] train", ["type 'x'"]),

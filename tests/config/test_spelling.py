@@ -82,6 +82,8 @@ def test_the_run_folder_is_spelled_as_the_names_are(tiny):
     assert experiment.network.name == "0123"
     system = Experiment(Config("system.search_path.checkpoint=2024_01")).system
     assert system.search_path.checkpoint.save == ("2024_01",)
+    dataset = Experiment(Config("folder.yaml", "dataset.path=2024_01")).dataset
+    assert (dataset.name, dataset.path.train) == ("2024_01", ("2024_01",))
 
 
 def test_what_was_no_name_reads_as_before():

@@ -8,6 +8,8 @@ from runner.errors import Origin, UserError, brief
 
 NAMES = ("model.name", "dataset.name")
 """They are text, and are checked, whoever reads them: paths need them before any section does."""
+TEXTS = (*NAMES, "dataset.path")
+"""The keys whose scalar is always text. A dataset with no name is named after its path."""
 
 
 def check_name(key: str, name: str, origin: Origin) -> None:

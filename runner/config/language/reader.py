@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from runner.config.language import arith, code
-from runner.config.language.names import NAMES, check_name
+from runner.config.language.names import NAMES, TEXTS, check_name
 from runner.config.language.referred import referred_keys
 from runner.config.language.spelling import Spelled, text_of, value_of
 from runner.config.language.splice import ARGUMENT, REFERENCE, splice
@@ -158,7 +158,8 @@ class Reader:
                 owner = node if isinstance(node, Table) else Table(origin)
                 siblings = Section(owner, self, path.rpartition(".")[0], scope)
                 raw = self._evaluate(raw, origin, path, scope, siblings)
-        if path in NAMES and isinstance(raw := text_of(raw), str):
+        raw = text_of(raw) if path in TEXTS else raw
+        if path in NAMES and isinstance(raw, str):
             check_name(path, raw, origin)
         return raw
 
