@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from runner.checkpoint import writer
+from runner.checkpoint.best import warn_unless_best
 from runner.checkpoint.stored import Author, Checkpoint
 from runner.config.registry import claim
 from runner.engine.engine import completed
@@ -55,11 +56,12 @@ class Line:
 
     def current(self) -> Checkpoint | None:
         """Returns the state that an earlier action left, or else the configured checkpoint."""
-        return self.state or self.experiment.checkpoint()
+        warn_unless_best(state := self.state or self.experiment.checkpoint())
+        return state
 
     def whole_state(self) -> Checkpoint:
         """Returns the current state, with initial values for the variables that it lacks."""
-        return completed(self.experiment, self.state)
+        return completed(self.experiment, self.current())
 
     def values(self) -> HostValues:
         """Returns `whole_state` as the NumPy store that overriders read and write."""

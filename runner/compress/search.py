@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from runner.checkpoint import formats
+from runner.checkpoint.best import warn_unless_best
 from runner.checkpoint.stored import Checkpoint, checksum
 from runner.checkpoint.writer import CheckpointWriter
 from runner.compress.search_settings import Cursor, SearchSettings
@@ -90,6 +91,7 @@ class Search(Session):
         self._trainer = Trainer(experiment, start)
         self._trainer.horizon = self._settings.max_epochs.fine_tune
         self._engine = self._trainer.engine
+        warn_unless_best(self._engine.loaded)
 
     def close(self) -> None:
         self._trainer.close()
@@ -189,6 +191,7 @@ class Search(Session):
         """Makes one trial. Returns its state if it passes, and otherwise `state` again."""
         self._engine.metadata = state.metadata
         self._begin(state, proposals)
+        self._trainer.restart_average()
         try:
             accuracy = self._measure(self._settings.max_epochs.fine_tune, learns=True)
             tuned = self._trainer.snapshot()
@@ -197,7 +200,7 @@ class Search(Session):
         passes, cursors = accuracy >= status.bar, dict(status.cursors)
         for name, value in proposals.items():
             cursors[name] = (
-                replace(cursors[name], value=value) if passes else cursors[name].halved()
+                replace(cursors[name], value=value) if passes else cursors[name].after_failure()
             )
         log.info(
             "Trial %d, %s: %.2f%% against %.2f%%, so it is %s.",

@@ -48,13 +48,13 @@ class Cursor:
 
     def proposal(self) -> float | None:
         """Returns the next value to try, or None if no step of `min_step` or more fits."""
-        cursor = self
-        while cursor.step and abs(cursor.step) >= abs(self.min_step):
-            value = round(self.value + cursor.step, 9)
-            if (self.to - value) * self.step >= 0:
-                return value
-            cursor = cursor.halved()
-        return None
+        step = self._fitted().step
+        is_large_enough = step and abs(step) >= abs(self.min_step)
+        return round(self.value + step, 9) if is_large_enough else None
+
+    def after_failure(self) -> Cursor:
+        """Returns a copy whose step is half of the one that `proposal` took."""
+        return self._fitted().halved()
 
     def halved(self) -> Cursor:
         """Returns a copy with half the step. An integer step is rounded up, but 1 becomes 0."""
@@ -62,6 +62,15 @@ class Cursor:
             return replace(self, step=self.step / 2)
         size = math.ceil(abs(self.step) / 2) if abs(self.step) > 1 else 0
         return replace(self, step=math.copysign(size, self.step))
+
+    def _fitted(self) -> Cursor:
+        """Returns a copy whose step is halved until it does not pass `to`, or is too small."""
+        cursor = self
+        while cursor.step and abs(cursor.step) >= abs(self.min_step):
+            if (self.to - round(self.value + cursor.step, 9)) * self.step >= 0:
+                break
+            cursor = cursor.halved()
+        return cursor
 
 
 class Lengths(Settings):

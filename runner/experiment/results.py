@@ -15,12 +15,14 @@ from contextlib import suppress
 from typing import Any
 
 from runner import shipped
+from runner.checkpoint import best
+from runner.checkpoint.folder import is_periodic
 from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.checkpoint.writer import CheckpointWriter
-from runner.config.changes import as_override, leaves
+from runner.config.changes import as_override, changes, leaves
 from runner.data.fields import IMAGE
 from runner.data.sources.base import BadExample
-from runner.errors import RunError, UserError, redacted
+from runner.errors import RunError, UserError, listing, redacted
 from runner.experiment.experiment import Experiment
 from runner.lazy import np, tf
 from runner.report import journal, pictures
@@ -28,6 +30,16 @@ from runner.report.metrics import Ranking
 from runner.tasks import Scores
 
 log = logging.getLogger(__name__)
+
+_OWN = "run_results"
+"""Where the eval.json of a side evaluation keeps the run's own results, which may be empty."""
+_EXAMPLE_KEYS = (
+    *("dataset.path", "dataset.hold_out", "dataset.select.classes"),
+    "dataset.num_examples_per_epoch.validate",
+)
+"""The settings that choose which examples are scored."""
+_SCORING_KEYS = ("model.", "compress.rules.", "dataset.task.", "eval.ema", "system.precision")
+"""The settings that can change what the same weights score on them."""
 
 
 def open_journal(
@@ -71,7 +83,10 @@ def open_journal(
 
 
 def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scores) -> None:
-    """Writes an evaluation to the run folder. If writing fails, that is only a warning."""
+    """Writes an evaluation to the run folder. If writing fails, that is only a warning.
+
+    A side evaluation, such as of an early checkpoint, keeps the run's own results inside it.
+    """
     if experiment.system.checkpoint.save is None:
         return
     task, classes = experiment.task, experiment.classes
@@ -87,11 +102,53 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
     progress = dataclasses.asdict(state.metadata.progress) if state else {}
     results = {"metrics": dict(scores.metrics), "count": scores.count, "loss": scores.loss}
     results |= {**scores.ranking.as_data(), **progress, **analysis}
+    path = experiment.run_folder.path / journal.RESULTS
+    earlier = journal.read_json(path)
+    own = earlier.get(_OWN, earlier)
+    if difference := _difference_from_run(experiment, state, scores, own):
+        log.info("This is a score %s, so runs and report do not show it.", difference)
+        results[_OWN] = own
     try:
-        path = experiment.run_folder.path / journal.RESULTS
         journal.write_json(path, {"checkpoint": state and str(state), **results})
     except RunError as error:
         log.warning("%s", error)
+
+
+def _difference_from_run(
+    experiment: Experiment, state: Checkpoint | None, scores: Scores, own: dict[str, Any]
+) -> str | None:
+    """Says how an evaluation differs from that of the folder's run, or None if it is the run's.
+
+    The run's is that of the state which training left, under the settings that it had. While there
+    are no `own` results, that of `best` or of a state which was compressed afterwards counts too.
+    """
+    folder = experiment.run_folder
+    if not (run := journal.read_json(folder.path / journal.MANIFEST).get("run")):
+        return None
+    saved = [m for path, m in folder.metadata_by_file().items() if is_periodic(path)]
+    last = max((m for m in saved if m.run == run), key=lambda m: m.sequence, default=None)
+    if state is None:
+        return "of untrained weights"
+    if last is None:
+        return None
+    changed = changes(last.config, experiment.config.to_yaml())
+    if keys := [key for key in changed if key.startswith(_EXAMPLE_KEYS)]:
+        return f"on other data ({listing(keys, 3)})"
+    if own.get("count", scores.count) != scores.count:
+        return f"on {scores.count} examples, and not the run's {own['count']}"
+    metadata = state.metadata
+    is_best = best.is_best(metadata, last)
+    is_earlier = metadata.run == run and metadata.progress.step < last.progress.step
+    if is_earlier and not is_best:
+        return "of an earlier checkpoint"
+    if not own:
+        return None
+    if keys := [key for key in changed if key.startswith(_SCORING_KEYS)]:
+        return f"under other settings ({listing(keys, 3)})"
+    is_last = metadata.run == run and not is_earlier
+    is_result = is_best if best.has_stopped_early(last) else is_last
+    is_repeat = metadata.run == run and own.get("step") == metadata.progress.step
+    return None if is_result or is_repeat else "of another state than training left"
 
 
 def _start(metadata: Metadata) -> dict[str, Any]:

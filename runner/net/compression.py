@@ -106,6 +106,20 @@ class Compression(Settings):
             return 1
         return max(0, min(1, (epoch - plan.start) / (plan.end - plan.start)))
 
+    def settled_epoch(self, attachments: Iterable[Attachment]) -> float:
+        """Returns the epoch from which training's updates compress the network no further.
+
+        That is 0 if there are none, and infinity if they never cease to.
+        """
+        members = [member for each in attachments for member in each.chain.members]
+        members = [each for each in members if each.enable and each.should_update]
+        if (plan := self.update) is None or not members:
+            return 0
+        if plan.end and any(each.is_gradual for each in members):
+            return plan.end
+        count = max(each.updates_needed for each in members)
+        return min(plan.start + count * plan.interval, plan.end or math.inf) if count else 0
+
     def attach(self, network: Network) -> Network:
         """Returns the network with overriders attached, from layers' own keys and the rules."""
         rules = [(rule.select(network), rule.entries) for rule in self.rules]

@@ -48,9 +48,16 @@ class Overrider(Component):
     """The names of the state that training changes."""
     fits_input: ClassVar[bool] = False
     """Whether `update` looks at its input. If not, it may be given None."""
+    is_gradual: ClassVar[bool] = False
+    """Whether it may compress further at each update until `compress.update.end`."""
 
     enable: bool = setting(True, "If false, the tensor is left as it is.")
     should_update: bool = setting(True, "Whether updates change its state.")
+
+    @property
+    def updates_needed(self) -> float:
+        """How many updates it takes to have its whole effect, where there is no ramp."""
+        return int(self.fits_input or self.is_gradual)
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
         """Returns what replaces the float32 tensor `x`, in its shape."""

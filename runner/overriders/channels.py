@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, ClassVar, Literal
 
 from runner.config.settings import setting
@@ -23,6 +24,10 @@ class NetworkSlimmer(Pruner):
     weight: NonNegative = setting(0.01, "The weight of an L1 penalty on the scales.")
     global_threshold: bool = setting(True, "Meet that share over all slimmers together.")
     incremental: bool = setting(False, "Count only channels that are on, and bring none back.")
+
+    @property
+    def updates_needed(self) -> float:
+        return math.inf if self.incremental and self.target < 1 else 1
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
         if (gamma := site.find(Role.NORM_SCALE)) is None or site.kind != "activation":

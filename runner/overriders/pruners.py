@@ -27,6 +27,7 @@ class Pruner(Overrider):
     """Multiplies by a mask, which is all true at first."""
 
     fits_input: ClassVar[bool] = True
+    is_gradual: ClassVar[bool] = True
 
     def mask_shape(self, x: Tensor, site: Site) -> tuple[int, ...]:
         """Returns the shape of the mask, which is broadcast over any leading axes of `x`."""

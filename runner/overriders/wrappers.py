@@ -43,6 +43,8 @@ class Wrapper(Overrider):
 class IncrementalQuantizer(Wrapper):
     """Quantizes a growing share of the values, least error first. Zhou et al. 2017."""
 
+    is_gradual: ClassVar[bool] = True
+
     interval: NonNegative = setting(..., "The share to have quantized after the next update.")
     count_zero: bool = setting(True, "Whether zeros count towards that share.")
 
@@ -127,6 +129,11 @@ class MixedQuantizer(Overrider):
     def check_together(self) -> None:
         if self.index >= len(self.quantizers):
             raise ValueError(f"'index' must be below the {len(self.quantizers)} quantizers.")
+
+    @property
+    def updates_needed(self) -> float:
+        share = self.scalars["interval"][1] if self.interval is None else self.interval
+        return math.ceil(1 / share) if share else 0
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
         y, labels = x, self.state(site, "channel_mask", x.shape[-1:], 0, "int32")

@@ -15,14 +15,14 @@ from runner.control import commands
 from runner.experiment.experiment import Experiment
 from runner.sessions.base import Session
 from runner.training import loop
-from runner.training.hooks import progress
+from runner.training.hooks import advice, progress
 from runner.training.hooks.base import Hook
 from runner.training.hooks.control import Control
 from runner.training.hooks.input_wait import InputWait
 from runner.training.hooks.logs import DivergenceCheck, MetricLog
 from runner.training.hooks.saving import Checkpointer
 from runner.training.hooks.updates import OverriderUpdates
-from runner.training.hooks.validation import Validator
+from runner.training.hooks.validation import Validator, resuming_point
 from runner.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,8 @@ class Train(Session):
     """
 
     def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
-        self._trainer = Trainer(Experiment.of(config), start)
+        experiment = Experiment.of(config)
+        self._trainer = Trainer(experiment, resuming_point(experiment, start))
         self._engine = engine = self._trainer.engine
         engine.metadata = replace(
             engine.metadata,
@@ -47,6 +48,7 @@ class Train(Session):
         )
         self._commands: dict[str, commands.Command] = {"attach_debugger": self._debug}
         self._checkpointer: Checkpointer | None = None
+        self._best: Checkpoint | None = None
 
     def register_command(self, name: str, function: Callable[[Train], object]) -> None:
         """Has creating `commands/<name>` in the run folder call `function` with this session."""
@@ -55,6 +57,8 @@ class Train(Session):
     def train(self) -> bool:
         """Trains up to `system.max_epochs` or `system.max_steps`, and saves.
 
+        If `train.early_stopping` ends the run, `state` then gives the best state.
+
         Returns:
             False if a command ended the run before that.
 
@@ -62,25 +66,29 @@ class Train(Session):
             RunError: The loss is no longer finite, or a checkpoint cannot be written.
             SystemExit: After saving, for SIGINT or SIGTERM.
         """
-        trainer = self._trainer
+        trainer, self._best = self._trainer, None
         bar, checkpointer = progress.ProgressBar(trainer), Checkpointer(trainer)
         metric_log = MetricLog(trainer, checkpointer)
         control = Control(trainer, checkpointer, bar.status, self._commands)
+        validator = Validator(trainer, metric_log, checkpointer, between_batches=control.attend)
         hooks: list[Hook] = [
             DivergenceCheck(),
             metric_log,
             bar,
             InputWait(trainer),
             OverriderUpdates(trainer),
-            Validator(trainer, metric_log, checkpointer, between_batches=control.attend),
+            validator,
             *trainer.settings.build_hooks(trainer),
             checkpointer,
             control,
         ]
         if loop.is_finished(trainer, hooks):
             progress.explain_idleness(trainer, loop.ending(hooks))
+            advice.warn_of_unsettled_statistics(trainer, trainer.progress.step)
+            self._best = validator.result()
             return True
         progress.announce(trainer)
+        self._prepare()
         self._checkpointer = checkpointer
         loop.run(trainer, hooks, trainer.steps_left())
 
@@ -89,15 +97,30 @@ class Train(Session):
             log.info("Stopped at step %d. Repeat the command to go on.", trainer.progress.step)
         elif trainer.steps_left() and (ending := loop.ending(hooks)):
             log.info("Stopping early, since %s.", ending.cause)
+            advice.warn_of_unsettled_statistics(trainer, trainer.progress.step)
+        if is_finished:
+            self._best = validator.result()
         return control.conclude(is_finished=is_finished)
 
     def state(self) -> Checkpoint:
+        if self._best is not None:
+            return self._best
         if self._checkpointer is None:
             return super().state()
         return self._checkpointer.saved_state() or self._trainer.snapshot()
 
     def close(self) -> None:
         self._trainer.close()
+
+    def _prepare(self) -> None:
+        """Readies a run that has work to do, and warns of what would spoil it."""
+        trainer = self._trainer
+        if trainer.steps_left() and not trainer.progress.step:
+            trainer.restart_average()
+        advice.note_fresh_statistics(trainer)
+        advice.warn_of_large_batch(trainer)
+        advice.warn_of_missing_updates(trainer)
+        advice.warn_of_unsettled_statistics(trainer, trainer.progress.step + trainer.steps_left())
 
     def _debug(self) -> None:
         if not (sys.stdin and sys.stdin.isatty()):

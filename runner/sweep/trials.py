@@ -14,9 +14,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from runner import atomic
+from runner import atomic, outputs
 from runner.checkpoint import lock
 from runner.checkpoint.folder import LATEST
+from runner.checkpoint.stored import Checkpoint
 from runner.config.audit import audit
 from runner.config.changes import changes
 from runner.config.config import Config
@@ -30,6 +31,7 @@ from runner.report.metrics import LOSS, Ranking
 from runner.report.runs import validation_in
 from runner.report.tables import Table
 from runner.sweep.settings import Span, SweepSettings
+from runner.sweep.start import keep_start
 from runner.sweep.study import Study
 from runner.training.settings import TrainSettings
 
@@ -37,6 +39,8 @@ log = logging.getLogger(__name__)
 
 _CLAIM, _LOG, _BASE = ".claim", "log.txt", "base.yaml"
 _POLL_SECONDS = 0.25
+_OF_OTHER_ACTIONS = ("convert.", "export.", "profile.", "search.")
+"""The sections that `train` and `eval` do not read."""
 
 
 def check_space(experiment: Experiment) -> None:
@@ -47,6 +51,12 @@ def check_space(experiment: Experiment) -> None:
             "sweep needs sweep.space, such as sweep.space.train.learning_rate=[0.1,0.01]."
         )
     for key, each in settings.space.items():
+        if key.startswith(_OF_OTHER_ACTIONS) and not _is_referred_to(key, experiment.config):
+            raise UserError(
+                f"sweep.space: a trial only trains and evaluates, so {key} has no effect on it. "
+                "Run a line for each value instead.",
+                settings.origin("space"),
+            )
         if experiment.evaluation.metric == LOSS and key.startswith("dataset.task.objective"):
             raise UserError(
                 f"sweep.space: {key} changes what the loss is, so trials cannot be ranked by it. "
@@ -67,6 +77,10 @@ def check_space(experiment: Experiment) -> None:
             raise UserError(f"sweep.space: {errors[0].message}", settings.origin("space"))
 
 
+def _is_referred_to(key: str, config: Config) -> bool:
+    return f"$({key})" in config.to_yaml()
+
+
 def folder_of(experiment: Experiment) -> Path:
     """Returns the folder that holds the trials."""
     return Path(
@@ -81,9 +95,13 @@ def _name_of(experiment: Experiment) -> str:
 
 
 class Sweep:
-    """Runs the trials of an `experiment`. Several processes can work on one sweep at once."""
+    """Runs the trials of an `experiment`. Several processes can work on one sweep at once.
 
-    def __init__(self, experiment: Experiment) -> None:
+    Args:
+        start: The state that the actions before it have left, which each trial starts from.
+    """
+
+    def __init__(self, experiment: Experiment, start: Checkpoint | None = None) -> None:
         self._experiment, settings = experiment, experiment.section(SweepSettings)
         self._settings = settings
         self.folder, name = folder_of(experiment), _name_of(experiment)
@@ -91,6 +109,7 @@ class Sweep:
             self._study = Study(
                 settings, self.folder, settings.name or name, experiment.system.seed
             )
+            self._start = keep_start(experiment, start, self.folder)
 
     def run(self) -> None:
         """Runs trials until no new or interrupted one is left."""
@@ -123,7 +142,7 @@ class Sweep:
                 f"no trial has finished. Their logs are in {self.folder}/trial-*/{_LOG}."
             )
         values = self._study.decoded(winner.params)
-        atomic.write_text(self.folder / "best.yaml", syntax.dump(values))
+        outputs.write_text(self.folder / "best.yaml", syntax.dump(values))
         return values
 
     def _warn_of_changes(self) -> None:
@@ -131,6 +150,7 @@ class Sweep:
         if (first := self.folder / "trial-0" / _BASE).exists():
             changed = changes(first.read_text("utf-8"), self._base(first.parent).to_yaml())
             free = (*self._settings.space, "system.search_path.", "system.log.")
+            free += ("system.checkpoint.load",) if self._start else ()
             if keys := [key for key in changed if not key.startswith(free)]:
                 log.warning(
                     "this sweep began with other values of %s, so its scores may not compare. To "
@@ -229,6 +249,8 @@ class Sweep:
             "system.checkpoint.load": system.checkpoint.load if is_named else LATEST,
             "system.cluster.workers": [],
         }
+        if self._start is not None:
+            values["system.checkpoint.load"] = str(self._start)
         if system.checkpoint.save is None:
             values["system.checkpoint.save"] = {"interval": 0}
         if self._settings.prune and not experiment.section(TrainSettings).validation_interval:

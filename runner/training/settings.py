@@ -8,6 +8,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
+from runner.checkpoint.best import PATIENCE
 from runner.config.audit import Extras
 from runner.config.changes import as_override
 from runner.config.language.reader import Section
@@ -64,7 +65,9 @@ def _owner(layer: str, glob: str) -> str:
 class EarlyStopping(Settings):
     """`train.early_stopping`."""
 
-    patience: Count = setting(5, "Stop after this many validations in a row that are no better.")
+    patience: Count = setting(
+        PATIENCE, "Stop after this many validations in a row that are no better."
+    )
     min_delta: NonNegative = setting(0, "An improvement of at most this counts as no better.")
 
 

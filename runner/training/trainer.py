@@ -67,6 +67,7 @@ class Trainer:
     Attributes:
         epoch_size, step_size: The examples in an epoch, and in a step.
         horizon: The epochs that the learning rate's schedule spans, or None for no end.
+        settled_epoch: From then on, scheduled updates compress the network no further.
         input_wait: The share of the last `advance` that went on waiting for batches.
     """
 
@@ -83,6 +84,7 @@ class Trainer:
         )
         self.horizon = experiment.system.max_epochs
         self.updater = Updater(experiment)
+        self.settled_epoch = experiment.compression.settled_epoch(experiment.attachments)
         self._schedule = self.settings.chosen_schedule
         self.input_wait = 0.0
         self._scorer: Scorer | None = None
@@ -117,6 +119,11 @@ class Trainer:
             log.warning("%s lacks state for this optimizer, so that starts afresh.", checkpoint)
         engine.metadata = replace(engine.metadata, progress=self.after(0))
         self._input.seek(engine.session, self.progress.examples)
+
+    def restart_average(self) -> None:
+        """Has the next step replace any moving average, which may be an earlier run's."""
+        if averages.COUNT in self.engine.variables:
+            self.engine.initialize([averages.COUNT])
 
     def advance(self, steps: int = 1, *, learns: bool = True, **options: Any) -> list[StepResult]:
         """Makes up to MOST_STEPS steps in one `Session.run`, which gets the `options`.
@@ -184,7 +191,7 @@ class Trainer:
 
     def steps_to(self, epoch: float | None) -> float:
         """Returns the steps until `epoch` is reached: 0 if it has been, and infinity for None."""
-        if epoch is None:
+        if epoch is None or math.isinf(epoch):
             return math.inf
         examples = round(epoch * self.epoch_size, 6) - self.progress.examples
         return max(0, math.ceil(examples / self.step_size))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from runner import Config, Evaluate, Train
+from runner.checkpoint import best
 from runner.checkpoint.formats import hdf5
 from runner.report.metrics import AMOUNT, FRACTION, Ranking
 from runner.tasks import Scores
@@ -44,12 +45,38 @@ def test_patience_and_the_best_score_survive_a_stop(cli, tiny, scripted, at_step
     line = "tiny.yaml train.early_stopping=3 system.max_epochs=6 train"
     at_step(15, lambda: signal.raise_signal(signal.SIGINT))  # Just as a validation is due.
     cli(line, status=130)
-    assert "Stopping early" in cli(line).err
+    error = cli(line).err
+    assert "Stopping early" in error and f"uses the best state: {tiny}/best.hdf5" in error
     assert latest(tiny).metadata.progress.epoch == 5
     assert_same_arrays(arrays_of(tiny / "best.hdf5"), arrays_of(tiny / "checkpoint-2.hdf5"))
     assert "raise train.early_stopping" in cli(line).err
-    cli(f"{line} train.early_stopping=4 train")
+    assert "checkpoint-5.hdf5, at epoch 5" in cli(f"{line} train.early_stopping=4 train").err
     assert hdf5.read_metadata(tiny / "best.hdf5").progress.epoch == 6
+
+
+def test_what_follows_an_early_stop_uses_the_best_state(cli, tiny, scripted):
+    line = "tiny.yaml train.early_stopping=1 system.max_epochs=6"
+    with Train(Config(*line.split(), "system.checkpoint.save=false")) as session:
+        session.train()
+        unsaved = session.state()
+    assert unsaved.metadata.progress.epoch == 2
+
+    cli(f"{line} train")
+    assert "system.checkpoint.load=best" in cli(f"{line} reset-num-epochs").err
+    (tiny / "best.hdf5").unlink()  # An epoch's checkpoint has the same state.
+    assert "warning" not in cli(f"{line} train save").err
+    assert_same_arrays(arrays_of(tiny / "saved.hdf5"), dict(unsaved.arrays()))
+    assert best.has_stopped_early(latest(tiny).metadata)
+
+
+def test_only_a_state_that_is_fully_pruned_is_the_best(cli, tiny, scripted):
+    first = "tiny.yaml train.early_stopping=1 system.max_epochs=2 train"
+    error = cli(f"{first} system.max_epochs=6 prune.yaml compress.update.end=5 train").err
+    assert error.count("not yet fully compressed") == 2
+    assert "epoch 5, validation top1: 55.00% [1 images], loss 0.000, the best" in error
+    assert hdf5.read_metadata(tiny / "earlier-1/best.hdf5").progress.epoch == 2
+    masks = [x.ravel() for name, x in arrays_of(tiny / "best.hdf5").items() if "mask" in name]
+    assert np.concatenate(masks).mean() == pytest.approx(0.06, abs=0.01)
 
 
 def test_a_gain_below_min_delta_is_none(cli, tiny, scripted):
@@ -108,6 +135,12 @@ def test_evaluation_uses_the_average_unless_told_not_to(cli, tiny, words, name):
     assert (stored[AVERAGE] != stored[WEIGHTS]).any()
     with Evaluate(Config("tiny.yaml", *words)) as session:
         assert (session.state().read(WEIGHTS) == stored[name]).all()
+
+
+def test_a_new_run_starts_its_average_afresh(cli, tiny):
+    once(cli, "tiny.yaml train.ema=true train")
+    cli("tiny.yaml train.ema=true system.max_steps=1 reset-num-epochs train")
+    np.testing.assert_allclose(latest(tiny).read(AVERAGE), latest(tiny).read(WEIGHTS), atol=1e-6)
 
 
 def test_training_without_the_average_leaves_no_stale_one(cli, tiny):

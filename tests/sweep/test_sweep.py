@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import time
@@ -45,7 +46,8 @@ def sweeper(tiny):
     def start(*words):
         command = [sys.executable, "-c", SWEEPER, "tiny.yaml", *words, "sweep"]
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, text=True, env={"PYTHONPATH": root}, **streams)
+        env = {"PYTHONPATH": root, "XDG_CACHE_HOME": os.environ["XDG_CACHE_HOME"]}
+        return subprocess.Popen(command, text=True, env=env, **streams)
 
     return start
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from runner.checkpoint.best import find_best, is_best
 from runner.checkpoint.folder import BEST
 from runner.checkpoint.formats import hdf5
 from runner.checkpoint.saver import bytes_of
@@ -35,6 +36,7 @@ class Checkpointer(Hook):
         self._checked = trainer.progress.examples
         self._saved_at = time.monotonic()
         self._last: tuple[Metadata, Path] | None = None
+        self._best: Checkpoint | None = None
         self.writer: CheckpointWriter | None = None
         self.saves_at_end = True
 
@@ -43,7 +45,9 @@ class Checkpointer(Hook):
         if not self._trainer.writes:
             yield
             return
-        with CheckpointWriter(self._trainer.experiment.run_folder, self._settings) as self.writer:
+        experiment = self._trainer.experiment
+        load = experiment.system.checkpoint.load
+        with CheckpointWriter(experiment.run_folder, self._settings, load) as self.writer:
             self._prepare(self.writer)
             try:
                 yield
@@ -86,9 +90,29 @@ class Checkpointer(Hook):
             log.info("Saved %s.", self._last[1])
 
     def save_best(self) -> None:
-        """Starts to save the current state as `best`."""
+        """Starts to save the current state as `best`, or holds it if nothing is written here."""
         if self.writer is not None:
             self.writer.save(BEST, self._trainer.snapshot, is_latest=False)
+        elif self._trainer.settings.early_stopping:
+            self._best = self._trainer.snapshot()
+
+    def best_state(self) -> Checkpoint | None:
+        """Returns the state that has scored best in this run, if it is still to be had."""
+        experiment, engine = self._trainer.experiment, self._trainer.engine
+        for each in (self._best, engine.loaded):
+            if each is not None and is_best(each.metadata, engine.metadata):
+                return each
+        return find_best(engine.metadata, [experiment.run_folder, *experiment.checkpoint_folders()])
+
+    def set_best_aside(self) -> None:
+        """Moves `best` to `earlier-<n>`, where nothing takes it for this run's."""
+        path = self._trainer.experiment.run_folder.files().get(BEST)
+        if self.writer is None or path is None:
+            return
+        if (loaded := self._trainer.engine.loaded) and loaded.path == path:
+            self.save()  # After a kill, the line could not load `best` again.
+        self.writer.wait()
+        self.writer.set_aside([path])
 
     def saved_state(self) -> Checkpoint | None:
         """Returns the last save if it is the current state, which spares a copy in memory."""

@@ -1,0 +1,87 @@
+"""Settings and actions that each work alone, and must also work together."""
+
+import json
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from runner import Config
+from runner.compress.search_settings import Cursor
+from runner.experiment.experiment import Experiment
+from runner.overriders.chains import Chain
+from runner.training.schedules import Clock
+from runner.training.settings import TrainSettings
+from tests.overriders.bench import Bench
+from tests.tools import once
+
+pytestmark = pytest.mark.grappler(False)
+
+
+def test_a_large_batch_and_a_slow_decay_are_warned_of(cli, tiny):
+    line = "tiny.yaml model.layers.conv.normalizer_fn=batch_norm"
+    error = cli(f"{line} system.batch_size_per_gpu=64 quantize.yaml train").err
+    assert "batch of 64 is larger than the 40 training examples, so 2 epochs end at step 2" in error
+    assert "keep 100% of their first values after 2 steps" in error
+    assert "normalizer_params.decay to 0.1 in tiny/conv" in error
+    assert "nothing updates the overriders" in error
+    error = cli(f"{line} quantize.yaml system.max_steps=1 reset-num-epochs train").err
+    assert "batch" not in error and "nothing updates" not in error
+
+
+@pytest.mark.parametrize(
+    ("overrider", "update", "epoch"),
+    [
+        ("{type: magnitude_pruner, density: 0.5}", "{interval: 1, end: 4}", 4),
+        ("{type: magnitude_pruner, density: 0.5}", "{interval: 2, start: 1}", 3),
+        ("{type: magnitude_pruner, density: 0.5}", "null", 0),
+        ("{type: magnitude_pruner, density: 0.5, enable: false}", "{interval: 1, end: 4}", 0),
+        ("{type: incremental, interval: 1, quantizer: shift}", "{interval: 1, end: 4}", 4),
+        ("{type: kmeans}", "{interval: 1, end: 4}", 1),
+        ("{type: fixed_point}", "{interval: 1, end: 4}", 0),
+        ("{type: mixed, interval: 0.4, quantizers: {a: {type: shift}}}", "{interval: 2}", 6),
+        ("{type: network_slimmer, density: 0.9, incremental: true}", "{interval: 1}", math.inf),
+    ],
+)
+def test_when_overriders_are_complete(overrider, update, epoch):
+    config = Config(f"compress.rules.a.overrider.weights={overrider}", f"compress.update={update}")
+    compression = Experiment(config).compression
+    chain = Chain.of(compression.rules[0].entries["weights"])
+    assert compression.settled_epoch([SimpleNamespace(chain=chain)]) == epoch
+
+
+def test_a_side_evaluation_keeps_the_score_of_the_run(cli, tiny):
+    def after(words):
+        error = cli(f"tiny.yaml {words} eval").err
+        return error, json.loads((tiny / "eval.json").read_text())
+
+    once(cli, "tiny.yaml train")
+    error, early = after("system.checkpoint.load=1")
+    assert "of an earlier checkpoint" in error
+    assert (early["epoch"], early["run_results"]) == (1, {})
+    _, own = after("")
+    assert "run_results" not in own
+    error, part = after("dataset.num_examples_per_epoch.validate=9")
+    assert "on other data" in error
+    assert (part["count"], part["run_results"]) == (9, own)
+    assert after("fixed_point.yaml")[1]["run_results"] == own
+
+
+def test_a_search_does_not_repeat_a_trial_that_failed():
+    cursor = Cursor("layer", value=4, to=2, step=-4, min_step=1, is_whole=True)
+    assert cursor.proposal() == 2
+    assert cursor.after_failure().proposal() == 3
+    assert cursor.after_failure().after_failure().proposal() is None
+
+
+def test_the_rate_of_momentum_grows_with_the_whole_step():
+    def rate(batch, step):
+        experiment = Experiment(Config("momentum.yaml", f"system.batch_size_per_gpu={batch}"))
+        return experiment.section(TrainSettings).chosen_schedule.rate(Clock(0, 1, 9, step))
+
+    assert rate(32, step=128) == rate(128, step=128) == 0.05
+
+
+@pytest.mark.parametrize("kind", ["floating_point", "shift"])
+def test_a_float_without_a_range_changes_nothing(kind):
+    assert Bench([0.375, -3], {"type": kind}).run()["output"].tolist() == [0.375, -3]
