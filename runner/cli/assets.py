@@ -8,33 +8,40 @@ from pathlib import Path
 
 from runner.checkpoint import lock
 from runner.checkpoint.folder import RunFolder
-from runner.cli import resuming
+from runner.cli import auditing, resuming
 from runner.cli.action import Asset, PlannedAction
 from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.experiment.experiment import Experiment
 
+_SPLITS: dict[Asset, Split] = {Asset.TRAINING_DATA: "train", Asset.VALIDATION_DATA: "validate"}
+
 
 def prepare(actions: Sequence[PlannedAction], *, is_chief: bool) -> list[PlannedAction]:
     """Returns the actions still to run, after checking that their data and weights exist.
 
-    Actions that an interrupted run of the same command line completed are left out.
+    Actions that an interrupted run of the same command line completed are left out. The chief
+    also says what data it found, and checks any that is trained on.
     """
     for planned in actions if is_chief else ():
         if Asset.WEIGHTS in planned.action.makes and planned.experiment.system.checkpoint.save:
             lock.check_free(planned.experiment.run_folder.path)
     left = resuming.remaining(actions)
-    _check_assets(left)
-    return left
+    uses = _check_assets(left)
+    return auditing.audit(uses) if is_chief else left
 
 
-def _check_assets(actions: Sequence[PlannedAction]) -> None:
-    """Raises a UserError if an action needs something that is missing and no earlier one makes."""
+def _check_assets(actions: Sequence[PlannedAction]) -> list[auditing.DataUse]:
+    """Raises a UserError if an action needs something that is missing and no earlier one makes.
+
+    Returns the data that each action uses.
+    """
     # Earlier actions hand weights on (`carried`), download data (`fetched`) or write to a folder.
     carried = fetched = Asset.NOTHING
     saved: dict[Path, Asset] = defaultdict(lambda: Asset.NOTHING)
     networks: list[Experiment] = []
     inputs: list[tuple[Experiment, Source, Split]] = []
+    uses: list[auditing.DataUse] = []
     for planned in actions:
         experiment, action = planned.experiment, planned.action
         if not planned.continues:
@@ -54,10 +61,13 @@ def _check_assets(actions: Sequence[PlannedAction]) -> None:
             checkpoint = experiment.checkpoint(required=Asset.WEIGHTS in needs)
             if Asset.WEIGHTS in needs:
                 experiment = experiment.as_trained(checkpoint)
-        if Asset.TRAINING_DATA in needs:
-            inputs.append((experiment, experiment.source("train"), "train"))
-        if Asset.VALIDATION_DATA in needs:
-            inputs.append((experiment, experiment.source("validate"), "validate"))
+        splits = {
+            split: experiment.source(split) if asset in needs else None
+            for asset, split in _SPLITS.items()
+            if asset in action.needs | more
+        }
+        uses.append(auditing.DataUse(planned, experiment, splits))
+        inputs += ((experiment, source, split) for split, source in splits.items() if source)
         if Asset.TEST_IMAGES in needs:
             inputs.append((experiment, experiment.source("test"), "test"))
         if Asset.EPOCH_CHECKPOINTS in needs:
@@ -73,3 +83,4 @@ def _check_assets(actions: Sequence[PlannedAction]) -> None:
         experiment.task.recipe(split).rehearse(source)
     for experiment in networks:
         _ = experiment.attachments
+    return uses

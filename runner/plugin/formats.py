@@ -163,6 +163,7 @@ class _SourceAdapter(base.Source):
 
     def __init__(self, source: Source, wanted: fields.Kinds) -> None:
         self._source, self._wanted, self.class_names = source, wanted, source.class_names
+        self.fetches_cheaply = type(source).read is Arrays.read
         known = {
             IMAGE: fields.Image(tuple(source.image_shape), np.dtype(source.dtype).name),
             LABELS: fields.Label(),

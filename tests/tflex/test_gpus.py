@@ -197,7 +197,7 @@ def test_train_names_the_obstacle_and_its_devices_first(cli, tiny, smi, monkeypa
     smi(0, 0)
     monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: True)
     monkeypatch.setattr(nvidia, "_has_cuda_libraries", lambda: False)
-    lines = cli("tiny.yaml system.num_gpus=2 system.max_steps=1 train").err.splitlines()
+    _, *lines = cli("tiny.yaml system.num_gpus=2 system.max_steps=1 train").err.splitlines()
     assert "lists 2 GPUs, but TensorFlow lacks CUDA's libraries. Run: pip install" in lines[0]
     assert any(line.startswith("Training on 2 x CPU") for line in lines[:3])
     assert "lacks CUDA's libraries" in cli("tiny.yaml system.device=gpu train", status=2).err

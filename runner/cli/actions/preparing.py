@@ -5,10 +5,15 @@ from __future__ import annotations
 import logging
 
 from runner.cli.action import ACTIONS, Asset, Line
+from runner.data.audit import full
+from runner.data.audit.classes import names_of
+from runner.data.audit.overview import announce
 from runner.data.prepare import summary
 from runner.data.prepare.fetching import fetch_missing
 from runner.data.prepare.records import write_records
 from runner.data.prepare.sharding import RecordsSettings
+from runner.data.sources.base import Source, Split
+from runner.experiment.experiment import Experiment
 
 log = logging.getLogger(__name__)
 
@@ -27,23 +32,29 @@ def records(line: Line) -> None:
     experiment, settings = line.experiment, line.experiment.section(RecordsSettings)
     given = experiment.require("dataset").child("task")
     task, shape = given.reader.plain(given), experiment.task.recipe("validate").target
+    _open_splits(experiment)
     path = write_records(experiment.catalog, experiment.system, settings, task, shape)
     log.info("Wrote the records. To use them, give %s.", path)
 
 
 @ACTIONS.register("data-info", needs=Asset.DATASET)
 def data_info(line: Line) -> None:
-    """Print counts by class, image sizes and unreadable files, and draw one training batch."""
+    """Audit the data for copies, odd classes, images and boxes, and draw one training batch."""
     catalog, system = line.experiment.catalog, line.experiment.system
-    threads = system.preprocess.threads
     splits = {
-        each: summary.SplitSummary.of(catalog, each, threads) for each in catalog.open_splits()
+        split: full.SplitContents(catalog, split, source, system.preprocess.threads)
+        for split, source in _open_splits(line.experiment).items()
     }
-    for table in summary.tables(catalog.label_names, splits):
-        if table.rows:
-            table.show()
-    for split, found in splits.items():
-        print(f"{split}: {found.describe()}", flush=True)
-    if readable := [split for split, found in splits.items() if found.sizes]:
+    names = names_of(catalog, system.search_path.dataset, with_ids=True)
+    findings = full.findings(catalog, splits, names)
+    summary.show(splits, findings, names, in_full=log.isEnabledFor(logging.DEBUG))
+    if readable := [split for split, found in splits.items() if found.sizes.any()]:
         recipe = line.experiment.task.recipe(readable[0])
         log.info("Wrote %s.", summary.draw_batch(catalog, readable[0], recipe, system))
+
+
+def _open_splits(experiment: Experiment) -> dict[Split, Source]:
+    """Opens every configured split, and says what they are."""
+    catalog, splits = experiment.catalog, experiment.catalog.open_splits()
+    announce(catalog, splits, names_of(catalog, experiment.system.search_path.dataset))
+    return splits

@@ -1,13 +1,15 @@
-"""What `data-info` shows: counts by class and by size, unreadable files, and one batch."""
+"""What `data-info` shows: counts by class and by size, the audit's findings, and one batch."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from runner.config.system import System
+from runner.data.audit.classes import names_of
+from runner.data.audit.findings import Finding
+from runner.data.audit.full import SplitContents
 from runner.data.catalog import Catalog
 from runner.data.fields import (
     IMAGE,
@@ -15,91 +17,87 @@ from runner.data.fields import (
 )
 from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
-from runner.data.prepare.survey import survey
 from runner.data.preprocess import Recipe
 from runner.data.reader import Reader
 from runner.data.sources import Source
-from runner.data.sources.base import BadExample, Split
+from runner.data.sources.base import Split
 from runner.lazy import tf, v1
 from runner.report import pictures
-from runner.report.progress import meter
 from runner.report.tables import Table
 
+_MOST_CLASSES, _CLASSES_AT_EACH_END = 40, 10
 _MOST_SIZES = 8
+_MOST_UNREADABLE, _MOST_PLACES = 20, 5
 _MOST_PICTURED = 32
 
 
-@dataclass(frozen=True)
-class SplitSummary:
-    """What one split holds.
-
-    Attributes:
-        labels: The number of objects of each label. An unreadable example counts as one.
-        sizes: The number of images of each height and width.
-        unreadable: The place and the cause of each bad example.
-    """
-
-    count: int
-    labels: Counter[int]
-    sizes: Counter[tuple[int, ...]]
-    unreadable: list[str]
-
-    @classmethod
-    def of(cls, catalog: Catalog, split: Split, threads: int) -> SplitSummary:
-        """Reads every example of `split`."""
-        source, target = catalog.source(split), catalog.target
-        summary = cls(len(source), Counter(), Counter(), [])
-
-        def visit(index: int, example: NamedArrays) -> tuple[tuple[int, ...], list[int]]:
-            return example[IMAGE].shape[1:3], source.fields[target].labels_in(example[target][0])
-
-        with meter(f"reading {split}", len(source)) as shown:
-            for index, found in enumerate(
-                survey(source, range(len(source)), visit, threads=threads)
-            ):
-                if isinstance(found, BadExample):
-                    summary.unreadable.append(found.summary)
-                    summary.labels[int(source.labels[index])] += 1
-                else:
-                    summary.sizes[found[0]] += 1
-                    summary.labels.update(found[1])
-                shown.advance(1)
-        return summary
-
-    def describe(self) -> str:
-        """Returns the counts and the range of sizes, then a line for each unreadable example."""
-        text = f"{self.count:,} examples, {len(self.unreadable):,} unreadable"
-        for name, lengths in zip(("height", "width"), zip(*self.sizes, strict=True), strict=False):
-            low, high = min(lengths), max(lengths)
+def show(
+    splits: Mapping[Split, SplitContents],
+    findings: Sequence[Finding],
+    names: Mapping[int, str],
+    *,
+    in_full: bool,
+) -> None:
+    """Prints the tables, a line for each split, and the findings. `in_full` cuts no list short."""
+    sizes = {split: each.count_sizes() for split, each in splits.items()}
+    labels = {split: each.labels for split, each in splits.items()}
+    for table in (_class_table(labels, names, in_full), _size_table(sizes)):
+        if table.rows:
+            table.show()
+    for split, each in splits.items():
+        unreadable = Finding("unreadable", len(each.unreadable), each.unreadable)
+        text = f"{split}: {len(each.sample):,} examples, {unreadable.count:,} unreadable"
+        for name, sides in zip(("height", "width"), zip(*sizes[split], strict=True), strict=False):
+            low, high = min(sides), max(sides)
             text += f", {name} {low}" if low == high else f", {name} {low} to {high}"
-        return "\n  ".join([text, *self.unreadable]).encode(errors="backslashreplace").decode()
+        print(text + unreadable.list_places(None if in_full else _MOST_UNREADABLE))
+    for finding in findings:
+        print(f"\n{finding.describe(None if in_full else _MOST_PLACES)}")
+    if not in_full and any(finding.count > _MOST_PLACES for finding in findings):
+        print("\nFor the whole lists, set system.log.level=debug.")
+    elif not findings and not any(each.unreadable for each in splits.values()):
+        print("\nThe audit found no flaw.")
+    print(end="", flush=True)
 
 
-def tables(names: Mapping[int, str], splits: Mapping[Split, SplitSummary]) -> list[Table]:
-    """Returns the counts by class, and by size for the commonest sizes."""
-    found = splits.values()
-    labels = sorted(set(names).union(*(each.labels for each in found)))
-    classes = [
-        (str(label), names.get(label, "(no class)"), *(each.labels[label] for each in found))
-        for label in labels
-    ]
-    ranked = [size for size, _ in sum((each.sizes for each in found), Counter()).most_common()]
-    sizes: list[tuple[object, ...]] = [
-        (list(size), *(each.sizes[size] for each in found)) for size in ranked[:_MOST_SIZES]
+def _class_table(
+    counts: Mapping[Split, Counter[int]], names: Mapping[int, str], in_full: bool
+) -> Table:
+    """Lists the classes that have examples. Of many, it lists the largest and the smallest."""
+
+    def row(label: int) -> tuple[object, ...]:
+        return str(label), names.get(label, "(no class)"), *(k[label] for k in counts.values())
+
+    totals = sum(counts.values(), Counter())
+    labels = sorted(totals)
+    if in_full or len(labels) <= _MOST_CLASSES:
+        rows = list(map(row, labels))
+    else:
+        ranked, end = sorted(labels, key=lambda label: -totals[label]), _CLASSES_AT_EACH_END
+        rest = ranked[end:-end]
+        sums = (sum(each[label] for label in rest) for each in counts.values())
+        folded = ("...", f"{len(rest):,} more", *sums)
+        rows = [*map(row, ranked[:end]), folded, *map(row, ranked[-end:])]
+    return Table(("label", "class", *counts), rows).with_totals(*counts)
+
+
+def _size_table(counts: Mapping[Split, Counter[tuple[int, ...]]]) -> Table:
+    """Lists the commonest sizes."""
+    ranked = [size for size, _ in sum(counts.values(), Counter()).most_common()]
+    rows: list[tuple[object, ...]] = [
+        (list(size), *(each[size] for each in counts.values())) for size in ranked[:_MOST_SIZES]
     ]
     if rest := ranked[_MOST_SIZES:]:
-        others = (sum(each.sizes[size] for size in rest) for each in found)
-        sizes.append((f"{len(rest):,} more", *others))
-    return [
-        Table(("label", "class", *splits), classes).with_totals(*splits),
-        Table(("height x width", *splits), sizes),
-    ]
+        others = (sum(each[size] for size in rest) for each in counts.values())
+        rows.append((f"{len(rest):,} more", *others))
+    return Table(("height x width", *counts), rows)
 
 
 def draw_batch(catalog: Catalog, split: Split, recipe: Recipe, system: System) -> Path:
     """Draws the start of a shuffled batch, as the network would get it. Returns the picture."""
     source, dataset, target = catalog.source(split), catalog.dataset.name, catalog.target
-    examples, names = _batch(source, (IMAGE, target), recipe, system), catalog.label_names
+    examples = _batch(source, (IMAGE, target), recipe, system)
+    names = names_of(catalog, system.search_path.dataset)
     overlays = (source.fields[target].draw(value, names) for value in examples[target])
     captions, outlines = zip(*overlays, strict=True)
     path = system.search_path.plot_folder(dataset) / "batch.png"
