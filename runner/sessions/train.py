@@ -119,6 +119,7 @@ class Train(Session):
             trainer.restart_average()
         advice.note_fresh_statistics(trainer)
         advice.warn_of_large_batch(trainer)
+        advice.warn_of_single_values(trainer)
         advice.warn_of_missing_updates(trainer)
         advice.warn_of_unsettled_statistics(trainer, trainer.progress.step + trainer.steps_left())
 

@@ -10,6 +10,7 @@ from runner import Config
 from runner.compress.search_settings import Cursor
 from runner.experiment.experiment import Experiment
 from runner.overriders.chains import Chain
+from runner.training.hooks import advice
 from runner.training.schedules import Clock
 from runner.training.settings import TrainSettings
 from tests.overriders.bench import Bench
@@ -27,6 +28,15 @@ def test_a_large_batch_and_a_slow_decay_are_warned_of(cli, tiny):
     assert "nothing updates the overriders" in error
     error = cli(f"{line} quantize.yaml system.max_steps=1 reset-num-epochs train").err
     assert "batch" not in error and "nothing updates" not in error
+
+
+@pytest.mark.parametrize(("batch", "layer"), [(1, "logits"), (1, "conv"), (2, "logits")])
+def test_batch_norm_of_one_value_is_warned_of(tiny, caplog, batch, layer):
+    words = f"model.layers.{layer}.normalizer_fn=batch_norm", f"system.batch_size_per_gpu={batch}"
+    experiment = Experiment(Config("tiny.yaml", *words))
+    settings = experiment.section(TrainSettings)
+    advice.warn_of_single_values(SimpleNamespace(experiment=experiment, settings=settings))
+    assert ("one value for each channel" in caplog.text) == ((batch, layer) == (1, "logits"))
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,21 @@ def warn_of_large_batch(trainer: Trainer) -> None:
         )
 
 
+def warn_of_single_values(trainer: Trainer) -> None:
+    """Warns if a batch norm gets one value for each channel, which it turns into a constant."""
+    network = trainer.experiment.network
+    if trainer.experiment.system.batch_size_per_gpu > 1:
+        return
+    learning = (node for node in network.nodes if node.name not in trainer.settings.frozen(network))
+    normalized = (node.name for node in learning if _batch_norm_of(node.layer))
+    if layers := [name for name in normalized if math.prod(network.shapes[name][:-1]) == 1]:
+        log.warning(
+            "batch norm gets one value for each channel in %s, so in training its output does not "
+            "depend on the image. Raise system.batch_size_per_gpu; train.accumulate does not help.",
+            listing(layers, 3),
+        )
+
+
 def warn_of_missing_updates(trainer: Trainer) -> None:
     """Warns if the run ends before its overriders have had the updates that they need."""
     experiment, steps = trainer.experiment, trainer.steps_left()
@@ -65,10 +80,10 @@ def warn_of_unsettled_statistics(trainer: Trainer, last_step: float) -> None:
     network, starts = trainer.experiment.network, trainer.engine.metadata.hooks.get(_STATISTICS, {})
     learning = starts.keys() - trainer.settings.frozen(network)
     slow = {
-        node.name: (decay, steps)
+        node.name: (norm.decay, steps)
         for node in network.nodes
         if node.name in learning and (steps := last_step - starts[node.name]) > 0
-        if (decay := _decay_of(node.layer)) ** steps > _MOST_LEFT
+        if (norm := _batch_norm_of(node.layer)) and norm.decay**steps > _MOST_LEFT
     }
     if slow:
         decay, steps = max(slow.values())
@@ -82,7 +97,6 @@ def warn_of_unsettled_statistics(trainer: Trainer, last_step: float) -> None:
         )
 
 
-def _decay_of(layer: Layer) -> float:
-    """Returns the decay of a layer's batch norm, or 0 if it has none."""
+def _batch_norm_of(layer: Layer) -> BatchNorm | None:
     normalizer = getattr(layer, "normalizer_fn", layer)
-    return normalizer.decay if isinstance(normalizer, BatchNorm) else 0
+    return normalizer if isinstance(normalizer, BatchNorm) else None

@@ -79,7 +79,7 @@ class Validator(Hook):
         if (found := self._checkpointer.best_state()) is None:
             log.warning("the best state, with %s, is gone, so what follows uses the last.", score)
             return None
-        epoch = found.metadata.progress.epoch
+        epoch = found.metadata.progress.shown_epoch
         log.info("What follows uses the best state: %s, of epoch %.4g, %s.", found, epoch, score)
         return best.as_result(found, last)
 
@@ -131,7 +131,9 @@ class Validator(Hook):
             trainer.keep_hook_state(best.BEST_HOOK, {"epoch": epoch, **self._subject})
             verdict = ", the best"
         loss = "" if LOSS in scores.metrics else f", loss {AMOUNT.format(scores.loss)}"
-        log.info("epoch %.4g, validation %s%s%s", epoch, scores, loss, verdict)
+        log.info(
+            "epoch %.4g, validation %s%s%s", trainer.progress.shown_epoch, scores, loss, verdict
+        )
         self._log.add_validation(scores.with_loss)
         trainer.keep_hook_state(VALIDATION_HOOK, asdict(state))
         if is_best:
