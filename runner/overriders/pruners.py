@@ -6,6 +6,7 @@ values. A `Site` says where the overrider is attached, and holds its state.
 
 from __future__ import annotations
 
+import logging
 import math
 from typing import Annotated, Any, ClassVar
 
@@ -14,6 +15,8 @@ from runner.config.types import Limits, Positive
 from runner.lazy import Array, Tensor, np, tf
 from runner.overriders.base import OVERRIDERS, Overrider, Round, straight_through
 from runner.overriders.site import Site
+
+log = logging.getLogger(__name__)
 
 Density = Annotated[float, Limits(gt=0, le=1)]
 
@@ -93,6 +96,12 @@ class MagnitudePruner(Pruner):
             pool = round.pool(type(self))
             place = min(pool.size - kept(pool.size, density), pool.size - 1)
             self.put(site, "mask", abs(x) >= np.partition(pool, place)[place])
+            if not self.get(site, "mask").any():
+                log.warning(
+                    "the global threshold prunes all of %s, so nothing passes through it. Raise "
+                    "the pruner's density, or set its global_threshold to false.",
+                    site.scope,
+                )
         else:
             self.put(site, "mask", _largest(abs(x).ravel(), density).reshape(x.shape))
 

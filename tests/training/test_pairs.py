@@ -4,16 +4,19 @@ import json
 import math
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from runner import Config
 from runner.compress.search_settings import Cursor
 from runner.experiment.experiment import Experiment
+from runner.overriders.base import Round
 from runner.overriders.chains import Chain
+from runner.overriders.site import Site
 from runner.training.hooks import advice
 from runner.training.schedules import Clock
 from runner.training.settings import TrainSettings
-from tests.overriders.bench import Bench
+from tests.overriders.bench import SCOPE, Bench
 from tests.tools import once
 
 pytestmark = pytest.mark.grappler(False)
@@ -95,3 +98,12 @@ def test_the_rate_of_momentum_grows_with_the_whole_step():
 @pytest.mark.parametrize("kind", ["floating_point", "shift"])
 def test_a_float_without_a_range_changes_nothing(kind):
     assert Bench([0.375, -3], {"type": kind}).run()["output"].tolist() == [0.375, -3]
+
+
+def test_a_layer_that_a_global_threshold_empties_is_named(caplog):
+    bench = Bench([1, 2], {"type": "magnitude_pruner", "density": 0.5, "global_threshold": True})
+    bench.update()
+    assert not caplog.text
+    site = Site(SCOPE, "net/layer", "variable", bench, {})
+    bench.chain.update(bench[SCOPE], site, Round(1, lambda kind: np.array([1, 2, 3, 4])))
+    assert f"prunes all of {SCOPE}" in caplog.text
