@@ -71,6 +71,7 @@ class Scorer:
                 message = f"the task gives a {metric.name!r} too. Give this one another 'name'."
                 raise UserError(message, metric.origin())
             metrics[metric.name] = metric.score(column)
+        task.note_caveats(of_task, self._experiment.classes)
         ranking = self._ranking([*metrics, LOSS])
         if ranking.metric == LOSS:
             metrics.setdefault(LOSS, loss)
@@ -80,4 +81,5 @@ class Scorer:
     def _ranking(self, names: list[str]) -> Ranking:
         settings = self._experiment.evaluation
         self._task.check_metric(chosen := settings.metric or names[0], settings, names)
-        return Ranking(chosen, {name: self._task.scale_of(name) for name in names})
+        scales = {name: self._task.scale_of(name) for name in names}
+        return Ranking(chosen, scales, self._task.trivial_metrics(self._experiment.classes))

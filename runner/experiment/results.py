@@ -24,6 +24,7 @@ from runner.data.fields import IMAGE
 from runner.data.sources.base import BadExample
 from runner.errors import RunError, UserError, listing, redacted
 from runner.experiment.experiment import Experiment
+from runner.experiment.info import trained_weights
 from runner.lazy import np, tf
 from runner.report import journal, pictures
 from runner.report.metrics import Ranking
@@ -68,13 +69,15 @@ def open_journal(
     (folder / journal.RESULTS).unlink(missing_ok=True)  # It is about to be out of date.
     network = experiment.network
     costs = {node.name: network.cost(node) for node in network.nodes}
+    weights = trained_weights(experiment)
+    trivial = experiment.task.trivial_metrics(experiment.classes)
     manifest = {
         "run": metadata.run,
         "starts": [*earlier.get("starts", ()), start],
-        **Ranking(experiment.evaluation.metric or "", experiment.task.scales).as_data(),
+        **Ranking(experiment.evaluation.metric or "", experiment.task.scales, trivial).as_data(),
         "settings": _resolved(experiment, metadata.config),
         "layers": [
-            [name, network.shapes[name], *((cost.macs, cost.weights) if cost else (None, None))]
+            [name, network.shapes[name], cost.macs if cost else None, weights.get(name)]
             for name, cost in costs.items()
         ],
     }

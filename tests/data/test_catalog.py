@@ -62,10 +62,7 @@ def test_a_folder_of_photographs_end_to_end(cli):
     # From here on only the checkpoint knows the classes.
     shutil.rmtree("my-photos")
     photograph("later", ["青", "RED"], 2)
-    assert (
-        "top1: 100.00%, top5: 100.00% [4 images]"
-        in cli(f"{line} dataset.path.validate=later eval").out
-    )
+    assert "top1: 100.00% [4 images]" in cli(f"{line} dataset.path.validate=later eval").out
     cli(f"{line} system.search_path.run.inputs=later/青 test")
     assert set(
         yaml.safe_load(Path("runs/flat/outputs/predictions.yaml").read_bytes()).values()
@@ -200,7 +197,7 @@ def test_a_later_labels_file_and_selection_keep_the_checkpoints_labels(cli):
     assert "top1: 100.00%" in cli(f"{line} dataset.path.labels=names.txt eval").out
     photograph("photos", ["grey"])
     out = cli(f"{line} dataset.select.classes=[青,red] eval").out
-    assert "top1: 100.00%, top5: 100.00% [10 images]" in out
+    assert "top1: 100.00% [10 images]" in out
     error = cli(f"{line} dataset.select.classes=[grey,red] eval", status=2).err
     assert "the checkpoint lacks the class 'grey'" in error
 

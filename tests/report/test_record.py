@@ -107,6 +107,8 @@ def test_results_are_stored_and_the_best_epoch_is_named(cli, tiny):
     assert len(results["mistakes"]) == 23 - hits
     scores = list(csv.DictReader(Path("eval_all.csv").read_text().splitlines()))
     assert out.endswith(f"best epoch: {max(scores, key=lambda row: row['top1'])['epoch']}\n")
+    assert "top5" not in out and "top5" in scores[0] and "top5" in results["metrics"]
+    assert json.loads((tiny / "run.json").read_text())["trivial"] == results["trivial"] == ["top5"]
     assert Path("eval_all.png").stat().st_size > 1000
 
 

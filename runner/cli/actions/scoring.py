@@ -51,7 +51,8 @@ def evaluate_all(line: Line) -> dict[float, Scores]:
             if line.is_chief:
                 outputs.write_text(path, Table(("epoch", *scores.metrics), rows).as_csv())
     if line.is_chief:
-        curves = {k: [each.with_loss[k] for each in found.values()] for k in scores.with_loss}
+        shown = scores.ranking.shown(scores.with_loss)
+        curves = {k: [each.with_loss[k] for each in found.values()] for k in shown}
         pictures.curves(path.with_suffix(".png"), list(found), curves, scores.ranking.scales)
     print(f"best epoch: {max(found, key=lambda epoch: found[epoch].merit)}", flush=True)
     log.info("Wrote %s and %s.", path, path.with_suffix(".png"))
