@@ -66,9 +66,10 @@ class Catalog:
     def as_resumed(self, names: tuple[str, ...]) -> Catalog:
         """Returns the catalog with which a run goes on whose checkpoint has the class map `names`.
 
-        A run that began without `dataset.known_classes` keeps the classes that the data gave it.
+        A run that began without `dataset.known_classes`, or that counted a category which only
+        groups others, keeps the classes that the data gave it.
         """
-        if not self.dataset.known_classes or names == self.classes.names:
+        if names == self.classes.names:
             return self
         earlier = Catalog(self._files.without_published())
         return earlier if earlier.classes.names == names else self
@@ -89,6 +90,13 @@ class Catalog:
     def classes(self) -> Classes:
         """The classes that the network learns."""
         if names := self._trained or self._selected():
+            is_alone = len(names) == 1 and not (self._trained or self.has_background)
+            if is_alone and self.dataset.is_for_classifier:
+                raise UserError(
+                    "dataset.select.classes names one class, so a classifier has nothing to tell "
+                    "apart. Name at least two.",
+                    self._select.origin("classes"),
+                )
             return Classes(self.known_count or len(names) + self._files.background, names)
         return Classes(self._files.count, self._files.names)
 

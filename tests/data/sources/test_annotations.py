@@ -193,6 +193,15 @@ def test_roboflows_parent_category_is_no_class():
     assert experiment_of("scenes", "dataset.select.classes=1").classes.names == ("green",)
 
 
+def test_a_run_that_counted_the_parent_category_goes_on():
+    scenes.write_roboflow(COUNT)
+    catalog, names = experiment_of("scenes").catalog, ("shapes", *scenes.NAMES)
+    for earlier in (catalog.as_trained(names), catalog.as_resumed(names)):
+        assert earlier.classes.names == names
+        labels = earlier.source("train").read(np.array([1]))["boxes"][0, :, boxes.LABEL]
+        assert labels.tolist() == [row[4] + 1 for row in EXPECTED[1]]
+
+
 def test_a_box_of_no_class_is_not_blamed_on_its_area(caplog):
     rows = np.array([[[0, 0, 0, 0, -1, 0]], [[0.1, 0.1, 0.5, 0.5, -1, 0]]], np.float32)
     Boxes.up_to(1).relabel(rows, lambda labels: labels, ["padded", "unlabelled"].__getitem__)

@@ -147,6 +147,12 @@ def test_one_class_is_no_classification(words, message):
         classes_of("dataset.path.train=one.npz", *words)
 
 
+def test_one_class_cannot_be_selected_for_training():
+    lay_out("cat/1.jpg dog/1.jpg")
+    with pytest.raises(UserError, match=r"dataset\.select\.classes names one class"):
+        classes_of("dataset.select.classes=cat")
+
+
 @pytest.mark.parametrize("link", ["train/emu", "train/cat/more", "val"])
 def test_a_dead_link_to_a_folder_is_named(link, caplog):
     lay_out("train/cat/1.jpg train/dog/1.jpg")
