@@ -65,7 +65,7 @@ def test_an_unfinished_line_of_the_first_release_ends_as_it_did_there(cli, tiny)
     assert "Another release began this run" in error
     assert "Changed since then" not in error
     assert_same_arrays(dict(latest(tiny).arrays()), dict(np.load(tiny / "end.npz")), 1e-5)
-    assert latest(tiny).metadata.validation.stale == 1  # It has not forgotten its best.
+    assert latest(tiny).metadata.validation.stale == 0  # Its best was not yet fully pruned.
     rows = map(json.loads, (tiny / "metrics.jsonl").read_text().splitlines())
     assert [row["step"] for row in rows] == list(range(1, 11))
     assert "Another release" not in cli("tiny.yaml prune.yaml system.max_steps=11 train").err

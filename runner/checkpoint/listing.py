@@ -62,4 +62,4 @@ def _figures(metadata: Metadata | None) -> tuple[Any, ...]:
     if found.scores and found.examples == progress.examples:
         scale = FRACTION if found.percentage else AMOUNT
         metric = f"{found.metric} {scale.format(found.scores[found.metric])}"
-    return round(progress.epoch, 2) if progress.examples else None, progress.step, metric
+    return round(progress.shown_epoch, 2) if progress.examples else None, progress.step, metric

@@ -182,7 +182,7 @@ class CheckpointWriter:
         return not is_periodic(path) or old.progress.step == metadata.progress.step
 
     def set_aside(self, paths: Iterable[Path]) -> None:
-        """Moves files to the subfolder `aside`, which the first call creates, and warns of it."""
+        """Moves files to the subfolder `aside`, which the first call creates, and says so."""
         folder = self._folder.path
         places = (folder / f"earlier-{number}" for number in itertools.count(1))
         self.aside = self.aside or next(each for each in places if not os.path.lexists(each))
@@ -195,7 +195,9 @@ class CheckpointWriter:
             raise RunError(
                 f"cannot move checkpoints to {self.aside}: {error.strerror}. Move them yourself."
             ) from error
-        log.warning("files that this run could overwrite are moved to %s.", self.aside)
+        log.info(
+            "Files that this run could overwrite are moved to %s.", self.aside, extra={"once": True}
+        )
 
     def _path_of(self, name: str) -> Path:
         return self._folder.path / (name + hdf5.SUFFIX)

@@ -59,8 +59,8 @@ def _check_assets(actions: Sequence[PlannedAction]) -> list[auditing.DataUse]:
             and Asset.CONVERSION not in needs
         ):
             checkpoint = experiment.checkpoint(required=Asset.WEIGHTS in needs)
-            if Asset.WEIGHTS in needs:
-                experiment = experiment.as_trained(checkpoint)
+            adapt = experiment.as_trained if Asset.WEIGHTS in needs else experiment.as_resumed
+            experiment = adapt(checkpoint)
         splits = {
             split: experiment.source(split) if asset in needs else None
             for asset, split in _SPLITS.items()

@@ -27,7 +27,7 @@ def leaves(text: str) -> dict[str, Any]:
 def restored(text: str) -> Config:
     """Returns the configuration whose `to_yaml` gave `text`. It may run no code."""
     config = Config()
-    if isinstance(root := syntax.parse(text, DEFAULT), Table):
+    if isinstance(root := syntax.parse(text, DEFAULT, spellings=True), Table):
         root.pop(IMPORT, None)
         config._merge(root)
     return config

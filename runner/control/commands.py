@@ -26,12 +26,14 @@ def spelling(name: str) -> str:
 def run_waiting(folder: Path, commands: Mapping[str, Command]) -> None:
     """Runs the command that each file in `folder` names, oldest first, and removes the file.
 
-    Removal comes first, so that no crash can have a command run twice.
+    Removal comes first, so that no crash can have a command run twice. A file that names no
+    command and holds something is left, since it may be the user's.
     """
     for path in _waiting(folder):
         name = spelling(path.name)
         try:
-            path.unlink()
+            if name in commands or not path.lstat().st_size:
+                path.unlink()
         except OSError as error:
             log.warning("%s is not run, since it cannot be removed: %s.", path, error.strerror)
             continue

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import logging
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 from runner.data import shares
 from runner.data.classes import Classes, match
@@ -15,7 +15,7 @@ from runner.data.fields import (
 from runner.data.fingerprint import Fingerprint
 from runner.data.inventory import Inventory
 from runner.data.sources import Source
-from runner.data.sources.base import SPLITS, Split
+from runner.data.sources.base import SPLITS, Format, Split
 from runner.data.view import View
 from runner.errors import Origin, UserError, listing, suggest
 from runner.lazy import Array, np
@@ -36,17 +36,7 @@ class Catalog:
         self._files, self._trained = inventory, trained
         self.dataset, self._select = inventory.dataset, inventory.dataset.select
         self.fields, self.target = inventory.fields, inventory.target
-        self._by_folder = True
-
-    def with_shares(self, *, by_folder: bool) -> Catalog:
-        """Returns this catalog with its examples chosen as `runner.data.shares` describes."""
-        if by_folder == self._by_folder:
-            return self
-        other = copy.copy(self)
-        other._by_folder = by_folder
-        for derived in ("held_out", "_in_fraction"):
-            vars(other).pop(derived, None)
-        return other
+        self._by_folder = inventory.conventions > 1
 
     def as_trained(self, names: tuple[str, ...]) -> Catalog:
         """Returns this catalog under a checkpoint's class map."""
@@ -126,6 +116,14 @@ class Catalog:
     def has_split(self, split: Split) -> bool:
         """Tells whether the configuration says where `split` comes from."""
         return self._has_own(split) or (self.holds_out and self._has_own("train"))
+
+    def paths(self, split: Split) -> tuple[Path, ...]:
+        """Returns the files that `split` has of its own."""
+        return self._files.paths(split)
+
+    def format(self, split: Split) -> Format:
+        """Returns the format of those files."""
+        return self._files.format(split)
 
     def is_present(self, split: Split) -> bool:
         """Tells whether `split` has files of its own on disk."""

@@ -34,7 +34,7 @@ class Paths(Settings):
     @classmethod
     def coerce(cls, value: Any) -> Any:
         """Also reads a bare path, which names a folder that holds the splits."""
-        return cls(train=value) if isinstance(value, str) else super().coerce(value)
+        return cls(train=value) if isinstance(value, str | list) else super().coerce(value)
 
 
 class Counts(Settings):

@@ -32,6 +32,7 @@ class Inventory:
         background: 1 if the data's label 0 is a background, else 0.
         channels: The number of channels that image files are decoded to.
         fields: The parts of an example that are needed besides the image, such as its label.
+        conventions: The version of `runner.checkpoint.stored.CONVENTIONS` to read them by.
 
     Attributes:
         target: The name of the first of the `fields`, which is what the task learns.
@@ -45,9 +46,10 @@ class Inventory:
         background: int,
         channels: int,
         fields: Kinds,
+        conventions: int,
     ) -> None:
         self.dataset, self.background, self.fields = dataset, background, fields
-        self.target = next(iter(fields))
+        self.target, self.conventions = next(iter(fields)), conventions
         self.declared = declared if any(kind.has_classes for kind in fields.values()) else 0
         self._folders, self._channels = folders, channels
         self._opened: dict[Split, Source] = {}
@@ -180,7 +182,7 @@ class Inventory:
     def _goes_by_spelling(self) -> bool:
         """Whether records name the classes: if nothing else names, counts or numbers them."""
         is_numbered = self.declared is not None or self.background or self._selects_by_label
-        return not (is_numbered or self._labels_file.names)
+        return self.conventions > 1 and not (is_numbered or self._labels_file.names)
 
     @cached_property
     def _known(self) -> dict[str, str]:

@@ -175,7 +175,9 @@ class Engine:
             self._provenance.check(checkpoint)
             self._saver.assign(self.session, match.values())
             self.metadata, missing = checkpoint.metadata, set(match.problems)
-            fresh = missing | loading.overruled(checkpoint, parameters, match.problems)
+            fresh = missing | loading.overruled(
+                checkpoint, parameters, match.problems, may_update=not needs_weights
+            )
         self.metadata = replace(self.metadata, given=loading.arguments(parameters))
         self.initialize(fresh)
         return missing

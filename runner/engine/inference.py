@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from runner.checkpoint import averages
+from runner.checkpoint.best import warn_unless_best
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
 from runner.data.fields import NamedArrays
@@ -40,6 +41,7 @@ def trained(
     """
     experiment = Experiment.of(config)
     start = start or experiment.checkpoint(required=True)
+    warn_unless_best(start)
     return experiment.as_trained(start), start
 
 

@@ -87,7 +87,11 @@ def arguments(parameters: Mapping[str, Parameter]) -> dict[str, float]:
 
 
 def overruled(
-    checkpoint: Checkpoint, parameters: Mapping[str, Parameter], problems: Mapping[str, str]
+    checkpoint: Checkpoint,
+    parameters: Mapping[str, Parameter],
+    problems: Mapping[str, str],
+    *,
+    may_update: bool,
 ) -> set[str]:
     """Returns the names of overriders' state that must start afresh, to take an argument's value.
 
@@ -97,6 +101,7 @@ def overruled(
 
     Args:
         problems: The variables that the checkpoint cannot fill.
+        may_update: Whether an update may follow, as in training, so that new overriders are usual.
     """
     states, applied = _states(parameters), checkpoint.metadata.given
     fresh = {name for name, value in arguments(parameters).items() if applied.get(name) != value}
@@ -108,7 +113,8 @@ def overruled(
     ]
     if lacking:
         names = dict.fromkeys(name.rpartition(".")[0] for name in lacking)
-        log.warning(
+        log.log(
+            logging.INFO if may_update else logging.WARNING,
             "%s has no state for these overriders: %s. Until an update, as by the action "
             "overriders-update, they prune nothing and their ranges fit no values.",
             *(checkpoint, listing(names, 3)),

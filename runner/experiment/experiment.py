@@ -114,15 +114,16 @@ class Experiment:
         """Returns this experiment under the class map and the conventions of `checkpoint`."""
         if checkpoint is None:
             return self
-        names, catalog = checkpoint.metadata.classes, self.catalog
-        return self._under(catalog.as_trained(names) if names else catalog, checkpoint)
+        own, names = self._under_conventions_of(checkpoint), checkpoint.metadata.classes
+        return own._with_catalog(own.catalog.as_trained(names)) if names else own
 
     def as_resumed(self, checkpoint: Checkpoint | None) -> Experiment:
         """Returns this experiment as training from `checkpoint` goes on with it."""
         if checkpoint is None:
             return self
-        names, catalog = () if checkpoint.is_named else checkpoint.metadata.classes, self.catalog
-        return self._under(catalog.as_resumed(names) if names else catalog, checkpoint)
+        own = self._under_conventions_of(checkpoint)
+        names = () if checkpoint.is_named else checkpoint.metadata.classes
+        return own._with_catalog(own.catalog.as_resumed(names)) if names else own
 
     def has(self, section: str) -> bool:
         """Tells whether the configuration sets anything in a top-level `section`."""
@@ -195,7 +196,7 @@ class Experiment:
         """The dataset's classes and examples."""
         task, folders = self.task, self.system.search_path.dataset
         known = task.num_classes, int(task.background_class.has), task.channels, self.fields
-        return Catalog(Inventory(self.dataset, folders, *known))
+        return Catalog(Inventory(self.dataset, folders, *known, self.conventions))
 
     @property
     def classes(self) -> Classes:
@@ -295,14 +296,20 @@ class Experiment:
             self._model(2).origin("inputs"),
         )
 
-    def _under(self, catalog: Catalog, checkpoint: Checkpoint) -> Experiment:
-        """Returns this experiment with `catalog`, under the conventions of `checkpoint`."""
+    def _under_conventions_of(self, checkpoint: Checkpoint) -> Experiment:
         conventions = checkpoint.metadata.conventions
-        if catalog is self.catalog and conventions == self.conventions:
+        return self if conventions == self.conventions else self._copy(conventions)
+
+    def _with_catalog(self, catalog: Catalog) -> Experiment:
+        if catalog is self.catalog:
             return self
+        other = self._copy(self.conventions)
+        other.catalog = catalog
+        return other
+
+    def _copy(self, conventions: int) -> Experiment:
         other = Experiment(self.config)
         other.author, other.conventions = self.author, conventions
-        other.catalog = catalog.with_shares(by_folder=conventions > 1)
         return other
 
     def _check_layers_alone(self) -> None:

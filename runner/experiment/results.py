@@ -32,8 +32,6 @@ from runner.tasks import Scores
 
 log = logging.getLogger(__name__)
 
-_OWN = "run_results"
-"""Where the eval.json of a side evaluation keeps the run's own results, which may be empty."""
 _EXAMPLE_KEYS = (
     *("dataset.path", "dataset.hold_out", "dataset.select.classes"),
     "dataset.num_examples_per_epoch.validate",
@@ -106,11 +104,10 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
     results = {"metrics": dict(scores.metrics), "count": scores.count, "loss": scores.loss}
     results |= {**scores.ranking.as_data(), **progress, **analysis}
     path = experiment.run_folder.path / journal.RESULTS
-    earlier = journal.read_json(path)
-    own = earlier.get(_OWN, earlier)
+    own = journal.read_results(path.parent)
     if difference := _difference_from_run(experiment, state, scores, own):
         log.info("This is a score %s, so runs and report do not show it.", difference)
-        results[_OWN] = own
+        results[journal.OWN_RESULTS] = own
     try:
         journal.write_json(path, {"checkpoint": state and str(state), **results})
     except RunError as error:

@@ -171,6 +171,7 @@ class Export(Session):
         own = [k for k, each in task.declared().items() if each is not Task.declared().get(k)]
         return {
             "classes": self._experiment.classes.names,
+            "conventions": self._experiment.conventions,
             "first_class_at": int(task.background_class.use),
             "task": {k: v for k, v in _plain(task).items() if k in own},
             "inputs": {name: list(each.shape[1:]) for name, each in self._given.items()},

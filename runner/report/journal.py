@@ -17,6 +17,8 @@ from runner.lazy import tf, v1
 
 FORMAT_VERSION = 1
 METRICS, MANIFEST, CONFIG, RESULTS = "metrics.jsonl", "run.json", "config.yaml", "eval.json"
+OWN_RESULTS = "run_results"
+"""Where the RESULTS of a side evaluation keep the run's own, which may be empty."""
 EVENTS = "events.out.tfevents.*"
 VALIDATION_PREFIX = "val_"
 """The prefix of the names of validation metrics."""
@@ -131,6 +133,12 @@ def read_json(path: Path) -> dict[str, Any]:
     except (OSError, ValueError):
         return {}
     return data if isinstance(data, dict) and "format_version" in data else {}
+
+
+def read_results(folder: Path) -> dict[str, Any]:
+    """Returns a run's own evaluation, which no side evaluation replaces, or {} if it has none."""
+    results = read_json(folder / RESULTS)
+    return results.get(OWN_RESULTS, results)
 
 
 def parse_row(line: bytes) -> Row | None:

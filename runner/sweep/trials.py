@@ -27,8 +27,8 @@ from runner.errors import RunError, Stopped, UserError, listing
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import SECTIONS
 from runner.report import journal
+from runner.report.comparison.runs import validation_in
 from runner.report.metrics import LOSS, Ranking
-from runner.report.runs import validation_in
 from runner.report.tables import Table
 from runner.sweep.settings import Span, SweepSettings
 from runner.sweep.start import keep_start
@@ -199,7 +199,10 @@ class Sweep:
             log.info("Trial %d scores %s.", trial.number, ranking.format(metrics))
         else:
             self._study.end(trial, "FAIL")
-            *_, last = ["it was killed", *(folder / _LOG).read_text(errors="replace").splitlines()]
+            *_, last = [
+                "it was killed",
+                *(folder / _LOG).read_text("utf-8", errors="replace").splitlines(),
+            ]
             log.warning(
                 "trial %d has failed: %s (%s)",
                 trial.number,

@@ -212,7 +212,7 @@ def test_long_lists_are_cut_short_unless_debugging(audit):
 
 def test_repeated_boxes(before, audit):
     good, other = (0, 2, 2, 9, 9), (1, 2, 2, 9, 9)
-    for index, things in enumerate([[good] * 3, [good, other], [good], []]):
+    for index, things in enumerate([[good] * 3, [good, other], [good, (0, 99, 2, 9, 9)], []]):
         forms.write(f"set/{index}.png", picture(index, (scenes.HEIGHT, scenes.WIDTH)))
         forms.write(f"set/{index}.xml", scenes.xml_of(things, f"{index}.png"))
     line = "fashion_yolo.yaml boxes.yaml dataset.path.train=set"
@@ -220,6 +220,7 @@ def test_repeated_boxes(before, audit):
     out = audit(line)
     assert "Boxes that are listed twice: 2\n  set/0.png\n" in out
     assert "again under another label: 1\n  set/1.png\n" in out
+    assert "which are left out: 1\n  set/2.xml:" in out
     assert "Images with no box: 1\n  set/3.png\n" in out
 
 

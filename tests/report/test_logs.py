@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from runner.report import charts, curves, journal
+from runner.report import journal
+from runner.report.comparison import charts, curves
 
 
 @pytest.mark.parametrize("block", [1, 7, 64])

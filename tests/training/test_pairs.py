@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import runner
 from runner import Config
 from runner.compress.search_settings import Cursor
 from runner.experiment.experiment import Experiment
@@ -78,6 +79,7 @@ def test_a_side_evaluation_keeps_the_score_of_the_run(cli, tiny):
     assert "on other data" in error
     assert (part["count"], part["run_results"]) == (9, own)
     assert after("fixed_point.yaml")[1]["run_results"] == own
+    assert runner.run("runs")["runs"][0]["val_loss"] == own["loss"]
 
 
 def test_a_search_does_not_repeat_a_trial_that_failed():

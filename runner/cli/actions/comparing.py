@@ -12,8 +12,8 @@ from runner.cli.action import ACTIONS, Asset, Line
 from runner.config.settings import Settings, setting
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import section
-from runner.report import overview, runs
-from runner.report.page import page
+from runner.report.comparison import overview, runs
+from runner.report.comparison.page import page
 from runner.sweep.settings import SweepSettings
 from runner.sweep.study import require_optuna
 from runner.sweep.trials import Sweep, check_space, folder_of
@@ -42,7 +42,7 @@ def _sweep_needs(experiment: Experiment) -> Asset:
 @ACTIONS.register("sweep", Asset.DATASET, also_needs=_sweep_needs)
 def sweep(line: Line) -> dict[str, Any]:
     """Train and score values from sweep.space, and write the best to a YAML file."""
-    trials = Sweep(line.experiment)
+    trials = Sweep(line.experiment, line.state)
     trials.run()
     trials.table().show()
     best = trials.best()

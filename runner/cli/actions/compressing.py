@@ -45,7 +45,7 @@ def _update_needs(experiment: Experiment) -> Asset:
 def update(line: Line) -> None:
     """Fit each overrider's state, such as a mask or a range, to its tensor. It saves nothing."""
     state = line.whole_state()
-    with closing(Updater(line.experiment)) as updater:
+    with closing(Updater(line.experiment.as_resumed(state))) as updater:
         line.change(state.changed(updater.changes(state)))
 
 

@@ -40,5 +40,5 @@ def stored_split(catalog: Catalog, split: Split) -> Split:
 
 def format_name(catalog: Catalog, split: Split) -> str:
     """Returns what `dataset.format` calls the format of a split that has files of its own."""
-    found = catalog._files.format(split)
+    found = catalog.format(split)
     return next((name for name, cls in FORMATS.items() if cls is type(found)), str(found.type))

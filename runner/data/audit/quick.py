@@ -82,7 +82,7 @@ def _can_check(splits: Mapping[Split, Source]) -> bool:
 def _opens_cheaply(catalog: Catalog) -> bool:
     if not catalog.has_split("validate"):
         return False
-    if not (paths := catalog._files.paths("validate")):
+    if not (paths := catalog.paths("validate")):
         return True
     if format_name(catalog, "validate") == "folders":
         return True

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import fcntl
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runner import atomic
-from runner.errors import Origin, RunError, UserError
+from runner.cache_folder import cache_folder
+from runner.errors import Origin, UserError
 
 
 def cached(sources: Iterable[Path], suffix: str, write: Callable[[Path], object]) -> Path:
@@ -36,7 +36,7 @@ def place_named(key: str, suffix: str) -> Path:
     """Returns the path in the cache that belongs to `key`."""
     import hashlib
 
-    return _folder() / (hashlib.sha256(os.fsencode(key)).hexdigest()[:32] + suffix)
+    return cache_folder() / (hashlib.sha256(os.fsencode(key)).hexdigest()[:32] + suffix)
 
 
 def _identity(source: Path) -> str:
@@ -63,15 +63,3 @@ def _sole_writer(path: Path) -> Iterator[None]:
     finally:
         if descriptor is not None:
             os.close(descriptor)
-
-
-def _folder() -> Path:
-    """Returns a cache folder that this user owns and can write to."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    # On a cluster, the home folder is often read-only.
-    for folder in (Path(home, "runner"), Path(tempfile.gettempdir(), f"runner-{os.getuid()}")):
-        with suppress(OSError):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            if folder.stat().st_uid == os.getuid() and os.access(folder, os.W_OK):
-                return folder
-    raise RunError(f"cannot write to {home}. Set XDG_CACHE_HOME to a folder of your own.")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from runner import Config, UserError
+from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.data import boxes
 from runner.data.classes import Classes, LabelsFile, match
 from runner.data.sources.shards import records
@@ -143,3 +144,11 @@ def test_what_a_spreadsheet_leaves_in_a_labels_file_is_named(text, warning, capl
     write("names.csv", text)
     assert None not in match(["cat", "sea lion"], LabelsFile.read(Path("names.csv")).names)
     assert warning in caplog.text if warning else not caplog.text
+
+
+def test_a_run_of_the_first_release_goes_by_the_numbers_in_records():
+    spell("a", (0, "cat"), (1, "dog"))
+    spell("b", (0, "dog"), (1, "cat"))
+    assert pets().source("validate").labels.tolist() == [1, 0]
+    earlier = Checkpoint.in_memory({}, Metadata(classes=("Katze", "Hund"), conventions=1))
+    assert pets().as_trained(earlier).source("validate").labels.tolist() == [0, 1]

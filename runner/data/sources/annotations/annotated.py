@@ -93,7 +93,7 @@ class AnnotatedImages(ImageFiles):
         self.class_names = tuple(dict.fromkeys([*map(plain, names), *used]))
         _check_units(objects)
         _warn_of_case_clashes(self.class_names, request)
-        _warn_of_strays(valid)
+        self.mended = _warn_of_strays(valid)
         _warn_of_rotations(objects)
         labels = {name: label for label, name in enumerate(self.class_names)}
         self._sizes = [annotation.size for annotation in valid]
@@ -211,8 +211,8 @@ def _rows(annotation: Annotation, labels: dict[str, int]) -> Array:
     return rows[boxes.is_real(rows)]
 
 
-def _warn_of_strays(annotations: Sequence[Annotation]) -> None:
-    """Warns of boxes that lie partly or wholly outside their image."""
+def _warn_of_strays(annotations: Sequence[Annotation]) -> dict[str, list[Origin]]:
+    """Warns of boxes that lie partly or wholly outside their image, and returns them by fate."""
     lost, cut = [], []
     for _, (height, width), objects, *_ in annotations:
         for _, (top, left, bottom, right), _, origin, _ in objects:
@@ -224,6 +224,10 @@ def _warn_of_strays(annotations: Sequence[Annotation]) -> None:
     for places, fate in zip((lost, cut), fates, strict=True):
         if places:
             log.warning("boxes that %s: %s.", fate, listing(places, 3))
+    return {
+        "Boxes with no area inside their image, which are left out": lost,
+        "Boxes that overhang their image, which are clipped": cut,
+    }
 
 
 def _warn_of_rotations(objects: Sequence[AnnotatedObject]) -> None:

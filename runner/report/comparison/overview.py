@@ -7,9 +7,9 @@ import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from runner.report import runs
+from runner.report.comparison import runs
+from runner.report.comparison.runs import PastRun
 from runner.report.journal import is_number
-from runner.report.runs import PastRun
 from runner.report.tables import Formatted, Table, cell
 
 SCREEN_WIDTH = 100

@@ -12,7 +12,7 @@ from typing import Any
 
 from runner.errors import UserError, suggest
 from runner.report import journal
-from runner.report.curves import Bin, curves_of
+from runner.report.comparison.curves import Bin, curves_of
 from runner.report.journal import Row
 from runner.report.metrics import LOSS, Ranking
 from runner.report.tables import Table
@@ -47,7 +47,7 @@ class PastRun:
 
     def results(self) -> dict[str, Any]:
         """Reads its evaluation, if it has one."""
-        return journal.read_json(self.path / journal.RESULTS)
+        return journal.read_results(self.path)
 
 
 def find(root: Path, metric: str | None = None) -> list[PastRun]:
@@ -128,7 +128,7 @@ def _read(path: Path, root: Path) -> PastRun | None:
     if manifest["format_version"] != journal.FORMAT_VERSION:
         log.warning("%s is of a newer format, so it is passed over. Upgrade runner.", path)
         return None
-    results = journal.read_json(path / journal.RESULTS)
+    results = journal.read_results(path)
     scores = results.get("metrics", {})
     if LOSS in results:
         scores.setdefault(LOSS, results[LOSS])

@@ -10,10 +10,11 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from runner.report import charts, journal, overview
-from runner.report.curves import Bin
+from runner.report import journal
+from runner.report.comparison import charts, overview
+from runner.report.comparison.curves import Bin
+from runner.report.comparison.runs import PastRun
 from runner.report.metrics import FRACTION
-from runner.report.runs import PastRun
 from runner.report.tables import Formatted, Table, cell
 
 _MOST_DETAILED = len(charts.COLOURS)

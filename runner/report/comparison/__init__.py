@@ -1,0 +1,1 @@
+"""Comparing runs: the table of `runs`, and the page of `report`."""
