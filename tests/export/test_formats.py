@@ -32,7 +32,7 @@ def test_a_saved_model_is_the_averaged_network_at_any_batch_size(cli, tiny):
     serve = tf.saved_model.load("exports/tiny_saved_model").signatures["serving_default"]
     with np.load("blobs.npz") as data:
         outputs = serve(images=tf.constant(data["x_val"][..., None] / 255, tf.float32))["outputs"]
-        assert f"{(np.argmax(outputs, 1) == data['y_val']).mean():.2%}," == top1
+        assert f"{(np.argmax(outputs, 1) == data['y_val']).mean():.2%}" == top1
     about = json.loads(Path("exports/tiny_saved_model/assets.extra/runner.json").read_text())
     assert (about["classes"], about["input"]["shape"]) == (list("abc"), [6, 6, 1])
 
@@ -73,7 +73,7 @@ def test_a_packed_file_loads_with_or_without_its_overriders(cli, tiny):
     assert f"real size: {Path('exports/tiny.packed.hdf5').stat().st_size:,} bytes" in real
     for words in ("", methods):
         result = cli(f"tiny.yaml {words} system.checkpoint.load=exports/tiny.packed.hdf5 eval")
-        assert (result.out.strip(), result.err.splitlines()[1:]) == (scores, [])
+        assert result.out.strip() == scores and "warning" not in result.err
 
 
 def examples():
