@@ -8,6 +8,4 @@ train:
     learning_rate:
         type: cosine
         learning_rate: !arith $(train._initial) * $(system.batch_size_per_gpu) * $(system.num_gpus) / 256
-        # So further workers and train.accumulate raise it too.
-        base_batch_size: !arith $(system.batch_size_per_gpu) * $(system.num_gpus)
         warmup_epochs: 1

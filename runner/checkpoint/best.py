@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 
 from runner.checkpoint.folder import BEST, RunFolder, is_periodic
 from runner.checkpoint.formats import hdf5
-from runner.checkpoint.stored import VALIDATION_HOOK, BadCheckpoint, Checkpoint, Metadata
+from runner.checkpoint.stored import VALIDATION_HOOK, BadCheckpoint, Checkpoint, Metadata, checksum
 from runner.config.changes import leaves
 
 log = logging.getLogger(__name__)
@@ -59,6 +59,21 @@ def as_result(best: Checkpoint, last: Metadata) -> Checkpoint:
 def is_result(metadata: Metadata) -> bool:
     """Tells whether a state comes from `as_result`."""
     return metadata.validation.examples > metadata.progress.examples
+
+
+def stopping_point(result: Checkpoint, folder: RunFolder) -> Checkpoint | None:
+    """Returns the save at which the run of `result` stopped, unless `result` has been changed."""
+    saved = {k: v for k, v in folder.metadata_by_file().items() if is_periodic(k)}
+    last = max(saved, key=lambda path: saved[path].sequence, default=None)
+    if last is None or not is_best(result.metadata, saved[last]):
+        return None
+    if (found := find_best(saved[last], [folder])) is None:
+        return None
+    shared = sorted(found.entries.keys() & result.entries.keys())
+    if checksum(map(found.read, shared)) == checksum(map(result.read, shared)):
+        with suppress(BadCheckpoint):
+            return hdf5.read(last).verify()
+    return None
 
 
 def has_stopped_early(metadata: Metadata) -> bool:

@@ -30,7 +30,7 @@ CONVENTIONS = 2
 """Goes up when the same data is read differently. A run keeps the version that it began with.
 
 Under 1, images of 16 bits are read in 8, records do not name their classes, and files of one name
-in several folders are held out or selected all together.
+in several folders are held out or selected all together. timm's resize is for 224 pixels.
 """
 
 

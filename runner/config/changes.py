@@ -8,10 +8,13 @@ from typing import Any
 
 from runner.config.config import IMPORT, Config, reader_of
 from runner.config.language import syntax
+from runner.config.language.reader import Section
 from runner.config.language.tree import Items, Table, Tagged, entries
 from runner.errors import DEFAULT, UserError
 
 _FORMER_DEFAULTS = {"system.preprocess.num_threads": 8}
+_FORMERLY_FIXED = {"dataset.task.preprocess.validate.0.size": ("timm_resnet.yaml", 235)}
+"""What a shipped file now computes, with that file and the value that the first release had."""
 
 
 def leaves(text: str) -> dict[str, Any]:
@@ -33,6 +36,18 @@ def restored(text: str) -> Config:
     return config
 
 
+def as_first_shipped(config: Config) -> Config:
+    """Returns a copy with the values that shipped files had in the first release."""
+    config = config.copy()
+    for key, (file, value) in _FORMERLY_FIXED.items():
+        parent, _, name = key.rpartition(".")
+        with suppress(UserError):
+            section = reader_of(config).lookup(parent)
+            if isinstance(section, Section) and section.origin_of(name).source.endswith(file):
+                section.table[name] = value
+    return config
+
+
 def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:
     """Returns the old and new value of each key that differs.
 
@@ -45,6 +60,9 @@ def changes(old: str, new: str) -> dict[str, tuple[Any, Any]]:
         was_default = key not in before or (key, before[key]) in _FORMER_DEFAULTS.items()
         if was_default and after.get(key) == default:
             before[key] = default
+    for key, (_, value) in _FORMERLY_FIXED.items():
+        if before.get(key) == value and _is_computed(after.get(key)):
+            after[key] = value
     pairs = {key: (before.get(key), after.get(key)) for key in before | after}
     changed = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
     if computed := [key for key, pair in changed.items() if any(map(_is_computed, pair))]:

@@ -152,7 +152,7 @@ class Catalog:
         """Returns what a checkpoint recognises the training data by."""
         source, (chosen, _) = self.stored("train"), self._choose("train")
         learnt = np.arange(len(source)) if chosen is None else chosen
-        return Fingerprint.of(source, self.target, learnt)
+        return Fingerprint.of(source, self.target, learnt, type(self.format("train")).__name__)
 
     @cached_property
     def holds_out(self) -> bool:
@@ -194,7 +194,7 @@ class Catalog:
         by_label = {str(place + self._files.background): place for place in range(len(names))}
         chosen: list[str] = []
         for word, found in zip(wanted, match(wanted, names), strict=True):
-            place = by_label.get(word) if found is None else found
+            place = by_label.get(word.lstrip("0") or "0") if found is None else found
             if place is None or names[place] in chosen:
                 cause = f"is no class. {suggest(word, names)}" if place is None else "is repeated."
                 raise UserError(

@@ -43,15 +43,17 @@ class Fingerprint:
         learnt: Those that `dataset.select` and `dataset.hold_out` leave to train on.
         targets: A CRC-32 of the samples' targets, and of all labels if they are in memory.
         samples: Evenly spaced examples.
+        format: The name of the files' format. Examples can be found again only in the same one.
     """
 
     count: int
     learnt: int
     targets: int
     samples: tuple[Sample, ...]
+    format: str = ""
 
     @classmethod
-    def of(cls, source: Source, target: str, learnt: Array) -> Fingerprint:
+    def of(cls, source: Source, target: str, learnt: Array, format: str) -> Fingerprint:
         """Summarises `source`, in which the field `target` is learnt at the indices `learnt`."""
         has_labels = isinstance(source, Arrays | ImageFiles | ImageSpans)
         targets, samples = _checksum(source.labels) if has_labels else 0, []
@@ -60,13 +62,13 @@ class Fingerprint:
             example = _read(source, place)
             samples.append(Sample(place, _key(source, place), _checksum(example[IMAGE]), is_learnt))
             targets = _checksum(example.get(target, b""), targets)
-        return cls(len(source), len(learnt), targets, tuple(samples))
+        return cls(len(source), len(learnt), targets, tuple(samples), format)
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Fingerprint:
         """Undoes `as_data`."""
         samples = tuple(Sample(*each) for each in data["samples"])
-        return cls(data["count"], data["learnt"], data["targets"], samples)
+        return cls(data["count"], data["learnt"], data["targets"], samples, data.get("format", ""))
 
     def as_data(self) -> dict[str, Any]:
         """Returns it as JSON data."""
@@ -81,15 +83,16 @@ class Fingerprint:
         """Returns the index in `source` of each sample that is still there.
 
         One is looked for as far from the start as it was, as far from the end, and then by its key.
+        Rows of arrays have no names, so their pixels are their keys.
         """
         found: dict[Sample, int] = {}
-        keys = None
+        keys, key_of = None, _pixel_key if isinstance(source, Arrays) else _key
         for sample in self.samples:
             places = {sample.place, sample.place + len(source) - self.count}
             if (place := _first_like(sample, source, sorted(places))) is None:
                 if keys is None:
-                    keys = np.fromiter((_key(source, i) for i in range(len(source))), np.uint32)
-                namesakes = np.flatnonzero(keys == sample.key)
+                    keys = np.fromiter((key_of(source, i) for i in range(len(source))), np.uint32)
+                namesakes = np.flatnonzero(keys == (sample.key if key_of is _key else sample.image))
                 nearest = namesakes[np.argsort(abs(namesakes - sample.place))[:_MOST_NAMESAKES]]
                 place = _first_like(sample, source, nearest.tolist())
             if place is not None:
@@ -118,6 +121,10 @@ def _read(source: Source, index: int) -> dict[str, Array | bytes]:
 
 def _key(source: Source, index: int) -> int:
     return zlib.crc32(os.fsencode(source.key_of(index)))
+
+
+def _pixel_key(source: Source, index: int) -> int:
+    return _checksum(_read(source, index)[IMAGE])
 
 
 def _checksum(value: Array | bytes, start: int = 0) -> int:

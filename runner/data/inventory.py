@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from runner.data.classes import LabelsFile, match
+from runner.data.classes import LabelsFile, match, plain
 from runner.data.dataset import Dataset
-from runner.data.fields import NO_CLASS, Kinds
+from runner.data.fields import LABELS, NO_CLASS, Kinds
 from runner.data.sources import Request, Source, open_source
-from runner.data.sources.base import SPLITS, Format, Split
+from runner.data.sources.base import FORMATS, SPLITS, Format, Split
 from runner.data.sources.recognition import format_of
 from runner.data.sources.shards import spelling
+from runner.data.sources.walking import entries
 from runner.errors import Origin, UserError, listing
 
 log = logging.getLogger(__name__)
@@ -72,7 +73,13 @@ class Inventory:
     def format(self, split: Split) -> Format:
         """Returns the format that `split` is stored in."""
         if split not in self._formats:
-            self._formats[split] = format_of(self._request(split), self.dataset.format)
+            request = self._request(split)
+            try:
+                self._formats[split] = format_of(request, self.dataset.format)
+            except UserError:
+                if self.dataset.format or not self._are_class_folders(request):
+                    raise
+                self._formats[split] = FORMATS.default("folders")
         return self._formats[split]
 
     def names_in(self, split: Split) -> tuple[str, ...]:
@@ -187,6 +194,19 @@ class Inventory:
     @cached_property
     def _known(self) -> dict[str, str]:
         return self.dataset.published_classes(self._folders)
+
+    def _are_class_folders(self, request: Request) -> bool:
+        """Tells whether folders are classes, whatever they look like.
+
+        They are if the training data has them, or a run of the first release took them for that.
+        """
+        if tuple(self.fields) != (LABELS,) or not all(map(Path.is_dir, request.paths)):
+            return False
+        names = {plain(e.name) for path in request.paths for e in entries(str(path)) if e.is_dir()}
+        if self.conventions == 1 or not names:
+            return bool(names)
+        has_others = request.split != "train" and self.paths("train")
+        return bool(has_others) and names <= set(self.names_in("train"))
 
     def _peek_at_names(self, split: Split) -> tuple[str, ...]:
         """Like `names_in`, but opens the split only if it must, since that may unpack it."""

@@ -2,6 +2,7 @@
 
 The choice does not depend on the seed, and adding or removing examples does not reshuffle the rest.
 With `by_folder`, the names of their folders tell apart examples whose own names are the same.
+The first of those in sorted order goes by its name alone, as it did before the others were added.
 """
 
 from __future__ import annotations
@@ -40,8 +41,8 @@ def _hashes(source: Source, purpose: bytes, by_folder: bool) -> Array:
     hashes = _hashed(map(source.key_of, range(len(source))), purpose)
     if by_folder:
         _, groups, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-        tied = np.flatnonzero(counts[groups] > 1)
-        hashes[tied] = _hashed(_distinct_keys(source, tied.tolist()), purpose)
+        tied = sorted(np.flatnonzero(counts[groups] > 1).tolist(), key=source.name_of)
+        hashes[tied] = _hashed(_distinct_keys(source, tied), purpose)
     return hashes
 
 

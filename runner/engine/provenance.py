@@ -103,20 +103,31 @@ class Provenance:
         then = Fingerprint.from_data(checkpoint.metadata.data)
         if then.has_content_of(now):
             return
+        if then.format not in ("", now.format):  # As after `records`. Only the counts can tell.
+            if then.learnt != now.learnt:
+                _warn_of_changed_data(checkpoint, str(then), str(now))
+            return
         found = then.locate(source := self._experiment.catalog.stored("train"))
         # A plug-in's source may give other pixels each time that it is read.
         is_other = 2 * len(found) < len(then.samples) and source.fetches_cheaply
-        if is_other and not checkpoint.is_named:
+        if is_other and self._would_resume(checkpoint):
             raise UserError(
                 f"was trained on other data: {then}, and dataset.path.train has {now}. Of "
                 f"{len(then.samples)} that were sampled then, {len(found)} are there. Give this "
                 "data a run of its own with another dataset.name, or put reset-num-epochs before "
-                "train to fine-tune these weights on it.",
+                "train to fine-tune these weights on it. If it is the same data in other files, "
+                "name the checkpoint in system.checkpoint.load.",
                 Origin(str(checkpoint)),
             )
         is_in_place = then.count == now.count
         detail = ", of which some have other images or labels" if is_in_place else ""
         _warn_of_changed_data(checkpoint, str(then), f"{now}{detail}")
+
+    def _would_resume(self, checkpoint: Checkpoint) -> bool:
+        """Tells whether the run goes on only because the checkpoint was found in its folder."""
+        own, saved = self._experiment.author, checkpoint.metadata.author
+        is_earlier_stage = own.line == saved.line and saved.position < own.position
+        return not (checkpoint.is_named or is_earlier_stage or own.action.startswith("profile"))
 
     def _check_count(self, checkpoint: Checkpoint, now: Fingerprint) -> None:
         """Compares what a checkpoint without a fingerprint tells: the examples in its epoch."""

@@ -12,6 +12,7 @@ from runner.checkpoint import folder
 from runner.checkpoint.convert.rules import Conversion
 from runner.checkpoint.stored import CONVENTIONS, Author, Checkpoint
 from runner.config.audit import audit
+from runner.config.changes import as_first_shipped
 from runner.config.config import Config, reader_of
 from runner.config.language.reader import DanglingReference, Reader, Section
 from runner.config.language.tree import Table, from_python
@@ -114,16 +115,24 @@ class Experiment:
         """Returns this experiment under the class map and the conventions of `checkpoint`."""
         if checkpoint is None:
             return self
-        own, names = self._under_conventions_of(checkpoint), checkpoint.metadata.classes
+        own, names = self.under(checkpoint.metadata.conventions), checkpoint.metadata.classes
         return own._with_catalog(own.catalog.as_trained(names)) if names else own
 
     def as_resumed(self, checkpoint: Checkpoint | None) -> Experiment:
         """Returns this experiment as training from `checkpoint` goes on with it."""
         if checkpoint is None:
             return self
-        own = self._under_conventions_of(checkpoint)
+        own = self.under(checkpoint.metadata.conventions)
         names = () if checkpoint.is_named else checkpoint.metadata.classes
         return own._with_catalog(own.catalog.as_resumed(names)) if names else own
+
+    def under(self, conventions: int) -> Experiment:
+        """Returns this experiment as it reads data under a version of CONVENTIONS."""
+        if conventions == self.conventions:
+            return self
+        other = Experiment(as_first_shipped(self.config) if conventions == 1 else self.config)
+        other.author, other.conventions = self.author, conventions
+        return other
 
     def has(self, section: str) -> bool:
         """Tells whether the configuration sets anything in a top-level `section`."""
@@ -296,20 +305,11 @@ class Experiment:
             self._model(2).origin("inputs"),
         )
 
-    def _under_conventions_of(self, checkpoint: Checkpoint) -> Experiment:
-        conventions = checkpoint.metadata.conventions
-        return self if conventions == self.conventions else self._copy(conventions)
-
     def _with_catalog(self, catalog: Catalog) -> Experiment:
         if catalog is self.catalog:
             return self
-        other = self._copy(self.conventions)
-        other.catalog = catalog
-        return other
-
-    def _copy(self, conventions: int) -> Experiment:
         other = Experiment(self.config)
-        other.author, other.conventions = self.author, conventions
+        other.author, other.conventions, other.catalog = self.author, self.conventions, catalog
         return other
 
     def _check_layers_alone(self) -> None:

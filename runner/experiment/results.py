@@ -21,6 +21,7 @@ from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.checkpoint.writer import CheckpointWriter
 from runner.config.changes import as_override, changes, leaves
 from runner.data.fields import IMAGE
+from runner.data.fingerprint import Fingerprint
 from runner.data.sources.base import BadExample
 from runner.errors import RunError, UserError, listing, redacted
 from runner.experiment.experiment import Experiment
@@ -32,6 +33,7 @@ from runner.tasks import Scores
 
 log = logging.getLogger(__name__)
 
+_VALIDATION_PATH = "dataset.path.validate"
 _EXAMPLE_KEYS = (
     *("dataset.path", "dataset.hold_out", "dataset.select.classes"),
     "dataset.num_examples_per_epoch.validate",
@@ -132,7 +134,12 @@ def _difference_from_run(
     if last is None:
         return None
     changed = changes(last.config, experiment.config.to_yaml())
-    if keys := [key for key in changed if key.startswith(_EXAMPLE_KEYS)]:
+    keys = [key for key in changed if key.startswith(_EXAMPLE_KEYS)]
+    if "dataset.path.train" in keys and _has_only_moved(experiment, last):
+        keys = [key for key in keys if not key.startswith("dataset.path")]
+    if not own and keys == [_VALIDATION_PATH] and changed[_VALIDATION_PATH][0] is None:
+        keys = []  # The run had no validation data of its own.
+    if keys:
         return f"on other data ({listing(keys, 3)})"
     if own.get("count", scores.count) != scores.count:
         return f"on {scores.count} examples, and not the run's {own['count']}"
@@ -149,6 +156,14 @@ def _difference_from_run(
     is_result = is_best if best.has_stopped_early(last) else is_last
     is_repeat = metadata.run == run and own.get("step") == metadata.progress.step
     return None if is_result or is_repeat else "of another state than training left"
+
+
+def _has_only_moved(experiment: Experiment, last: Metadata) -> bool:
+    """Tells whether the training data is what the run had, wherever it lies now."""
+    with suppress(UserError):
+        now = experiment.catalog.fingerprint()
+        return bool(last.data) and Fingerprint.from_data(last.data).has_content_of(now)
+    return False
 
 
 def _start(metadata: Metadata) -> dict[str, Any]:

@@ -19,27 +19,19 @@ from runner.overriders.base import OVERRIDERS, Round, select, straight_through
 from runner.overriders.rounding import Rounding, power_of_two
 from runner.overriders.site import Site
 
-_UNFITTED = -127
-"""The exponent bias until one is given or fitted. No update gives it, since it leaves only 0."""
-
 
 class Floating(Rounding):
-    """A sign, and `width` bits of exponent and mantissa. There are no subnormals.
-
-    Until it has an exponent bias, it changes nothing.
-    """
+    """A sign, and `width` bits of exponent and mantissa. There are no subnormals."""
 
     fits_input: ClassVar[bool] = True
 
     width: int | None = setting(None, "The bits, without the sign. By default, 32.", ge=1, le=64)
-    exponent_bias: int | None = setting(None, "The least exponent, negated. Updates fit it.")
+    exponent_bias: int | None = setting(None, "The least exponent, negated. By default, -127.")
     overflow_rate: Fraction = setting(0, "The share of the values that may overflow.")
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
         names = ("width", "mantissa_width", "exponent_bias")
-        width, mantissa, bias = (self.state(site, name) for name in names)
-        y = straight_through(self._quantized(x, site, width, mantissa, bias), x)
-        return select(tf.equal(bias, _UNFITTED), x, y)
+        return straight_through(self._quantized(x, site, *(self.state(site, n) for n in names)), x)
 
     def update(self, x: Array, site: Site, round: Round) -> None:
         """Sets the exponent bias so that at most `overflow_rate` of the values overflow."""
@@ -91,7 +83,7 @@ class Floating(Rounding):
 
 
 def _scalars(mantissa: int) -> dict[str, tuple[str, float]]:
-    defaults = {"width": 32, "mantissa_width": mantissa, "exponent_bias": _UNFITTED}
+    defaults = {"width": 32, "mantissa_width": mantissa, "exponent_bias": -127}
     return {name: ("float32", value) for name, value in defaults.items()}
 
 

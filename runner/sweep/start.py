@@ -51,7 +51,14 @@ def keep_start(experiment: Experiment, state: Checkpoint | None, folder: Path) -
         metadata = replace(state.metadata, author=Author())
         hdf5.write(path, state.entries, state.arrays(), metadata)
         log.info("Each trial starts from %s, which is kept as %s.", state, path)
-    elif not path.exists() or _identity(hdf5.read(path)) != _identity(state):
+    elif not path.exists():
+        log.warning(
+            "the sweep in %s began without %s, so its trials go on without. To begin a new one "
+            "from it, set another sweep.folder.",
+            *(folder, state),
+        )
+        return None
+    elif _identity(hdf5.read(path)) != _identity(state):
         raise UserError(
             f"the sweep in {folder} began from other weights than {state}. To begin a new one, set "
             "another sweep.folder."

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from runner import Config, UserError
+from runner.config.changes import changes
 from runner.data.preprocess.draws import Draws
 from runner.experiment.experiment import Experiment
 from runner.lazy import tf
@@ -47,6 +48,20 @@ def test_timms_resize_follows_the_input(side, size, caplog):
     steps = recipe("test", shape, files=("timm_resnet18.yaml", "folder.yaml")).steps
     assert steps[0].size == size  # timm has floor(side / 0.95).
     assert not caplog.text
+
+
+def test_a_run_of_the_first_release_keeps_timms_resize():
+    now = Experiment(
+        Config("timm_resnet18.yaml", "folder.yaml", f"{PREFIX}shape={{height: 200, width: 200}}")
+    )
+    then = now.under(1)
+    assert [each.task.recipe("test").steps[0].size for each in (then, now)] == [235, 210]
+    assert changes(then.config.to_yaml(), now.config.to_yaml()) == {}
+
+
+def test_padding_makes_room_for_a_crop():
+    steps = "train=[{type: resize_short, size: 220}, {type: random_crop, padding: 2}]"
+    assert windows(recipe("train", steps), 220, 220).round().tolist() == [[224, 224]]
 
 
 def test_a_resize_that_does_not_follow_the_input_is_named(caplog):

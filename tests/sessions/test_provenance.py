@@ -158,6 +158,23 @@ def test_data_is_recognised_when_it_has_moved_or_grown(tiny, said):
     assert not said(restarted, *PHOTOS, trains=True)
 
 
+def test_records_and_shuffled_arrays_are_the_same_data(cli, tiny, said):
+    checkpoint = made_by("tiny.yaml")
+    cli("tiny.yaml records.to=out records")
+    assert not said(checkpoint, "tiny.yaml", "dataset.path=null", "dataset.path=out", trains=True)
+    change_blobs(lambda x, y: (np.roll(x, 7, 0)[1:], np.roll(y, 7)[1:]))
+    assert "had 40 examples, and has 39" in said(checkpoint, "tiny.yaml", trains=True)
+
+
+def test_a_later_stage_of_a_line_may_take_other_data(tiny, caplog):
+    checkpoint = made_by("tiny.yaml", author=Author(("train", "train"), 0, "train"))
+    change_blobs(lambda x, y: (255 - x, y))
+    later = experiment("tiny.yaml")
+    later.author = Author(("train", "train"), 1, "train")
+    Provenance(later, later.config.to_yaml(), trains=True).check(checkpoint)
+    assert "the training data has changed" in caplog.text
+
+
 def test_one_changed_label_and_one_removed_row_are_named(tiny, said):
     checkpoint = made_by("tiny.yaml")
     change_blobs(lambda x, y: (x, np.where(np.arange(40) == 2, 0, y)))

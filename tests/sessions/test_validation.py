@@ -1,5 +1,6 @@
 import shutil
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,8 +8,10 @@ import pytest
 from runner import Config, Evaluate, Train
 from runner.checkpoint import best
 from runner.checkpoint.formats import hdf5
+from runner.experiment.experiment import Experiment
 from runner.report.metrics import AMOUNT, FRACTION, Ranking
 from runner.tasks import Scores
+from runner.training.hooks.validation import resuming_point
 from runner.training.trainer import Trainer
 from tests.tools import arrays_of, assert_same_arrays, latest, names_in, once
 
@@ -67,6 +70,14 @@ def test_what_follows_an_early_stop_uses_the_best_state(cli, tiny, scripted):
     assert "warning" not in cli(f"{line} train save").err
     assert_same_arrays(arrays_of(tiny / "saved.hdf5"), dict(unsaved.arrays()))
     assert best.has_stopped_early(latest(tiny).metadata)
+
+    experiment = Experiment(Config(*line.split()))
+    in_memory = replace(latest(tiny), path=None)  # As a worker other than the chief has it.
+    assert {resuming_point(experiment, each).path.stem for each in (None, in_memory)} == {
+        "checkpoint-3"
+    }
+    edited = in_memory.changed({"tiny/conv/biases": np.ones(4, "f4")})
+    assert resuming_point(experiment, edited) is edited
 
 
 def test_only_a_state_that_is_fully_pruned_is_the_best(cli, tiny, scripted):

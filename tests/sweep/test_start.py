@@ -32,12 +32,12 @@ def test_trials_start_from_the_state_of_the_line_and_keep_to_it(tiny):
         first_weight(state(4))
 
 
-def test_a_sweep_that_began_afresh_takes_no_state_later(tiny):
+def test_a_sweep_that_began_afresh_takes_no_state_later(tiny, caplog):
     assert first_weight(None) is None
     writer.store(RunFolder(tiny), "converted", state(3))
     assert first_weight(None) is None
-    with pytest.raises(UserError, match="began from other weights"):
-        first_weight(state(3))
+    assert first_weight(state(3)) is None
+    assert "began without the state in memory" in caplog.text
 
 
 @pytest.mark.parametrize(("epoch", "expected"), [(0, 3), (1, None)])

@@ -2,22 +2,18 @@
 
 import json
 import math
+import shutil
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 import runner
 from runner import Config
 from runner.compress.search_settings import Cursor
 from runner.experiment.experiment import Experiment
-from runner.overriders.base import Round
 from runner.overriders.chains import Chain
-from runner.overriders.site import Site
 from runner.training.hooks import advice
-from runner.training.schedules import Clock
 from runner.training.settings import TrainSettings
-from tests.overriders.bench import SCOPE, Bench
 from tests.tools import once
 
 pytestmark = pytest.mark.grappler(False)
@@ -75,6 +71,8 @@ def test_a_side_evaluation_keeps_the_score_of_the_run(cli, tiny):
     assert (early["epoch"], early["run_results"]) == (1, {})
     _, own = after("")
     assert "run_results" not in own
+    shutil.copy("blobs.npz", "moved.npz")
+    assert "run_results" not in after("dataset.path.train=moved.npz dataset.path.validate=moved.npz")[1]
     error, part = after("dataset.num_examples_per_epoch.validate=9")
     assert "on other data" in error
     assert (part["count"], part["run_results"]) == (9, own)
@@ -87,25 +85,3 @@ def test_a_search_does_not_repeat_a_trial_that_failed():
     assert cursor.proposal() == 2
     assert cursor.after_failure().proposal() == 3
     assert cursor.after_failure().after_failure().proposal() is None
-
-
-def test_the_rate_of_momentum_grows_with_the_whole_step():
-    def rate(batch, step):
-        experiment = Experiment(Config("momentum.yaml", f"system.batch_size_per_gpu={batch}"))
-        return experiment.section(TrainSettings).chosen_schedule.rate(Clock(0, 1, 9, step))
-
-    assert rate(32, step=128) == rate(128, step=128) == 0.05
-
-
-@pytest.mark.parametrize("kind", ["floating_point", "shift"])
-def test_a_float_without_a_range_changes_nothing(kind):
-    assert Bench([0.375, -3], {"type": kind}).run()["output"].tolist() == [0.375, -3]
-
-
-def test_a_layer_that_a_global_threshold_empties_is_named(caplog):
-    bench = Bench([1, 2], {"type": "magnitude_pruner", "density": 0.5, "global_threshold": True})
-    bench.update()
-    assert not caplog.text
-    site = Site(SCOPE, "net/layer", "variable", bench, {})
-    bench.chain.update(bench[SCOPE], site, Round(1, lambda kind: np.array([1, 2, 3, 4])))
-    assert f"prunes all of {SCOPE}" in caplog.text

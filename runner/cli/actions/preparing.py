@@ -29,7 +29,7 @@ def download(line: Line) -> None:
 @ACTIONS.register("records", needs=Asset.DATASET)
 def records(line: Line) -> None:
     """Write the dataset as sharded TFRecords, with a YAML file that uses them."""
-    experiment, settings = line.experiment, line.experiment.section(RecordsSettings)
+    experiment, settings = _as_run_reads(line), line.experiment.section(RecordsSettings)
     given = experiment.require("dataset").child("task")
     task, shape = given.reader.plain(given), experiment.task.recipe("validate").target
     _open_splits(experiment)
@@ -40,17 +40,27 @@ def records(line: Line) -> None:
 @ACTIONS.register("data-info", needs=Asset.DATASET)
 def data_info(line: Line) -> None:
     """Audit the data for copies, odd classes, images and boxes, and draw one training batch."""
-    catalog, system = line.experiment.catalog, line.experiment.system
+    experiment = _as_run_reads(line)
+    catalog, system = experiment.catalog, experiment.system
     splits = {
         split: full.SplitContents(catalog, split, source, system.preprocess.threads)
-        for split, source in _open_splits(line.experiment).items()
+        for split, source in _open_splits(experiment).items()
     }
     names = names_of(catalog, system.search_path.dataset, with_ids=True)
     findings = full.findings(catalog, splits, names)
     summary.show(splits, findings, names, in_full=log.isEnabledFor(logging.DEBUG))
     if readable := [split for split, found in splits.items() if found.sizes.any()]:
-        recipe = line.experiment.task.recipe(readable[0])
+        recipe = experiment.task.recipe(readable[0])
         log.info("Wrote %s.", summary.draw_batch(catalog, readable[0], recipe, system))
+
+
+def _as_run_reads(line: Line) -> Experiment:
+    """Returns the line's experiment, with the held-out split of its run, if it names one."""
+    if not line.experiment.has("model"):
+        return line.experiment
+    saved = line.experiment.run_folder.metadata_by_file().values()
+    last = max(saved, key=lambda metadata: metadata.sequence, default=None)
+    return line.experiment.under(last.conventions) if last else line.experiment
 
 
 def _open_splits(experiment: Experiment) -> dict[Split, Source]:

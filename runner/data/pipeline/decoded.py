@@ -83,12 +83,14 @@ class Decoded:
             return example
         if images.dtype == np.uint8:
             return example | {IMAGE: images / np.float32(255)}
-        if self._keeps_depth and not self._has_warned:
+        if not self._has_warned:
             self._has_warned = True
             log.warning(
-                "%s has more than 8 bits, and most images do not, so it and its like are read in "
-                "8 bits. Store all at one depth.",
+                "%s has more than 8 bits, and it and its like are read in 8, since %s",
                 self._source.name_of(index),
+                "most images have 8. Store all at one depth."
+                if self._keeps_depth
+                else "the first release began this run. One that starts afresh keeps them all.",
             )
         return example | {IMAGE: in_eight_bits(images)}
 

@@ -106,7 +106,7 @@ def _check_crops(steps: Sequence[Step], target: ImageShape, shape: PartialShape)
             continue
         side = min(crop.height or target.height, crop.width or target.width)
         remedy = f"Set its 'size' to about {round(side / _USUAL_SHARE)}."
-        if side > resize.size:
+        if side > resize.size + 2 * getattr(crop, "padding", 0):
             raise UserError(
                 f"resize_short leaves {resize.size} pixels, and the crop after it needs {side}. "
                 + remedy,

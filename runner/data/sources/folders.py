@@ -34,6 +34,8 @@ _PART_OR_CLASS = re.compile(
     r"train(ing|val)?|val(id|idate|idation)?|test(ing)?|image|mask|label|gt"
 )
 """Those that may be classes too, as in `train` beside `car`, or `mask` beside `no_mask`."""
+_NEGATION = re.compile(r"(?:non?|not|without)[-_ ]?(.+)")
+"""A name such as `no_masks`, beside which `masks` is a class."""
 _BATCH = re.compile(r"(.*[-_ ])?(batch|part|task|job|day|set|fold|scene|seq|video|images)[-_ ]?\d+")
 """Numbered folders, which are classes only if nothing else labels their images."""
 _MOST_LOOKED_AT = 8
@@ -56,6 +58,8 @@ class Folders(Format):
 
     def explains(self, folder: Path, images: Sequence[Path]) -> int:
         parts = parts_in(folder)
+        if len(parts) == 1 and _has_classes(folder, parts, 2):  # As `masks` is beside `gloves`.
+            parts = []
         tops = (image.relative_to(folder).parts[0] for image in images if image.parent != folder)
         classes = [top for top in tops if top not in parts and not _BATCH.fullmatch(top.lower())]
         return len(classes) if len(set(classes)) > 1 else 0
@@ -75,9 +79,10 @@ class Folders(Format):
 
 def parts_in(folder: Path) -> list[str]:
     """Returns the folders of images in `folder` that are named like parts of a dataset."""
-    names = (each.name for each in entries(str(folder)) if each.is_dir())
+    names = [each.name for each in entries(str(folder)) if each.is_dir()]
+    negated = {match[1] for name in names if (match := _NEGATION.fullmatch(name.lower()))}
     named = (k for k in names if _PART.fullmatch(k.lower()) or _PART_OR_CLASS.fullmatch(k.lower()))
-    parts = [name for name in named if has_images(folder / name)]
+    parts = [name for name in named if name.lower() not in negated and has_images(folder / name)]
     return [] if len(parts) == 1 and not _PART.fullmatch(parts[0].lower()) else parts
 
 

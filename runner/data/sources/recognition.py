@@ -133,7 +133,7 @@ def _refuse_other_labels(
         with suppress(UserError):  # A file that it cannot read explains nothing.
             what = f"{TARGETS[BOXES].meaning}, and the task learns {wanted}"
             seen.append(unread.Sighting(each.explains(folder, images), what, _USE_BOXES))
-    seen += unread.sightings(folder, images)
+    seen += unread.sightings(folder, images, may_be_classes=claim is not None)
     rival = max(seen, key=lambda each: each.images, default=None)
     if rival and rival.images > (claim.explains(folder, images) if claim else 0):
         remedy = f"{rival.remedy} {_IF_CLASSES}" if claim else rival.remedy

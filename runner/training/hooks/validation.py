@@ -55,6 +55,9 @@ class Validator(Hook):
     def on_pause(self) -> None:
         if self._is_outdated():
             self._forget_best()
+        if best.is_result(self._trainer.engine.metadata):  # The later validations are undone.
+            state = replace(self._state, examples=self._trainer.progress.examples, stale=0)
+            self._trainer.keep_hook_state(VALIDATION_HOOK, asdict(state))
         if not self.steps_to_pause():
             self._validate()
 
@@ -160,12 +163,12 @@ def resuming_point(experiment: Experiment, start: Checkpoint | None) -> Checkpoi
 
     So more patience gives what a run that had it from the beginning would give.
     """
-    if start is None or start.path is None or not best.is_result(start.metadata):
+    start = start or experiment.checkpoint()
+    if start is None or start.is_named or not best.is_result(start.metadata):
         return start
     if not _agree(start.metadata, _subject_of(experiment)):
         return start
-    last = experiment.run_folder.latest()
-    return last if last and best.is_best(start.metadata, last.metadata) else start
+    return best.stopping_point(start, experiment.run_folder) or start
 
 
 def _subject_of(experiment: Experiment) -> dict[str, object]:
