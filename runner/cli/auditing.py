@@ -77,6 +77,8 @@ def _audit(uses: Sequence[DataUse], *, is_final: bool) -> None:
         announce(catalog, splits, names)
         if trains:
             quick.check(catalog, splits, names)
+        elif "validate" in splits:
+            quick.check_validation(catalog, splits["validate"])
 
 
 def _opened(use: DataUse) -> DataUse:

@@ -141,9 +141,11 @@ class Catalog:
             self._warn_of_missing_classes(source)
         view = View(source, *self._choose(split))
         if not len(view):
+            remedy = "Add some, or loosen dataset.select."
+            if self.holds_out and split == "validate" and not self.held_out.any():
+                remedy = "No class has two. Add some, or set dataset.hold_out=0."
             raise UserError(
-                f"none of the {len(source)} examples is left to {split} on. Add some, or loosen "
-                "dataset.select.",
+                f"none of the {len(source)} examples is left to {split} on. {remedy}",
                 self.dataset.origin("select"),
             )
         return view

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from runner.checkpoint.stored import Checkpoint
 from runner.config import plugins
@@ -30,10 +30,17 @@ def check_classes(checkpoint: Checkpoint, own: tuple[str, ...]) -> None:
     if stored and own and stored != own and not checkpoint.is_named:
         raise UserError(
             f"was trained on the classes {listing(stored, 5)}, and the data has "
-            f"{listing(own, 5)}. Name it in system.checkpoint.load to go on all the same, "
-            "or set that to null to start afresh.",
+            f"{listing(own, 5)}{_difference(stored, own)}. Name it in "
+            "system.checkpoint.load to go on all the same, or set that to null to start afresh.",
             Origin(str(checkpoint)),
         )
+
+
+def _difference(stored: Sequence[str], own: Sequence[str]) -> str:
+    """Names the classes that are new or gone, if the lists are too long to be shown whole."""
+    kinds = {"new": sorted({*own} - {*stored}), "gone": sorted({*stored} - {*own})}
+    parts = [f"{kind}: {listing(names, 5)}" for kind, names in kinds.items() if names]
+    return f" ({'; '.join(parts) or 'in another order'})" if max(len(stored), len(own)) > 5 else ""
 
 
 def warn_of_absent_plugins(checkpoint: Checkpoint, yaml: Callable[[], str]) -> None:
@@ -75,7 +82,16 @@ def check_weights(
             f"does not fit the model: {listing(problems, 4)}. {remedy}", Origin(str(checkpoint))
         )
     if problems:
-        log.warning("%s: these weights start afresh: %s.", checkpoint, listing(problems, 50))
+        fresh = [name for name, each in parameters.items() if name in mismatches and not each.state]
+        level = level_for_fresh(fresh, parameters)
+        log.log(level, "%s: these weights start afresh: %s.", checkpoint, listing(problems, 50))
+
+
+def level_for_fresh(names: Iterable[str], parameters: Mapping[str, Parameter]) -> int:
+    """Returns the level at which to log that weights start afresh. A new last layer is usual."""
+    layers = {name: each.layer for name, each in parameters.items() if not each.state}
+    *_, last = layers.values()
+    return logging.INFO if all(layers.get(name) == last for name in names) else logging.WARNING
 
 
 def arguments(parameters: Mapping[str, Parameter]) -> dict[str, float]:

@@ -7,6 +7,7 @@ import logging
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -171,6 +172,7 @@ class Export(Session):
         own = [k for k, each in task.declared().items() if each is not Task.declared().get(k)]
         return {
             "classes": self._experiment.classes.names,
+            "trained": {"dataset": self._experiment.name, **asdict(self._engine.metadata.progress)},
             "conventions": self._experiment.conventions,
             "first_class_at": int(task.background_class.use),
             "task": {k: v for k, v in _plain(task).items() if k in own},

@@ -72,7 +72,10 @@ def test_a_side_evaluation_keeps_the_score_of_the_run(cli, tiny):
     _, own = after("")
     assert "run_results" not in own
     shutil.copy("blobs.npz", "moved.npz")
-    assert "run_results" not in after("dataset.path.train=moved.npz dataset.path.validate=moved.npz")[1]
+    assert (
+        "run_results"
+        not in after("dataset.path.train=moved.npz dataset.path.validate=moved.npz")[1]
+    )
     error, part = after("dataset.num_examples_per_epoch.validate=9")
     assert "on other data" in error
     assert (part["count"], part["run_results"]) == (9, own)

@@ -7,6 +7,7 @@ import logging
 from runner.checkpoint.convert import sources
 from runner.checkpoint.convert.matching import match
 from runner.cli.action import ACTIONS, Asset, Line
+from runner.engine.loading import level_for_fresh
 from runner.errors import UserError, listing
 from runner.report.tables import Table
 
@@ -29,10 +30,11 @@ def convert(line: Line) -> None:
             "The tables show both sides: write convert.rename and convert.permute from them.",
             conversion.origin("from"),
         )
-    if found.lacking.rows:
-        log.warning(
+    if lacking := [row[0] for row in found.lacking.rows]:
+        log.log(
+            level_for_fresh(lacking, experiment.parameters),
             "these weights are left out, so eval and test fail until train starts them afresh: %s.",
-            listing(row[0] for row in found.lacking.rows),
+            listing(lacking),
         )
     log.info("Converted %d of %d weights.", len(state.entries), len(experiment.parameters))
     line.change(state)

@@ -19,8 +19,8 @@ from runner.data.sources.base import BadExample, Source, Split
 from runner.lazy import Array, np
 from runner.report.progress import meter
 
-_Measures = tuple[tuple[int, ...], int, int, Array]
-"""An example's height and width, depth, digest, and target as it is stored."""
+_Measures = tuple[tuple[int, ...], int, float, int, Array]
+"""An example's height and width, depth, peak, digest, and target as it is stored."""
 
 
 class SplitContents:
@@ -30,6 +30,7 @@ class SplitContents:
         labels: The number of objects of each label. An unreadable example counts as one.
         sizes: Each image's height and width, as [N, 2]. They are 0 if it is unreadable.
         depths: Each image's `images.depth_of`.
+        peaks: The brightest value of each file of over 8 bits, in 0..1. It is NaN for the others.
         digests: The digest of each example's pixels.
         unreadable: The place and the cause of each bad example.
     """
@@ -40,6 +41,7 @@ class SplitContents:
         self.labels: Counter[int] = Counter()
         self.sizes = np.zeros((count, 2), np.int32)
         self.depths, self.digests = np.zeros(count, np.int8), np.zeros(count, np.int64)
+        self.peaks = np.full(count, np.nan, np.float32)
         self.unreadable: list[str] = []
         self.boxes = BoxCheck(self.sample)
         # The split itself would clip the boxes that are to be checked, so its source is read.
@@ -65,9 +67,14 @@ class SplitContents:
         """Runs in a thread, and lets go of the pixels."""
         depth = images.depth_of(self.sample.view.source, index)
         digest = digests.of_pixels(example, self._inputs)
-        return example[IMAGE].shape[1:3], depth, digest, example[self._target]
+        peak = (
+            example[IMAGE][..., 0].max() if depth and example[IMAGE].dtype != np.uint8 else np.nan
+        )
+        return example[IMAGE].shape[1:3], depth, peak, digest, example[self._target]
 
-    def _add(self, row: int, size: tuple[int, ...], depth: int, digest: int, stored: Array) -> None:
+    def _add(
+        self, row: int, size: tuple[int, ...], depth: int, peak: float, digest: int, stored: Array
+    ) -> None:
         view, target = self.sample.view, self._target
         if target == BOXES:
             value = self.boxes.add(row, stored[0], size)
@@ -75,6 +82,7 @@ class SplitContents:
             value = view.under_new_labels({target: stored}, np.array([row]))[target][0]
         self.labels.update(view.fields[target].labels_in(value))
         self.sizes[row], self.depths[row], self.digests[row] = size, depth, digest
+        self.peaks[row] = peak
 
 
 def findings(
@@ -91,6 +99,7 @@ def findings(
         classes.findings({split: each.labels for split, each in splits.items()}, objects),
         images.odd_sizes(samples, {split: each.sizes for split, each in splits.items()}),
         images.odd_depths(samples, {split: each.depths for split, each in splits.items()}),
+        images.dark(samples, {split: each.peaks for split, each in splits.items()}),
     )
     return list(filter(None, found))
 

@@ -63,6 +63,16 @@ def odd_depths(samples: Samples, depths: Mapping[Split, Array]) -> Iterator[Find
         yield Finding(flaw, int(counts[depth]), places)
 
 
+def dark(samples: Samples, peaks: Mapping[Split, Array]) -> Iterator[Finding]:
+    """Yields the deep images, if all use little of their range, as 12-bit scans in 16 bits do."""
+    rows = {split: np.flatnonzero(~np.isnan(own)) for split, own in peaks.items()}
+    known = np.concatenate([peaks[split][own] for split, own in rows.items()])
+    if len(known) and known.max() <= 1 / _FACTOR:
+        places = (samples[split].name_of(int(row)) for split, own in rows.items() for row in own)
+        flaw = f"Images of over 8 bits that reach at most {known.max():.1%} of their range"
+        yield Finding(flaw, len(known), places, remark="set dataset.task.moment to suit them")
+
+
 def odd_sizes(samples: Samples, sizes: Mapping[Split, Array]) -> Iterator[Finding]:
     """Yields the images of an odd size, given each one's height and width as [N, 2].
 

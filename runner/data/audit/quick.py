@@ -49,9 +49,18 @@ def with_validation(catalog: Catalog, splits: Mapping[Split, Source]) -> dict[Sp
     index. Any error is left to the action that needs the data.
     """
     with suppress(UserError, OSError):
-        if "validate" not in splits and _can_check(splits) and _opens_cheaply(catalog):
+        if "validate" not in splits and _can_check(splits) and _opens_cheaply(catalog, "validate"):
             return {**splits, "validate": catalog.source("validate")}
     return dict(splits)
+
+
+def check_validation(catalog: Catalog, validation: Source) -> None:
+    """Warns a line that only scores of copies of training examples, if that is cheap."""
+    with suppress(UserError, OSError):
+        if catalog.holds_out or (catalog.is_present("train") and _opens_cheaply(catalog, "train")):
+            splits: dict[Split, Source] = {"train": catalog.source("train"), "validate": validation}
+            if _can_check(splits):
+                _warn_of_leak(*_find_copies(catalog, splits), is_held_out=catalog.holds_out)
 
 
 def check(catalog: Catalog, splits: Mapping[Split, Source], names: Mapping[int, str]) -> None:
@@ -79,12 +88,12 @@ def _can_check(splits: Mapping[Split, Source]) -> bool:
     return all(samples.source_of(each).fetches_cheaply for each in splits.values())
 
 
-def _opens_cheaply(catalog: Catalog) -> bool:
-    if not catalog.has_split("validate"):
+def _opens_cheaply(catalog: Catalog, split: Split) -> bool:
+    if not catalog.has_split(split):
         return False
-    if not (paths := catalog.paths("validate")):
+    if not (paths := catalog.paths(split)):
         return True
-    if format_name(catalog, "validate") == "folders":
+    if split == "validate" and format_name(catalog, split) == "folders":
         return True
     files = chain(*(files_below(str(path)) if path.is_dir() else [str(path)] for path in paths))
     size = 0
@@ -120,7 +129,8 @@ def _warn_of_leak(drawn: Samples, copies: Copies, *, is_held_out: bool) -> None:
         return
     log.warning(
         "%s of the %s %s examples are copies of training examples, as in %s.%s The score will be "
-        "too high. Remove the copies, which data-info finds.",
+        "too high. data-info finds them. Remove them from the validation data, or else remove "
+        "them from the training data and train afresh.",
         *(f"{found.count:,}", f"{len(validation):,}", _kind(validation, is_held_out)),
         found.first(),
         f" Only {100 * train.share:.3g}% of the training data was compared."
