@@ -71,16 +71,16 @@ def test_a_side_evaluation_keeps_the_score_of_the_run(cli, tiny):
     assert (early["epoch"], early["run_results"]) == (1, {})
     _, own = after("")
     assert "run_results" not in own
-    shutil.copy("blobs.npz", "moved.npz")
-    assert (
-        "run_results"
-        not in after("dataset.path.train=moved.npz dataset.path.validate=moved.npz")[1]
-    )
     error, part = after("dataset.num_examples_per_epoch.validate=9")
     assert "on other data" in error
     assert (part["count"], part["run_results"]) == (9, own)
     assert after("fixed_point.yaml")[1]["run_results"] == own
     assert runner.run("runs")["runs"][0]["val_loss"] == own["loss"]
+    shutil.copy("blobs.npz", "moved.npz")
+    assert (
+        "run_results"
+        not in after("dataset.path.train=moved.npz dataset.path.validate=moved.npz")[1]
+    )
 
 
 def test_a_search_does_not_repeat_a_trial_that_failed():

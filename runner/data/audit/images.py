@@ -64,10 +64,10 @@ def odd_depths(samples: Samples, depths: Mapping[Split, Array]) -> Iterator[Find
 
 
 def dark(samples: Samples, peaks: Mapping[Split, Array]) -> Iterator[Finding]:
-    """Yields the deep images, if all use little of their range, as 12-bit scans in 16 bits do."""
+    """Yields the deep images, if they are most and all are dark, as 12 bits in 16 are."""
     rows = {split: np.flatnonzero(~np.isnan(own)) for split, own in peaks.items()}
     known = np.concatenate([peaks[split][own] for split, own in rows.items()])
-    if len(known) and known.max() <= 1 / _FACTOR:
+    if 2 * len(known) > sum(map(len, peaks.values())) and known.max() <= 1 / _FACTOR:
         places = (samples[split].name_of(int(row)) for split, own in rows.items() for row in own)
         flaw = f"Images of over 8 bits that reach at most {known.max():.1%} of their range"
         yield Finding(flaw, len(known), places, remark="set dataset.task.moment to suit them")
