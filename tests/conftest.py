@@ -9,9 +9,9 @@ import pytest
 import runner
 from runner.cli.main import main
 from runner.config import plugins
-from runner.lazy import tf, v1
+from runner.lazy import v1
 from runner.training.trainer import Trainer
-from tests import tools
+from tests import shortcuts, tools
 
 TINY = """\
 dataset:
@@ -55,9 +55,11 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _with_whole_tracebacks():
-    """Filtering them wraps every op that is built, and hides what a failing test needs to show."""
-    tf.debugging.disable_traceback_filtering()
+def _with_shortcuts():
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.build_ops_quickly(patch)
+        shortcuts.start_input_on_lasting_threads(patch)
+        yield
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -155,7 +157,7 @@ def at_step(monkeypatch):
 
 @pytest.fixture
 def killed(cli, at_step, capsys):
-    """Runs a command line that dies after so many steps."""
+    """Runs a command line that dies after so many steps, and returns its standard error."""
 
     def die():
         raise Killed
@@ -164,6 +166,6 @@ def killed(cli, at_step, capsys):
         at_step(steps, die)
         with pytest.raises(Killed):
             cli(*words)
-        capsys.readouterr()
+        return capsys.readouterr().err
 
     return run
