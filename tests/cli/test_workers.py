@@ -60,7 +60,7 @@ def test_two_workers_equal_one_process(cli, tiny):
     assert "Going on from" in cli("tiny.yaml train").err
 
 
-def test_a_lost_peer_is_named_and_the_restart_is_exact(tiny):
+def test_a_lost_peer_is_named_the_restart_is_exact_and_a_signal_to_one_stops_all(tiny):
     words = [*TWO, "model.layers.drop.keep_prob=0.8", "system.timeout=30", "system.max_epochs=60"]
     with start(*words, "train") as process:
         await_step(tiny, 1)
@@ -73,23 +73,19 @@ def test_a_lost_peer_is_named_and_the_restart_is_exact(tiny):
     assert "worker 1 (127.0.0.1:" in err
     assert not any(Path(f"/proc/{each}").exists() for each in workers)
     assert latest(tiny).metadata.progress.epoch < 60
+
+    # The restart then trains the same from the start, and lastly without end.
     words[-1] = f"system.max_epochs={int(latest(tiny).metadata.progress.epoch) + 5}"
-    with start(
-        *words, "train", "system.checkpoint.load=", "system.search_path.checkpoint=whole", "train"
-    ) as process:
-        _, err = process.communicate(timeout=200)
-    assert process.returncode == 0, err
-    assert "Going on from" in err
-    assert_same_arrays(dict(latest(tiny).arrays()), dict(latest("whole").arrays()))
-
-
-def test_a_signal_to_one_worker_stops_all_at_one_step(tiny):
-    with start(*TWO, "system.max_epochs=0", "train.eval_interval=1", "train") as process:
-        await_step(tiny, 1)
+    anew = "system.checkpoint.load= system.search_path.checkpoint="
+    line = f"train {anew}whole train {anew}endless system.max_epochs=0 train.eval_interval=1 train"
+    with start(*words, *line.split()) as process:
+        await_step(Path("endless"), 1)
         os.kill(children_of(process)[1], signal.SIGTERM)
         _, err = process.communicate(timeout=60)
     assert process.returncode == 143, err
-    assert f"Stopped at step {latest(tiny).metadata.progress.step}." in err
+    assert "Going on from" in err
+    assert_same_arrays(dict(latest(tiny).arrays()), dict(latest("whole").arrays()))
+    assert f"Stopped at step {latest('endless').metadata.progress.step}." in err
     assert "error" not in err
 
 
@@ -133,9 +129,11 @@ def test_no_worker_is_awaited_once_the_chief_fails(monkeypatch, capsys, chief, s
 
 
 def test_a_worker_that_is_stopped_outside_training_is_named(tiny):
-    with start(*TWO, "system.max_steps=1", "train", *["eval"] * 200) as process:
+    with start(*TWO, "system.max_steps=1", "train", *["eval"] * 40) as process:
         assert any("Saved" in line for line in process.stderr)
-        time.sleep(1)
+        while not (tiny / "eval.json").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
         os.kill(children_of(process)[1], signal.SIGTERM)
         _, err = process.communicate(timeout=60)
     assert process.returncode == 1

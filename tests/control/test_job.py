@@ -38,17 +38,13 @@ def test_a_command_runs_once(cli, tiny, at_step, send, name, saved):
     assert not list((tiny / "commands").iterdir())
 
 
-@pytest.mark.parametrize(
-    ("name", "answer"),
-    [
-        ("print_status", "epoch 0.60, step 3, loss"),
-        ("attach_debugger", "needs a terminal"),
-        ("svae", "Did you mean 'save'"),
-    ],
-)
-def test_a_command_answers_and_training_goes_on(cli, tiny, at_step, send, name, answer):
-    at_step(3, lambda: send(name))
-    assert answer in cli("tiny.yaml train").err
+def test_a_command_answers_and_training_goes_on(cli, tiny, at_step, send):
+    at_step(3, lambda: send("print_status"))
+    at_step(4, lambda: send("attach_debugger"))
+    at_step(6, lambda: send("svae"))
+    error = cli("tiny.yaml train").err
+    for answer in ("epoch 0.60, step 3, loss", "needs a terminal", "Did you mean 'save'"):
+        assert answer in error
     assert latest(tiny).metadata.progress.step == 10
 
 

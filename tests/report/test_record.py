@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import runner
 from runner.report import journal
+from tests.tools import once
 
 pytestmark = pytest.mark.grappler(False)
 
@@ -112,13 +113,17 @@ def test_results_are_stored_and_the_best_epoch_is_named(cli, tiny):
     assert Path("eval_all.png").stat().st_size > 1000
 
 
-@pytest.fixture
-def page(cli, tiny):
+def write_page(cli):
     Path("names.txt").write_text(f"{HOSTILE}\nb\nc")
     for rate, name in ((0, HOSTILE), (0.05, "plain")):
         words = ["dataset.path.labels=names.txt", f"train.learning_rate={rate}"]
         cli("tiny.yaml", *words, f"system.search_path.checkpoint='runs/{name}'", "train", "eval")
     cli("report.folder=runs report")
+
+
+@pytest.fixture
+def page(cli, tiny):
+    once(lambda: write_page(cli))
     return Path("report.html")
 
 

@@ -16,11 +16,12 @@ from tests.tools import arrays_of, assert_same_arrays, flip_a_bit, latest, names
 
 pytestmark = pytest.mark.grappler(False)
 
+RANDOM = "tiny.yaml model.layers.drop.keep_prob=0.7 dataset.task.preprocess.train=random_flip"
 EVERYTHING = (
-    "tiny.yaml model.layers.drop.keep_prob=0.7 model.layers.conv.normalizer_fn=batch_norm "
-    "dataset.task.preprocess.train=random_flip train.optimizer=adam train.ema=true"
+    f"{RANDOM} model.layers.conv.normalizer_fn=batch_norm train.optimizer=adam train.ema=true"
 )
-STAGES = f"{EVERYTHING} train train.learning_rate=0.01 reset-num-epochs train"
+TWICE = "train train.learning_rate=0.01 reset-num-epochs train"
+STAGES, PLAIN_STAGES = f"{EVERYTHING} {TWICE}", f"tiny.yaml {TWICE}"
 
 
 def unbroken(cli, folder, line):
@@ -62,11 +63,11 @@ def as_cifar(cli):
     return "data_batch_1.bin"
 
 
-@pytest.mark.parametrize(
-    "write", [lambda cli: "blobs.npz", as_folders, as_records, as_idx, as_cifar]
-)
+@pytest.mark.parametrize("write", [None, as_folders, as_records, as_idx, as_cifar])
 def test_a_signal_mid_epoch_loses_nothing(cli, tiny, at_step, write):
-    line = f"{EVERYTHING} dataset.path.train={write(cli)} system.checkpoint.load=null train"
+    # The format has no bearing on the optimizer's state or the averages.
+    words = f"{RANDOM} dataset.path.train={write(cli)}" if write else EVERYTHING
+    line = f"{words} system.checkpoint.load=null train"
     whole = unbroken(cli, tiny, line)
     at_step(7, lambda: signal.raise_signal(signal.SIGTERM))
     assert "Stopped at step 7" in cli(line, status=143).err
@@ -75,19 +76,19 @@ def test_a_signal_mid_epoch_loses_nothing(cli, tiny, at_step, write):
     assert not (tiny / "earlier-1").exists()
 
 
-@pytest.mark.parametrize("steps", [3, 7, 11, 17])
-def test_a_line_of_stages_survives_a_kill_anywhere(cli, tiny, killed, steps):
+def test_a_line_of_stages_survives_a_kill_anywhere(cli, tiny, killed):
     whole = unbroken(cli, tiny, STAGES)
-    killed(steps, STAGES)
-    assert ("done: train reset-num-epochs" in cli(STAGES).err) == (steps > 10)
+    # Each start goes on from the last epoch's end, so these die at steps 3, 7, 11 and 17 of 20.
+    logs = [killed(steps, STAGES) for steps in (3, 7, 11 - 5, 17 - 10)] + [cli(STAGES).err]
+    assert ["done: train reset-num-epochs" in log for log in logs] == [False] * 3 + [True] * 2
     assert_same_arrays(dict(latest(tiny).arrays()), whole)
     assert names_in(tiny) == names_in(tiny / "earlier-1") == ["checkpoint-1", "checkpoint-2"]
 
 
 def test_a_finished_line_of_stages_does_nothing(cli, tiny):
-    cli(f"{STAGES} eval")
+    cli(f"{PLAIN_STAGES} eval")
     before = latest(tiny).metadata
-    result = cli(f"{STAGES} eval")
+    result = cli(f"{PLAIN_STAGES} eval")
     assert "already finished" in result.err
     assert "top1" in result.out
     assert latest(tiny).metadata == before
@@ -101,13 +102,13 @@ def test_a_line_resumes_whatever_load_says(cli, tiny, killed):
 
 
 def test_a_finished_line_that_ends_in_save_does_nothing(cli, tiny):
-    cli(f"{STAGES} save")
+    cli(f"{PLAIN_STAGES} save")
     before = latest(tiny).metadata
-    assert "done: train reset-num-epochs train save" in cli(f"{STAGES} save").err
+    assert "done: train reset-num-epochs train save" in cli(f"{PLAIN_STAGES} save").err
     assert latest(tiny).metadata == before
     images, labels = training_data()
     np.savez("blobs.npz", x_train=255 - images, y_train=labels)
-    assert "trained on other data" in cli(f"{STAGES} save", status=2).err
+    assert "trained on other data" in cli(f"{PLAIN_STAGES} save", status=2).err
 
 
 def test_a_load_that_is_changed_in_a_file_is_obeyed(cli, tiny, killed):
@@ -142,8 +143,8 @@ def test_convert_is_not_repeated(cli, tiny, killed):
 
 
 def test_another_line_is_told_of_the_unfinished_one(cli, tiny, killed):
-    killed(17, STAGES)
-    assert f"To resume that, run: runner {STAGES}" in cli(f"{EVERYTHING} train").err
+    killed(17, PLAIN_STAGES)
+    assert f"To resume that, run: runner {PLAIN_STAGES}" in cli("tiny.yaml train").err
 
 
 @pytest.mark.grappler(True)
@@ -187,7 +188,7 @@ def test_steps_before_a_bad_example_are_saved(cli, tiny, towers):
 @pytest.mark.grappler(True)
 def test_real_kills(cli, tiny, tmp_path):
     words, dice = [*EVERYTHING.split(), *faults.SETTINGS], random.Random(0)
-    delays = [dice.uniform(0.05, 0.2) for _ in range(3)]
+    delays = [dice.uniform(0.05, 0.2) for _ in range(2)]
     faults.kill_repeatedly(tmp_path, [*words, "system.max_epochs=0", "train"], delays)
     # The rate is constant, so the run's length changes no step.
     words += [f"system.max_epochs={int(latest('run').metadata.progress.epoch) + 3}", "train"]

@@ -1,5 +1,6 @@
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +16,24 @@ RUINOUS_LAST_STEP = (
 )
 
 
+def after_one_step_and_three(*words):
+    decay = "model.layers.conv.weights_regularizer={type: l2, scale: 0.1}"
+    saves = "system.checkpoint={load: null, save.interval: 0.2}"
+    with tempfile.TemporaryDirectory() as folder:
+        words = decay, saves, f"system.search_path.checkpoint={folder}", *words
+        with Train(Config("tiny.yaml", "system.max_steps=3", *words)) as session:
+            session.train()
+        return [arrays_of(f"{folder}/step-{step}.hdf5") for step in (1, 3)]
+
+
 @pytest.mark.parametrize("towers", [2, 4])
-@pytest.mark.parametrize("steps", [1, 3])
-def test_towers_equal_one_big_batch(tiny, towers, steps):
-    # After one step, the momentum is the gradient.
-    words = [
-        f"system.max_steps={steps}",
-        "model.layers.conv.weights_regularizer={type: l2, scale: 0.1}",
-    ]
-    split = trained(*words, f"system.num_gpus={towers}", f"system.batch_size_per_gpu={8 // towers}")
-    assert np.abs(split["tiny/conv/weights/Momentum"]).max() > 0.01
-    assert_same_arrays(split, once(trained, *words), 1e-5)
+def test_towers_equal_one_big_batch(tiny, towers):
+    words = f"system.num_gpus={towers}", f"system.batch_size_per_gpu={8 // towers}"
+    pairs = zip(after_one_step_and_three(*words), once(after_one_step_and_three), strict=True)
+    for split, whole in pairs:
+        # After one step, the momentum is the gradient.
+        assert np.abs(split["tiny/conv/weights/Momentum"]).max() > 0.01
+        assert_same_arrays(split, whole, 1e-5)
 
 
 def test_eval_counts_each_example_once_in_any_layout(tiny):

@@ -24,7 +24,6 @@ with (folder / "metrics.jsonl").open("a") as file:
     file.write(2 * (json.dumps({"step": 1, "val_top1": score}) + "\\n"))
 while pathlib.Path(f"hold-{folder.name}").exists():
     time.sleep(0.02)
-time.sleep(0.4)
 (folder / "eval.json").write_text(json.dumps({"format_version": 1, "metrics": {"top1": score}}))
 """
 SWEEPER = """
@@ -111,6 +110,8 @@ def test_a_score_that_is_no_number_fails_its_trial(sweeper):
 
 
 def test_poor_trials_are_pruned(sweeper):
+    # A trial must last until the sweep next looks at its scores.
+    Path("stand_in.py").write_text(STAND_IN.replace("while ", "time.sleep(0.4)\nwhile "))
     words = [
         "sweep={sampler: grid, prune: true}",
         "sweep.space.train.learning_rate=[0.5, 0.7, 0.1, 0.9]",

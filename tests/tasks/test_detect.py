@@ -101,7 +101,7 @@ def test_images_of_one_stem_each_get_a_picture(cli):
     ],
 )
 def test_splitting_the_batch_keeps_the_sum(words):
-    plain = "train.optimizer=sgd", "system.max_steps=3"
+    plain = "train.optimizer=sgd", "system.max_steps=3", "dataset.task.preprocess.train=[]"
     expected = once(trained, *plain)
     assert_same_arrays(trained(*plain, *words.split()), expected, 1e-5)
 

@@ -20,6 +20,7 @@ def before_and_after(*words):
 
 
 @pytest.mark.parametrize("freeze", ["conv", "tiny/c*", "['*', '!logits']", "['!logits']"])
+@pytest.mark.grappler(False)
 def test_frozen_layers_keep_their_weights_and_statistics(tiny, freeze):
     before, after = before_and_after(
         f"train.freeze={freeze}", "model.layers.conv.normalizer_fn=batch_norm"

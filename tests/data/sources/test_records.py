@@ -60,19 +60,17 @@ def test_the_index_is_kept_until_the_shard_changes():
     assert count() == 6
 
 
-@pytest.mark.parametrize(
-    ("bad", "cause"),
-    [
-        ({"label": 3}, "has the label 3, outside 0..2"),
-        ({"image": b"oops"}, "is empty, or no image"),
-        (b"\xff\xff\xff", "is no tf.train.Example"),
-        (b"", "has no 'image/encoded'"),
-        ("flip", "is damaged: its checksum"),
-        ("cut", "is cut short"),
-    ],
-)
-@pytest.mark.grappler(False)
-def test_a_bad_record_is_named_and_may_be_skipped(cli, tiny, bad, cause):
+BAD = {
+    "has the label 3, outside 0..2": {"label": 3},
+    "is empty, or no image": {"image": b"oops"},
+    "is no tf.train.Example": b"\xff\xff\xff",
+    "has no 'image/encoded'": b"",
+    "is damaged: its checksum": "flip",
+    "is cut short": "cut",
+}
+
+
+def write_with_a_bad_last(name, bad):
     last = (
         example(9, **bad)
         if isinstance(bad, dict)
@@ -80,14 +78,27 @@ def test_a_bad_record_is_named_and_may_be_skipped(cli, tiny, bad, cause):
         if isinstance(bad, bytes)
         else example(9)
     )
-    path = write("part-0", [*map(example, range(9)), last])
+    path = write(name, [*map(example, range(9)), last])
     if isinstance(bad, str):
         data = path.read_bytes()
         path.write_bytes(data[:-9] + (b"" if bad == "cut" else bytes([data[-9] ^ 1]) + data[-8:]))
+
+
+@pytest.mark.parametrize("cause", BAD)
+@pytest.mark.grappler(False)
+def test_a_bad_record_is_named(cli, tiny, cause):
+    write_with_a_bad_last("part-0", BAD[cause])
     assert f"part-0, record 9: {cause}" in cli(f"{LINE} train", status=2).err
+
+
+@pytest.mark.grappler(False)
+def test_bad_records_may_be_skipped(cli, tiny):
+    for index, bad in enumerate(BAD.values()):
+        write_with_a_bad_last(f"part-{index}", bad)
     result = cli(f"{LINE} dataset.skip_bad=true train eval")
-    assert f"skipped part-0, record 9: {cause}" in result.err
-    assert "[9 images]" in result.out
+    for index, cause in enumerate(BAD):
+        assert f"skipped part-{index}, record 9: {cause}" in result.err
+    assert f"[{9 * len(BAD)} images]" in result.out
 
 
 def test_a_cut_gzip_is_named():
