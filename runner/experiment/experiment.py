@@ -24,11 +24,11 @@ from runner.data.dataset import Dataset, Paths
 from runner.data.fields import IMAGE, TARGETS, Kinds, kinds_of
 from runner.data.inventory import Inventory
 from runner.data.sources import Source
-from runner.data.sources.base import SPLITS, Split
+from runner.data.sources.base import Split
 from runner.data.sources.layouts import name_from
 from runner.errors import DEFAULT, Origin, UserError, listing
 from runner.experiment.evaluation import EvalSettings
-from runner.experiment.inputs import open_inputs
+from runner.experiment.inputs import open_inputs, shape_of
 from runner.experiment.sections import SECTIONS, NamesLayers, is_users_own
 from runner.net.compression import Compression
 from runner.net.context import Parameter
@@ -36,7 +36,7 @@ from runner.net.forward import declare
 from runner.net.layers import LAYERS
 from runner.net.modules import Model, flatten
 from runner.net.network import Network
-from runner.net.shapes import Shape, show
+from runner.net.shapes import show
 from runner.overriders.chains import read_entries
 from runner.overriders.updating import Attachment
 from runner.tasks import TASKS, Task
@@ -293,18 +293,6 @@ class Experiment:
             return replace(self._root, table=Table(DEFAULT))
         return self._root.child(key)
 
-    def _input_shape(self, name: str) -> Shape:
-        """Returns the shape of one example of a further input: as declared, or as in the data."""
-        if name in self.dataset.input_shapes:
-            return self.dataset.input_shapes[name]
-        for split in filter(self.catalog.is_present, SPLITS):
-            return self.catalog.source(split).fields[name].shape
-        raise UserError(
-            f"there is no data to tell the shape of the input {name!r}. Put it where dataset.path "
-            f"says, or set dataset.input_shapes.{name} to the shape of one example, such as [1].",
-            self._model(2).origin("inputs"),
-        )
-
     def _with_catalog(self, catalog: Catalog) -> Experiment:
         if catalog is self.catalog:
             return self
@@ -342,7 +330,10 @@ class Experiment:
         return Model.read(self._read(num_classes=num_classes).child("model"))
 
     def _wire(self, classes: int) -> Network:
-        shapes = {name: self._input_shape(name) for name in sorted(self._further_inputs)}
+        shapes = {
+            name: shape_of(name, self.catalog, self._model(2).origin("inputs"))
+            for name in sorted(self._further_inputs)
+        }
         shapes[IMAGE] = self.task.recipe("validate").shape
         model = self._model(classes + self.task.background_class.offset)
         return self.compression.attach(Network.of(model, shapes))

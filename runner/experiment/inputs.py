@@ -1,4 +1,4 @@
-"""Opens what the `test` action predicts for."""
+"""The data behind a model's inputs: their shapes, and what the `test` action predicts for."""
 
 from __future__ import annotations
 
@@ -6,10 +6,26 @@ from collections.abc import Collection
 from pathlib import Path
 
 from runner.config.system import System
+from runner.data.catalog import Catalog
 from runner.data.fields import kinds_of
 from runner.data.sources import Request, Source, open_source
+from runner.data.sources.base import SPLITS
 from runner.data.sources.images import images_at, is_image
-from runner.errors import UserError, listing
+from runner.errors import Origin, UserError, listing
+from runner.net.shapes import Shape
+
+
+def shape_of(name: str, catalog: Catalog, origin: Origin) -> Shape:
+    """Returns the shape of one example of a further input: as declared, or as in the data."""
+    if name in catalog.dataset.input_shapes:
+        return catalog.dataset.input_shapes[name]
+    for split in filter(catalog.is_present, SPLITS):
+        return catalog.source(split).fields[name].shape
+    raise UserError(
+        f"there is no data to tell the shape of the input {name!r}. Put it where dataset.path "
+        f"says, or set dataset.input_shapes.{name} to the shape of one example, such as [1].",
+        origin,
+    )
 
 
 def open_inputs(system: System, channels: int, further: Collection[str]) -> Source:
