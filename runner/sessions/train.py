@@ -41,7 +41,7 @@ class Train(Session):
         self._engine = engine = self._trainer.engine
         engine.metadata = replace(
             engine.metadata,
-            run=engine.metadata.run or uuid.uuid4().hex,
+            run=engine.team.gather(engine.metadata.run or uuid.uuid4().hex)[0],  # The chief's.
             author=replace(engine.experiment.author, action="train"),
             layout=str(engine.layout),
             arithmetic=ARITHMETIC,

@@ -46,9 +46,14 @@ def test_two_workers_equal_one_process(cli, tiny):
         "train",
         "eval-all",
     ]
+    # With more patience, both must go back from the best state to where they stopped.
+    line += ["dataset.name=stops", "system.max_steps=15", "system.max_epochs=3"]
+    line += ["train.early_stopping={patience: 1, min_delta: 2}", "train"]
+    line += ["train.early_stopping.patience=2", "train"]
     with start(*TWO, *line) as process:
         out, err = process.communicate(timeout=200)
     assert process.returncode == 0, err
+    assert "Going on from checkpoints/tiny/stops/checkpoint-2.hdf5" in err
     assert err.count("no authentication") == 1
     assert_same_arrays(
         arrays_of(tiny / "step-3.hdf5"),
