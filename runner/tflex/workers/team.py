@@ -12,6 +12,7 @@ import json
 import logging
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -118,6 +119,7 @@ class Member(Team):
         super().__init__()
         self._cluster, self.index, self.count = cluster, cluster.index, len(cluster)
         self._server: Any = None
+        self._exchanging = threading.Lock()
 
     def joined(self, system: System) -> Member:
         """Starts this worker's server unless it is running, and waits for the peers' servers."""
@@ -138,17 +140,8 @@ class Member(Team):
         return self
 
     def gather(self, message: Any, *, patient: bool = False) -> list[Any]:
-        text = json.dumps(message).encode() + b"\n"
-        received, start = [b""] * self.count, 0
-        while not all(b"\n" in each for each in received):
-            size = _BLOCKS[1] if start else _BLOCKS[0]
-            block = np.frombuffer(text[start : start + size].ljust(size), np.int32)
-            given, gathered = self._gathers[size]
-            work = functools.partial(self._messages.run, gathered, {given: block[None]})
-            rows = self.wait_for(work, patient=patient)
-            received = [each + row.tobytes() for each, row in zip(received, rows, strict=True)]
-            start += size
-        messages = list(map(json.loads, received))
+        exchange = functools.partial(self._exchange, json.dumps(message).encode() + b"\n")
+        messages = list(map(json.loads, self.wait_for(exchange, patient=patient)))
         leavers = [index for index, each in enumerate(messages) if each == _FAREWELL]
         if leavers and message != _FAREWELL:
             raise RunError(
@@ -184,6 +177,22 @@ class Member(Team):
         while not (waiting.ends_within(_WATCH_SECONDS, outcome) or self._cluster.silent_peers()):
             pass
         time.sleep(0.2)
+
+    def _exchange(self, line: bytes) -> list[bytes]:
+        """Sends a `line`, and returns every worker's.
+
+        It runs in a thread, so a signal cannot cut it short, and a farewell waits for its end.
+        """
+        received, start = [b""] * self.count, 0
+        with self._exchanging:
+            while not all(b"\n" in each for each in received):
+                size = _BLOCKS[1] if start else _BLOCKS[0]
+                block = np.frombuffer(line[start : start + size].ljust(size), np.int32)
+                given, gathered = self._gathers[size]
+                rows = self._messages.run(gathered, {given: block[None]})
+                received = [old + row.tobytes() for old, row in zip(received, rows, strict=True)]
+                start += size
+        return received
 
     def _start(self, system: System) -> None:
         """Starts TensorFlow's server, and builds the small graph that `gather` runs."""
