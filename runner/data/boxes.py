@@ -16,6 +16,10 @@ PLAIN, DIFFICULT, CROWD = 0, 1, 2
 MAX_BOXES = 1000
 """The limit for one image. Every image of a batch is padded to the most that any has."""
 
+NO_AREA = "Boxes with no area inside their image, which are left out"
+OVERHANGING = "Boxes that overhang their image, which are clipped"
+"""What `data-info` calls these two flaws, whether a source or the audit finds them."""
+
 
 def area(boxes: Array | Tensor) -> Array | Tensor:
     """Returns the area of each box, whose corners are in order."""

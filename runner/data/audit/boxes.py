@@ -14,8 +14,6 @@ from runner.lazy import Array, np
 
 REPEATED = "Boxes that are listed twice"
 _TWO_LABELS = "Boxes that are listed again under another label"
-_NO_AREA = "Boxes with no area inside their image, which are left out"
-_OVERHANGING = "Boxes that overhang their image, which are clipped"
 _THIN = "Boxes under 2 pixels high or wide"
 _NO_BOX = "Images with no box"
 
@@ -52,8 +50,8 @@ class BoxCheck:
         counts = {
             REPEATED: len(listed) - len(different),
             _TWO_LABELS: len(different) - len({box[: boxes.LABEL] for box in different}),
-            _NO_AREA: len(stored) - len(inside),
-            _OVERHANGING: (abs(inside[:, :4] - 0.5) > 0.5 + _SLACK).any(axis=1).sum(),
+            boxes.NO_AREA: len(stored) - len(inside),
+            boxes.OVERHANGING: (abs(inside[:, :4] - 0.5) > 0.5 + _SLACK).any(axis=1).sum(),
             _NO_BOX: not len(stored),
         }
         if size is not None:
@@ -70,4 +68,6 @@ class BoxCheck:
 
     def findings(self) -> Iterator[Finding]:
         """Yields every kind of flaw."""
-        return map(self.finding, (REPEATED, _TWO_LABELS, _NO_AREA, _OVERHANGING, _THIN, _NO_BOX))
+        return map(
+            self.finding, (REPEATED, _TWO_LABELS, boxes.NO_AREA, boxes.OVERHANGING, _THIN, _NO_BOX)
+        )

@@ -10,6 +10,7 @@ from runner.data.audit.findings import Finding
 from runner.data.audit.samples import Samples
 from runner.data.fields import IMAGE
 from runner.data.sources.base import Source, Split
+from runner.data.sources.images import is_deep_colour
 from runner.lazy import Array, np
 
 UNKNOWN = 0
@@ -41,9 +42,7 @@ def depth_of(source: Source, index: int) -> int:
 
     if stored := source.read_encoded(np.array([index])):
         with suppress(OSError), Image.open(io.BytesIO(stored[IMAGE][0])) as image:
-            # Pillow has no mode for deep colour, which shows only in the layout of the file.
-            is_deep = ";16" in str([each[3] for each in image.tile]) and image.format != "BMP"
-            if is_deep and image.mode.startswith("RGB"):
+            if is_deep_colour(image):
                 return _DEPTHS.index("16-bit colour")
             return _DEPTHS.index(_BY_MODE.get(image.mode.split(";")[0], "8-bit colour"))
     return UNKNOWN

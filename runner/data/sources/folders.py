@@ -29,7 +29,7 @@ _PART = re.compile(
     r"([-_ ]?(train|val|test))?"
     r"|jpegimages|segmentation(class|object)\w*|(train|val|test)20\d\d|obj_\w+_data"
 )
-"""The folders that datasets are divided into, and that are never classes."""
+"""The folders that datasets are divided into. One alone among other folders may be a class."""
 _PART_OR_CLASS = re.compile(
     r"train(ing|val)?|val(id|idate|idation)?|test(ing)?|image|mask|label|gt"
 )

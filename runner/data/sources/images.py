@@ -122,6 +122,12 @@ def in_eight_bits(pixels: Array) -> Array:
     return (levels // 256 if had_16_bits else np.rint(pixels * 255)).astype(np.uint8)
 
 
+def is_deep_colour(image: Image) -> bool:
+    """Tells whether a file, before it is loaded, has 16-bit colour. Pillow has no such mode."""
+    layouts = str([each[3] for each in getattr(image, "tile", ())])
+    return ";16" in layouts and image.mode.startswith("RGB") and image.format != "BMP"
+
+
 def _upright(image: Image) -> Image:
     """Applies the EXIF orientation. Pillow's function rewrites all tags, and fails on odd ones."""
     from PIL.Image import Transpose
@@ -133,8 +139,7 @@ def _upright(image: Image) -> Image:
 
 def _warn_of_losses(image: Image) -> None:
     """Warns if the file holds more than Pillow is about to give."""
-    layouts = str([each[3] for each in getattr(image, "tile", ())])
-    if ";16" in layouts and image.mode in ("RGB", "RGBA") and image.format != "BMP":
+    if is_deep_colour(image):
         log.warning(
             "16-bit colour images are read in 8 bits. To keep the low bits, store them as grey "
             "images, or as floats in an .npz file."
@@ -148,10 +153,8 @@ def _deep_pixels(image: Image, channels: int) -> Array:
     grey = np.asarray(image, np.float32) / np.float32(1 if image.mode == "F" else 65535)
     if not (abs(grey - 0.5) <= 0.5 + 0.5 / 255).all():
         raise ValueError("its floating-point pixels do not lie in 0..1")
-    planes = [grey.clip(0, 1)] * (1 if channels == 1 else 3) + [np.ones_like(grey)] * (
-        channels == 4
-    )
-    return np.dstack(planes)
+    colours = [grey.clip(0, 1)] * (1 if channels == 1 else 3)
+    return np.dstack([*colours, np.ones_like(grey)] if channels == 4 else colours)
 
 
 def _pixels(image: Image, channels: int, on_white: bool) -> Array:

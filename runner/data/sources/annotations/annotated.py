@@ -224,10 +224,7 @@ def _warn_of_strays(annotations: Sequence[Annotation]) -> dict[str, list[Origin]
     for places, fate in zip((lost, cut), fates, strict=True):
         if places:
             log.warning("boxes that %s: %s.", fate, listing(places, 3))
-    return {
-        "Boxes with no area inside their image, which are left out": lost,
-        "Boxes that overhang their image, which are clipped": cut,
-    }
+    return {boxes.NO_AREA: lost, boxes.OVERHANGING: cut}
 
 
 def _warn_of_rotations(objects: Sequence[AnnotatedObject]) -> None:
