@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 IMAGE = INPUT
 LABELS, BOXES, VALUES = "labels", "boxes", "values"
+LABEL_SET = "label set"  # With its space, no input or array of a user's has this name.
 """The names of the fields that tasks learn. Any other field holds `Values`."""
 
 NO_CLASS, DROPPED = -1, -2
@@ -121,6 +122,27 @@ class Label(Field):
 
 
 @dataclass(frozen=True)
+class LabelSet(Field):
+    """Any number of classes of the whole image, padded with NO_CLASS to the most that one has."""
+
+    meaning: ClassVar[str] = "several labels for each image"
+    has_classes: ClassVar[bool] = True
+
+    dtype: str = "int64"
+
+    def relabel(self, values: Array, relabel: Relabel, name_of: Callable[[int], str]) -> Array:
+        """Labels of a dropped class become padding."""
+        return np.maximum(relabel(values), NO_CLASS)
+
+    def labels_in(self, value: Array) -> list[int]:
+        return value[value >= 0].tolist()
+
+    def draw(self, value: Array, names: Mapping[int, str]) -> Overlay:
+        shown = (names.get(label, str(label)) for label in self.labels_in(value))
+        return Overlay(", ".join(shown) or "(no label)")
+
+
+@dataclass(frozen=True)
 class Boxes(Field):
     """Rows as `runner.data.boxes` lays them out. `shape` starts with the most that an image has.
 
@@ -190,7 +212,7 @@ class Values(Field):
 Kinds = Mapping[str, type[Field]]
 """Fields that are asked for, before a source has given them a shape: the class of each by name."""
 
-TARGETS: Kinds = {LABELS: Label, BOXES: Boxes, VALUES: Values}
+TARGETS: Kinds = {LABELS: Label, LABEL_SET: LabelSet, BOXES: Boxes, VALUES: Values}
 
 
 def kinds_of(*names: str) -> dict[str, type[Field]]:
