@@ -98,6 +98,18 @@ def test_resize_short_agrees_with_pillow(old, new, method, dynamic):
 
 
 @either_way
+@pytest.mark.parametrize("method", ["bilinear", "bicubic"])
+def test_an_antialiased_resize_stretches_as_pillow_does(method, dynamic):
+    pixels = np.uint8(noise(7, 50, 3).round() * 255)
+    expected = Image.fromarray(pixels).resize((8, 12), Image.Resampling[method.upper()])
+    step = {"type": "resize", "antialias": True, "method": method, "height": 12}
+    assert_allclose(run(step, pixels[None] / 255, dynamic=dynamic)[0] * 255, expected, atol=1.2)
+    early = STEPS["resize"](**step).for_input(ImageShape(height=8, width=8, channels=3))
+    assert early.anticipates
+    assert_array_equal(early.anticipate(pixels), expected)
+
+
+@either_way
 @pytest.mark.parametrize(("sides", "corner"), [((9, 11), (0, 2)), ((13, 8), (2, 0))])
 def test_center_crop_rounds_halves_to_even(sides, corner, dynamic):
     images, (top, left) = noise(1, *sides, 3), corner
@@ -194,6 +206,7 @@ def test_an_image_of_an_impossible_size_is_refused(step, message):
     [
         ({"type": "central_crop", "fraction": 0}, "'fraction' cannot be 0"),
         ({"type": "resize_short"}, "needs 'size'"),
+        ({"type": "resize", "method": "bicubic"}, "needs 'antialias: true'"),
         ({"type": "resize_short", "size": 4, "method": "area"}, "'bilinear' or 'bicubic'"),
         ({"type": "permute_channels", "order": [1, 2, 3]}, "names channel 3"),
         ({"type": "permute_channels", "order": []}, "at least 1"),

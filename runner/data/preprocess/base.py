@@ -106,14 +106,21 @@ class Step(Component):
     """One change to a batch of images."""
 
     extras: ClassVar[Extras] = "refuse"
-    anticipates: ClassVar[bool] = False
-    """Whether it has an `anticipate`."""
     takes_uint8: ClassVar[bool] = False
     """Whether `apply` also takes uint8 images, which need a quarter of the memory."""
     resizes: ClassVar[bool] = False
     """Whether it brings images to a size that does not depend on how large they were."""
     decodes_part: ClassVar[bool] = False
     """Whether its `start` decodes only what it keeps of a JPEG file."""
+
+    @property
+    def anticipates(self) -> bool:
+        """Whether it has an `anticipate`."""
+        return False
+
+    def for_input(self, target: ImageShape) -> Step:
+        """Returns the step that does this one's work for a network whose input is `target`."""
+        return self
 
     def for_cropped_input(self, target: ImageShape) -> Step:
         """Returns the step as it should be where evaluation crops images to `target`'s shape."""

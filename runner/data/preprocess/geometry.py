@@ -7,8 +7,10 @@ from typing import Annotated, ClassVar, Literal
 from runner.config.settings import setting
 from runner.config.types import AnyCase, Count
 from runner.data.jpeg import MAX_PIXELS
-from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
+from runner.data.preprocess.base import STEPS, ImageShape, Stage, Step, as_floats, height_and_width
 from runner.lazy import Array, Tensor, np, tf, v1
+
+Filter = Annotated[Literal["bilinear", "bicubic"], AnyCase]
 
 
 class Sized(Step):
@@ -24,8 +26,7 @@ class Sized(Step):
         return self.height or stage.target.height, self.width or stage.target.width
 
 
-@STEPS.register("resize")
-class Resize(Sized):
+class Stretch(Sized):
     """TensorFlow 1's bilinear resize, which has no half-pixel centres and no antialiasing."""
 
     resizes: ClassVar[bool] = True
@@ -46,30 +47,61 @@ class Resize(Sized):
             top, left = (height - new_height) // 2, (width - new_width) // 2
             stage.move(images, top, left, new_height, new_width)
             images = images[:, top : top + new_height, left : left + new_width]
+        return self._scale(images, size)
+
+    def _scale(self, images: Tensor, size: tuple[int, int]) -> Tensor:
         return resized(images, size)
+
+
+@STEPS.register("resize")
+class Resize(Stretch):
+    """Resizes to a height and width, as TensorFlow 1 does or, with `antialias`, as Pillow does."""
+
+    antialias: bool = setting(False, "Whether to filter as Pillow does. That clips to 0..1.")
+    method: Filter = setting("bilinear", "The filter. Only `antialias` has a choice.")
+
+    def check_together(self) -> None:
+        if self.method != "bilinear" and not self.antialias:
+            raise ValueError(f"the method {self.method!r} needs 'antialias: true'.")
+
+    @property
+    def anticipates(self) -> bool:
+        return self.antialias and not self.fill
+
+    def for_input(self, target: ImageShape) -> Step:
+        if not self.anticipates:
+            return self
+        return self.changed(height=self.height or target.height, width=self.width or target.width)
+
+    def anticipate(self, pixels: Array) -> Array:
+        assert self.height and self.width, "`for_input` sets them."
+        return _resampled_by_pillow(pixels, (self.height, self.width), self.method)
+
+    def _scale(self, images: Tensor, size: tuple[int, int]) -> Tensor:
+        if not self.antialias:
+            return resized(images, size)
+        images = _resampled(as_floats(images), size, self.method)
+        return tf.ensure_shape(images, [None, *size, images.shape[3]])
 
 
 @STEPS.register("resize_short")
 class ResizeShort(Step):
     """Scales the short side to `size` and keeps the proportions, antialiased as Pillow does it."""
 
-    anticipates: ClassVar[bool] = True
     resizes: ClassVar[bool] = True
 
     size: Count = setting(..., "The short side, in pixels.")
-    method: Annotated[Literal["bilinear", "bicubic"], AnyCase] = setting("bilinear", "The filter.")
+    method: Filter = setting("bilinear", "The filter.")
+
+    @property
+    def anticipates(self) -> bool:
+        return True
 
     def anticipate(self, pixels: Array) -> Array:
-        """Resizes one decoded image with Pillow, which is quicker than doing so in `apply`."""
-        from PIL import Image
-
-        height, width, channels = pixels.shape
-        if channels not in (1, 3) or not self._is_within_limit(height, width):
+        sides = pixels.shape[:2]
+        if not self._is_within_limit(*sides):
             return pixels
-        size = [side * self.size // min(height, width) for side in (width, height)]
-        image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
-        image = image.resize((size[0], size[1]), Image.Resampling[self.method.upper()])
-        return np.atleast_3d(np.asarray(image))
+        return _resampled_by_pillow(pixels, self._new_size(*sides), self.method)
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         height, width = height_and_width(images)
@@ -80,26 +112,20 @@ class ResizeShort(Step):
             "pixels. Lower 'size', or crop or remove the image.",
             self.origin(),
         )
-        if images.shape[1:].is_fully_defined():
-            return self._scale(images)
-        is_done = tf.equal(tf.minimum(height, width), self.size)
-        return tf.cond(is_done, lambda: images, lambda: self._scale(images))
+        return _resampled(images, self._new_size(height, width), self.method)
+
+    def _new_size(self, height: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the resized height and width, rounded down as in torchvision."""
+        if isinstance(height, int) and isinstance(width, int):
+            return height * self.size // min(height, width), width * self.size // min(height, width)
+        old = tf.cast([height, width], tf.int64)
+        new = tf.cast(old * self.size // tf.reduce_min(old), tf.int32)
+        return new[0], new[1]
 
     def _is_within_limit(self, height: Tensor, width: Tensor) -> Tensor:
         """Tells whether the resized image would stay under `MAX_PIXELS`."""
         longest = MAX_PIXELS // self.size**2
         return (height // width < longest) & (width // height < longest)
-
-    def _scale(self, images: Tensor) -> Tensor:
-        height, width = height_and_width(images)
-        old = tf.cast([height, width], tf.int64)
-        new = tf.cast(old * self.size // tf.reduce_min(old), tf.int32)  # Down, as in torchvision.
-        if self.method == "bicubic":  # It overshoots, and Pillow clips between its two passes.
-            images = self._resample(images, tf.stack([height, new[1]]))
-        return self._resample(images, new)
-
-    def _resample(self, images: Tensor, size: Tensor) -> Tensor:
-        return tf.clip_by_value(tf.image.resize(images, size, self.method, antialias=True), 0, 1)
 
 
 @STEPS.register("random_flip")
@@ -126,6 +152,34 @@ def resized(images: Tensor, size: tuple[int, int]) -> Tensor:
     """Resizes as TensorFlow 1 does. Returns float32 on the scale 0..1, also for uint8 `images`."""
     scaled = v1.image.resize_bilinear(images, size)
     return scaled * (1 / 255) if images.dtype == tf.uint8 else scaled
+
+
+def _resampled(images: Tensor, size: tuple[Tensor, Tensor], method: str) -> Tensor:
+    """Resizes float32 images as Pillow does, but for its rounding to 8 bits."""
+    height, width = height_and_width(images)
+
+    def resample() -> Tensor:
+        # The bicubic filter overshoots, and Pillow clips between its two passes.
+        passes = [(height, size[1]), size] if method == "bicubic" else [size]
+        result = images
+        for sides in passes:
+            result = tf.clip_by_value(tf.image.resize(result, sides, method, antialias=True), 0, 1)
+        return result
+
+    if images.shape[1:].is_fully_defined():
+        return resample()
+    is_done = tf.equal(height, size[0]) & tf.equal(width, size[1])  # By `Step.anticipate`.
+    return tf.cond(is_done, lambda: images, resample)
+
+
+def _resampled_by_pillow(pixels: Array, size: tuple[int, int], method: str) -> Array:
+    """Resizes one uint8 image of 1 or 3 channels, quicker than `_resampled`. Leaves any other."""
+    from PIL import Image
+
+    if pixels.shape[2] not in (1, 3):
+        return pixels
+    image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+    return np.atleast_3d(np.asarray(image.resize(size[::-1], Image.Resampling[method.upper()])))
 
 
 def rounded(x: Tensor) -> Tensor:

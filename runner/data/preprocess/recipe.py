@@ -16,7 +16,7 @@ from runner.data.fields import (
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step, as_floats
 from runner.data.preprocess.crops import Crop
 from runner.data.preprocess.draws import Draws
-from runner.data.preprocess.geometry import Resize, ResizeShort
+from runner.data.preprocess.geometry import ResizeShort, Stretch
 from runner.data.preprocess.stored import StoredImages
 from runner.data.sources.base import Source, Split
 from runner.errors import UserError
@@ -81,6 +81,7 @@ class Preprocess(Settings):
         # The final steps come as a pair, or images could be normalised twice.
         final = self if any(map(self.gives, _FINAL)) else fallback
         steps = (*steps, *final.final_cpu, FitToInput(fill=may_crop), *final.final_gpu)
+        steps = tuple(step.for_input(target) for step in steps)
         if may_crop:
             steps = tuple(step.for_cropped_input(target) for step in steps)
         _check_crops(steps, target, self.shape)
@@ -121,7 +122,7 @@ def _check_crops(steps: Sequence[Step], target: ImageShape, shape: PartialShape)
             )
 
 
-class FitToInput(Resize):
+class FitToInput(Stretch):
     """Brings images to the channels and size of the network's input."""
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
