@@ -7,6 +7,7 @@ plain data the task will need, and `score` turns all the verdicts into metrics.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -18,7 +19,7 @@ from runner.data.fields import IMAGE, LABELS, Field, Kinds, NamedArrays, kinds_o
 from runner.data.preprocess import Moment, Preprocess, Recipe
 from runner.data.preprocess.recipe import PartialShape
 from runner.data.sources.base import Split
-from runner.errors import UserError, suggest
+from runner.errors import UserError, listing, suggest
 from runner.lazy import Array, Tensor, Tensors, tf
 from runner.net.modules import OUTPUT
 from runner.net.network import Network
@@ -27,6 +28,8 @@ from runner.report.journal import TAKEN_NAMES, VALIDATION_PREFIX
 from runner.report.metrics import AMOUNT, LOSS, Scale
 from runner.tasks.metrics import METRICS, Metric
 from runner.tasks.terms import TERMS, Term
+
+log = logging.getLogger(__name__)
 
 MOST_MISTAKES = 24
 """The examples that `analyse` picks for the report."""
@@ -128,8 +131,9 @@ class Task(Component):
     def analyse(self, verdicts: Mapping[int, Any], classes: Classes) -> dict[str, Any]:
         """Returns more for `report` to show, as JSON data, from the verdicts by example.
 
-        It knows `classes` (names), `per_class` (a fraction or None for each), `confusion` (triples
-        of true class, predicted class and count) and `mistakes` (each an `index` and a `caption`).
+        It knows `classes` (names), `per_class` (a fraction or None for each), `counts` (the
+        examples of each), `confusion` (triples of true class, predicted class and count) and
+        `mistakes` (each an `index`, a `caption` and perhaps a `confidence` from 0 to 1).
         """
         return {}
 
@@ -243,6 +247,17 @@ class Task(Component):
         """Returns the names of classes that are numbered as the network's outputs are."""
         names = ("background",) * self.background_class.use + classes.names if classes.names else ()
         return [names[i] if i < len(names) else i for i in indices]
+
+    def note_absent_classes(self, subject: str, present: Collection[int], classes: Classes) -> None:
+        """Logs that a mean over classes, the `subject`, leaves out those that are not `present`."""
+        labels = range(self.background_class.use, classes.count + self.background_class.offset)
+        if absent := [label for label in labels if label not in present]:
+            log.info(
+                "%s over %d of the %d classes. The validation images have no %s.",
+                *(subject, len(labels) - len(absent), len(labels)),
+                listing(self.names_of(absent, classes), 4),
+                extra={"once": True},
+            )
 
 
 TASKS = Registry("task", Task)

@@ -6,7 +6,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from runner.data.classes import Classes
 from runner.data.fields import LABELS, NamedArrays
@@ -15,9 +15,31 @@ from runner.lazy import Array, Tensor, Tensors, np, tf
 from runner.net.network import Network
 from runner.net.shapes import Shape
 from runner.report.metrics import FRACTION, Scale
+from runner.tasks import heads
 from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, one_hot
 
 log = logging.getLogger(__name__)
+
+_LEAST = -1e38
+"""Stands for the logarithm of 0, which JSON lacks."""
+
+
+class Verdict(NamedTuple):
+    """How one image fared.
+
+    Attributes:
+        top1: Its credit, from 0 to 1. So is `top5`.
+        guess: The predicted class, or -1 if a logit is NaN.
+        log_probability: That of the true `label`.
+        confidence: The probability of the `guess`.
+    """
+
+    top1: float
+    top5: float
+    label: int
+    guess: int
+    log_probability: float
+    confidence: float
 
 
 @TASKS.register("classify")
@@ -40,7 +62,7 @@ class Classify(Task):
             log.warning("%s", error)  # More outputs than classes do no harm.
 
     def shape_advice(self) -> str:
-        return "End in num_outputs: $(dataset.task.num_classes), flattened or squeezed."
+        return heads.SHAPE_ADVICE
 
     def losses(self, outputs: Tensors, fields: Tensors, label_smoothing: float) -> Tensor:
         logits = outputs[self.output]
@@ -51,20 +73,15 @@ class Classify(Task):
     def running_metrics(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
         return {"accuracy": tf.equal(tf.argmax(outputs[self.output], 1), self._labels(fields))}
 
-    def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Any]:
-        """Returns a tuple for each example, which `score` and `analyse` read.
-
-        It holds the top-1 credit, the top-5 credit, the true label, the predicted label, and how
-        far the true label's logit falls short of the largest. Logits with a NaN predict no class.
-        """
+    def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Verdict]:
         logits, labels = predictions[self.output], self._labels(fields)
-        credits = (_credits(logits, labels, k).tolist() for k in (1, 5))
-        own = np.take_along_axis(logits, labels.clip(0)[:, None], axis=1)[:, 0]
-        shortfalls = np.nan_to_num(logits.max(1) - own)
-        details = (each.tolist() for each in (labels, _guesses(logits), shortfalls))
-        return list(zip(*credits, *details, strict=True))
+        credits = (_credits(logits, labels, k) for k in (1, 5))
+        logs = self._log_probabilities(predictions)
+        own = np.take_along_axis(logs, labels.clip(0)[:, None], axis=1)[:, 0]
+        columns = *credits, labels, _guesses(logits), own, np.exp(logs.max(axis=1))
+        return list(map(Verdict, *(each.tolist() for each in columns)))
 
-    def score(self, verdicts: Sequence[Any]) -> dict[str, float]:
+    def score(self, verdicts: Sequence[Verdict]) -> dict[str, float]:
         top1, top5, *_ = np.mean(verdicts, axis=0).tolist()
         return {"top1": top1, "top5": top5}
 
@@ -79,26 +96,25 @@ class Classify(Task):
                 *(count, len(verdicts)),
             )
 
-    def analyse(self, verdicts: Mapping[int, Any], classes: Classes) -> dict[str, Any]:
-        known = {index: each for index, each in verdicts.items() if each[2] >= 0}
-        confusion = Counter(
-            (label, guess) for _, _, label, guess, _ in known.values() if guess >= 0
-        )
+    def analyse(self, verdicts: Mapping[int, Verdict], classes: Classes) -> dict[str, Any]:
+        """The `mistakes` are those with the surest wrong guesses."""
+        named = {index: Verdict(*each) for index, each in verdicts.items()}
+        known = {index: each for index, each in named.items() if each.label >= 0}
+        confusion = Counter((each.label, each.guess) for each in known.values() if each.guess >= 0)
         count = max(classes.count + self.background_class.offset, *(1 + g for _, g in confusion), 0)
         names, credits = list(map(str, self.names_of(range(count), classes))), defaultdict(list)
-        for top1, _, label, *_ in known.values():
-            credits[label].append(top1)
-        wrong = (i for i, (_, _, label, guess, _) in known.items() if guess != label)
-        worst = sorted(wrong, key=lambda i: -known[i][4])
+        for each in known.values():
+            credits[each.label].append(each.top1)
+        wrong = [(index, each) for index, each in known.items() if each.guess != each.label]
+        wrong.sort(key=lambda pair: (-pair[1].confidence, pair[1].log_probability))
         return {
             "classes": names,
-            "per_class": [
-                fmean(credits[each]) if each in credits else None for each in range(count)
-            ],
+            "per_class": [fmean(credits[k]) if credits[k] else None for k in range(count)],
+            "counts": [len(credits[k]) for k in range(count)],
             "confusion": [[*pair, total] for pair, total in sorted(confusion.items())],
             "mistakes": [
-                {"index": i, "caption": _caption(names, *known[i][2:4])}
-                for i in worst[:MOST_MISTAKES]
+                {"index": index, "caption": _caption(names, each), "confidence": each.confidence}
+                for index, each in wrong[:MOST_MISTAKES]
             ],
         }
 
@@ -112,6 +128,17 @@ class Classify(Task):
         for guess in _guesses(predictions[self.output]).tolist():
             yield Answer(self.names_of([guess], classes)[0] if guess >= 0 else None)
 
+    def _log_probabilities(self, predictions: NamedArrays) -> Array:
+        """Returns [N, outputs] as float32. An example with a NaN has no chance of any class.
+
+        Unlike probabilities, their logarithms still tell very sure guesses apart in float32.
+        """
+        logits = predictions[self.output].astype(np.float64)
+        with np.errstate(all="ignore"):
+            logits -= logits.max(axis=1, keepdims=True)
+            logs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+            return np.nan_to_num(logs.astype(np.float32), nan=_LEAST, neginf=_LEAST)
+
     def _labels(self, fields: Tensors) -> Tensor:
         """Returns the true labels, numbered as the network's outputs are."""
         return fields[LABELS] + self.background_class.offset
@@ -122,7 +149,8 @@ def _guesses(logits: Array) -> Array:
     return np.where(np.isnan(logits).any(axis=1), -1, logits.argmax(axis=1))
 
 
-def _caption(names: Sequence[str], label: int, guess: int) -> str:
+def _caption(names: Sequence[str], verdict: Verdict) -> str:
+    label, guess = verdict.label, verdict.guess
     return f"{names[label]}, " + (f"taken for {names[guess]}" if guess >= 0 else "with NaN outputs")
 
 

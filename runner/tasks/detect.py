@@ -95,18 +95,12 @@ class Detect(Task):
         return {"mAP": fmean(precision.average_precisions(verdicts).values() or [0])}
 
     def note_caveats(self, verdicts: Sequence[Verdict], classes: Classes) -> None:
-        present = {label for wanted, _ in verdicts for label in wanted}
-        labels = range(self.background_class.use, classes.count + self.background_class.offset)
-        if not present:
+        if present := {label for wanted, _ in verdicts for label in wanted}:
+            self.note_absent_classes("mAP is the mean", present, classes)
+        else:
             log.warning(
                 "no validation image has a box to find, so mAP is 0 whatever the network does. "
                 "Check the annotations of dataset.path.validate."
-            )
-        elif absent := [label for label in labels if label not in present]:
-            log.info(
-                "mAP is the mean over %d of the %d classes. The validation images have no %s.",
-                *(len(present), len(labels), listing(self.names_of(absent, classes), 4)),
-                extra={"once": True},
             )
         if crowded := [n for wanted, _ in verdicts if (n := len(wanted)) > self.eval_max_boxes]:
             log.warning(
@@ -121,8 +115,10 @@ class Detect(Task):
         faults = {index: self._faults(each, names) for index, each in verdicts.items()}
         worst = sorted(filter(faults.get, faults), key=lambda index: -len(faults[index]))
         by_class = precision.average_precisions(list(verdicts.values()))
+        counts = Counter(label for wanted, _ in verdicts.values() for label in wanted)
         return {
             "classes": names,
+            "counts": [counts[each] for each in outputs],
             "per_class": list(map(by_class.get, outputs)),
             "mistakes": [
                 {"index": index, "caption": listing(faults[index], 4)}

@@ -68,7 +68,10 @@ def test_nan_outputs_predict_no_class():
     found = task().analyse(dict(enumerate(verdicts)), classes)
     assert found["confusion"] == [[0, 0, 1], [2, 1, 1]]
     captions = [each["caption"] for each in found["mistakes"]]
-    assert captions == ["a, with NaN outputs", "a, with NaN outputs", "c, taken for b"]
+    assert captions == ["c, taken for b", "a, with NaN outputs", "a, with NaN outputs"]
+    confidences = [each["confidence"] for each in found["mistakes"]]
+    assert confidences == pytest.approx([np.e / (1 + 2 * np.e), 0, 0])
+    assert found["counts"] == [3, 0, 1]
     answers = task().describe(logits, None, classes, None)
     assert [each.data for each in answers] == [None, None, "b", "a"]
 
