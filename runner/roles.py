@@ -15,6 +15,8 @@ class Role(enum.Enum):
     """Learnt vectors that are added to the input."""
     GAIN = enum.auto()
     """A learnt factor on each channel, outside any normalizer."""
+    LAYER_SCALE = enum.auto()
+    """A learnt factor on each channel of a residual branch."""
     NORM_SCALE = enum.auto()
     NORM_SHIFT = enum.auto()
     STATISTIC = enum.auto()

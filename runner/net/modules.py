@@ -10,14 +10,14 @@ import functools
 import keyword
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from runner.config.audit import Extras, check_keys
 from runner.config.language.reader import Section
 from runner.config.settings import Settings, setting
-from runner.config.types import Before, Limits, Many
+from runner.config.types import Before, Count, Limits, Many
 from runner.errors import Origin, UserError, listing
 from runner.net.graph import Edge, Entry, Graph
 
@@ -29,7 +29,7 @@ MAX_LAYERS = 20_000
 MAX_NESTING = 32
 
 _NAME = re.compile(r"[A-Za-z0-9_.\-]+")
-_MODULE_KEYS = ("type", "kwargs", "inputs", "outputs", "layers", "graph")
+_MODULE_KEYS = ("type", "kwargs", "inputs", "outputs", "layers", "graph", "repeat")
 
 
 def _unless_number(default: str) -> Before:
@@ -87,6 +87,16 @@ class _Body(Settings):
     )
     layers: Section = setting(..., "Each layer's name, with its definition.")
     graph: Many[Entry] = setting(..., "Entries of from, with and to, in any order.")
+
+
+class _Repetition(Settings):
+    """How often a module runs."""
+
+    extras: ClassVar[Extras] = "elsewhere"
+
+    repeat: Count = setting(
+        ..., "Run so many copies in a row, each with its own weights.", le=MAX_LAYERS
+    )
 
 
 @dataclass(frozen=True)
@@ -155,14 +165,17 @@ class _Flattener:
                 tensors[edge.name] = tensors[edge.sources[0]]
                 continue
             name, origin = f"{prefix}/{edge.name}", body.layers.origin_of(keys[edge.name])
-            self._check(name, edge, origin)
             definition = body.layers.child(keys[edge.name])
             kind = str(definition.get("type")).lower()
             sources = _stacked(graph, edge, name) if kind == "concat" else edge.sources
             reads = tuple(tensors[source] for source in sources)
             if kind == "module":
-                tensors[edge.name] = self._instantiate(definition, name, reads, edge.origin)
+                for copy in _copies(definition, edge.name, keys):
+                    self._check(f"{prefix}/{copy}", edge, origin)
+                    reads = (self._instantiate(definition, f"{prefix}/{copy}", reads, edge.origin),)
+                (tensors[edge.name],) = reads
             else:
+                self._check(name, edge, origin)
                 self.placements.append(Placement(name, definition, reads, origin))
                 tensors[edge.name] = name
         _spare_unbuilt(body.layers, {edge.name for edge in graph.edges if edge.is_layer})
@@ -192,6 +205,19 @@ class _Flattener:
                 f"{MAX_NESTING} deep. Does a module contain itself?",
                 origin,
             )
+
+
+def _copies(module: Section, name: str, siblings: Collection[str]) -> list[str]:
+    """Returns the names under which a module is placed: `name`, or with `repeat`, numbered ones."""
+    if "repeat" not in module or "repeat" in module.child("kwargs"):
+        return [name]
+    names = [f"{name}{index}" for index in range(_Repetition.read(module).repeat)]
+    for taken in filter(siblings.__contains__, names):
+        raise UserError(
+            f"a copy of {name!r} would be named {taken!r}, as another layer is. Rename one.",
+            module.origin_of("repeat"),
+        )
+    return names
 
 
 def _open(module: Section, name: str) -> _Body:

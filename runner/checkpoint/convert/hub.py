@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from pathlib import Path
-from typing import Any
 
 from runner.errors import Origin, UserError, brief, listing
 
@@ -20,22 +18,23 @@ _ADDRESS = re.compile(
 
 
 def check(address: str, origin: Origin) -> None:
-    """Checks the form of `address` and that the client is installed, without using the network."""
+    """Checks the form of `address`, without using the network."""
     _parse(address, origin)
-    _client(origin)
 
 
 def fetch(address: str, origin: Origin) -> Path:
     """Downloads `hf:owner/name[/file][@revision]` unless it is cached, and returns its path."""
-    parts, client = _parse(address, origin), _client(origin)
+    from huggingface_hub import errors, hf_hub_download
+
+    parts = _parse(address, origin)
     names = [parts["file"]] if parts["file"] else FILES
     failure = None
     for name in names:
         try:
-            return Path(client.hf_hub_download(parts["model"], name, revision=parts["revision"]))
-        except client.utils.LocalEntryNotFoundError as error:
+            return Path(hf_hub_download(parts["model"], name, revision=parts["revision"]))
+        except errors.LocalEntryNotFoundError as error:
             failure = error  # The hub cannot be reached, but the cache may have the next name.
-        except client.utils.EntryNotFoundError:
+        except errors.EntryNotFoundError:
             continue
         except Exception as error:  # Its type depends on the HTTP library that the client uses.
             failure = error
@@ -62,13 +61,3 @@ def _parse(address: str, origin: Origin) -> re.Match[str]:
             origin,
         )
     return parts
-
-
-def _client(origin: Origin) -> Any:
-    try:
-        importlib.import_module("huggingface_hub.utils")
-        return importlib.import_module("huggingface_hub")
-    except ImportError:
-        raise UserError(
-            "the hub needs an extra. In runner's checkout: pip install '.[hub]'", origin
-        ) from None

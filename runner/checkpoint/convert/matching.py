@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from runner.checkpoint.convert.rules import Rules
+from runner.checkpoint.convert.rules import Conversion
 from runner.checkpoint.stored import Checkpoint, Metadata
-from runner.errors import nearest
+from runner.errors import Origin, UserError, listing, nearest
 from runner.lazy import Array, np
 from runner.net.context import Parameter
 from runner.report.tables import Table
@@ -31,21 +31,39 @@ class Match:
     unused: Table
 
 
-def match(source: Checkpoint, rules: Rules, parameters: Mapping[str, Parameter]) -> Match:
-    """Applies `rules` to `source`, and checks each name and shape against `parameters`."""
+def match(
+    source: Checkpoint,
+    rules: Conversion,
+    parameters: Mapping[str, Parameter],
+    grey_readers: Collection[str] = (),
+) -> Match:
+    """Applies `rules` to `source`, and checks each name and shape against `parameters`.
+
+    Args:
+        grey_readers: The layers that read an image of one channel. Filters for three fit those.
+    """
     old_names = rules.rename.apply(source.entries)
     for name, calls in rules.permute.calls.items():
         if isinstance(name, str) and calls and name not in old_names:
             log.warning(
                 "%s: no tensor is renamed to %r, so this rule is unused.", calls[0].origin(), name
             )
-    spare = {new: source.entries[old] for new, old in old_names.items() if new not in parameters}
+    parts = {name: [name] if name in old_names else rules.parts_of(name) for name in parameters}
+    parts = {name: each for name, each in parts.items() if each and old_names.keys() >= set(each)}
+    used = {new for each in parts.values() for new in each}
+    spare = {new: source.entries[old] for new, old in old_names.items() if new not in used}
+
     arrays: dict[str, Array] = {}
     lacking = []
     for name, parameter in parameters.items():
-        if name in old_names:
-            array = rules.permute.apply(name, source.read(old_names[name]))
-            if not (problem := _misfit(old_names[name], array, parameter)):
+        if name in parts:
+            olds = [old_names[new] for new in parts[name]]
+            pieces = [rules.permute.apply(new, source.read(old_names[new])) for new in parts[name]]
+            array = _joined(pieces, olds, rules.origin("join"))
+            if parameter.layer in grey_readers and _is_for_colour(array, parameter):
+                log.info("%s reads one channel, so it gets the sum of the filters for three.", name)
+                array = array.astype(np.float32).sum(axis=2, keepdims=True)
+            if not (problem := _misfit(" with ".join(olds), array, parameter)):
                 arrays[name] = array.astype(np.float32, order="C", copy=False)
                 continue
         else:
@@ -53,7 +71,7 @@ def match(source: Checkpoint, rules: Rules, parameters: Mapping[str, Parameter])
             close = nearest(name, (new for new in spare if sorted(spare[new].shape) == sizes))
             problem = f"missing; is it {close[0]}?" if close else "missing"
         lacking.append((name, list(parameter.shape), problem))
-    lacking.sort(key=lambda row: row[0] not in old_names)  # A misfit tells more than an absence.
+    lacking.sort(key=lambda row: row[0] not in parts)  # A misfit tells more than an absence.
     unused = [(old_names[new], new, list(entry.shape)) for new, entry in spare.items()]
     # A missing weight may be the classifier's, and then the source's class names no longer apply.
     metadata = Metadata(classes=() if lacking else source.metadata.classes)
@@ -62,6 +80,26 @@ def match(source: Checkpoint, rules: Rules, parameters: Mapping[str, Parameter])
         Table(("weight left out", "shape", "reason"), lacking),
         Table(("unused tensor", "renamed to", "shape in the source"), unused),
     )
+
+
+def _joined(pieces: Sequence[Array], names: Sequence[str], origin: Origin) -> Array:
+    if len(pieces) == 1:
+        return pieces[0]
+    try:
+        return np.concatenate(pieces, axis=-1)
+    except ValueError:
+        raise UserError(
+            f"cannot join {listing(names)}, which come out as "
+            f"{listing([list(each.shape) for each in pieces])}. They may differ in their last axis "
+            "only: correct convert.join or convert.permute.",
+            origin,
+        ) from None
+
+
+def _is_for_colour(array: Array, parameter: Parameter) -> bool:
+    """Tells whether `array` holds the filters of `parameter`, but for three input channels."""
+    shape = parameter.shape
+    return len(shape) == 4 and shape[2] == 1 and array.shape == (*shape[:2], 3, shape[3])
 
 
 def _misfit(old: str, array: Array, parameter: Parameter) -> str | None:

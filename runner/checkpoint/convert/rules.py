@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from runner.checkpoint.convert import hub, sources
 from runner.checkpoint.convert.calls import CALLS, Call, Transpose
@@ -16,6 +16,7 @@ from runner.config.language.reader import Reader, Section
 from runner.config.language.tree import Table
 from runner.config.settings import Settings, setting
 from runner.config.text import read_text
+from runner.config.types import Before, Limits, Many, converter
 from runner.errors import Origin, UserError, brief
 from runner.lazy import Array
 
@@ -86,6 +87,13 @@ class Permuting:
         return array
 
 
+def _joins(value: Any) -> dict[str, tuple[str, ...]]:
+    if not isinstance(value, Mapping):
+        raise ValueError("it should map names to lists of names, as in {qkv: [query, key, value]}")
+    parts = converter(Annotated[Many[str], Limits(min_length=2)])
+    return {str(whole): parts(each) for whole, each in value.items() if each is not None}
+
+
 class Rules(Settings):
     """What a rules file of mayo's holds."""
 
@@ -101,6 +109,9 @@ class Conversion(Rules):
     """The `convert` section."""
 
     source: str | None = setting(None, "A file of weights, or hf:owner/name.", key="from")
+    join: Annotated[Any, Before(_joins)] = setting(
+        {}, "For a level of a weight's name, those of the tensors to stack along its last axis."
+    )
     rules: str | None = setting(None, "A file of `rename` and `permute`, which come before these.")
 
     def check(self) -> None:
@@ -121,15 +132,23 @@ class Conversion(Rules):
         find = hub.fetch if self.source.startswith(hub.PREFIX) else sources.locate
         return find(self.source, self.origin("from"))
 
-    def all_rules(self) -> Rules:
-        """Returns the rules of the file that `rules` names, followed by this section's own."""
+    def all_rules(self) -> Conversion:
+        """Returns a copy in which the rules of the file that `rules` names come first."""
         if self.rules is None:
             return self
         first = _read_rules(Path(os.path.expanduser(self.rules)), self.origin("rules"))
-        return Rules(
+        return self.changed(
             rename=Renaming(first.rename.steps + self.rename.steps),
             permute=Permuting(first.permute.calls | self.permute.calls),
         )
+
+    def parts_of(self, name: str) -> list[str]:
+        """Returns the new names of the tensors that `join` makes the weight `name` of, if any."""
+        levels = name.split("/")
+        for at, level in enumerate(levels):
+            if level in self.join:
+                return ["/".join([*levels[:at], x, *levels[at + 1 :]]) for x in self.join[level]]
+        return []
 
 
 def _read_rules(path: Path, origin: Origin) -> Rules:

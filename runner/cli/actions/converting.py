@@ -7,8 +7,10 @@ import logging
 from runner.checkpoint.convert import sources
 from runner.checkpoint.convert.matching import match
 from runner.cli.action import ACTIONS, Asset, Line
+from runner.data.fields import IMAGE
 from runner.engine.loading import level_for_fresh
 from runner.errors import UserError, listing
+from runner.net.network import Network
 from runner.report.tables import Table
 
 log = logging.getLogger(__name__)
@@ -20,7 +22,8 @@ _MOST_ROWS = 8
 def convert(line: Line) -> None:
     """Fit the weights of convert.from to the model, into converted.hdf5 in the run folder."""
     experiment, conversion = line.experiment, line.experiment.conversion
-    found = match(sources.read(conversion.file()), conversion.all_rules(), experiment.parameters)
+    source, rules = sources.read(conversion.file()), conversion.all_rules()
+    found = match(source, rules, experiment.parameters, _grey_readers(experiment.network))
     for table in (found.lacking, found.unused):
         _show_first_rows(table)
     state = found.state
@@ -39,6 +42,17 @@ def convert(line: Line) -> None:
     log.info("Converted %d of %d weights.", len(state.entries), len(experiment.parameters))
     line.change(state)
     line.store("converted", state)
+
+
+def _grey_readers(network: Network) -> set[str]:
+    """Returns the first layers with weights, if the network's image has one channel."""
+    if network.shapes[IMAGE][2] != 1:
+        return set()
+    unmixed, readers = {IMAGE}, set[str]()
+    for node in network.nodes:
+        if unmixed.issuperset(node.inputs):
+            (readers if node.layer.has_state else unmixed).add(node.name)
+    return readers
 
 
 def _show_first_rows(table: Table) -> None:

@@ -106,8 +106,13 @@ def _channels(images: Tensor, stage: Stage) -> int:
 
 
 def _moment(stage: Stage, key: str, fallback: float, images: Tensor, step: Origin) -> Tensor:
-    """Returns `dataset.task.moment.<key>` for each channel, or warns and uses `fallback`."""
+    """Returns `dataset.task.moment.<key>` for each channel, or warns and uses `fallback`.
+
+    A network for grey images takes the mean of the values for RGB, as pretrained ones come with.
+    """
     if values := getattr(stage.moment, key):
+        if len(values) == 3 and _channels(images, stage) == 1:
+            values = [sum(values) / 3]
         return _per_channel(values, images, stage, stage.moment.origin(key))
     log.warning("%s: dataset.task.moment.%s is not set, so %g is used.", step, key, fallback)
     return tf.constant(fallback)

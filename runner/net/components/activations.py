@@ -136,6 +136,22 @@ class Silu(Activation):
         return x * tf.sigmoid(x)
 
 
+@ACTIVATIONS.register("hard_sigmoid")
+class HardSigmoid(Activation):
+    """x / 6 + 1 / 2, clipped to 0..1. Howard et al. 2019."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return tf.nn.relu6(x + 3) * (1 / 6)
+
+
+@ACTIVATIONS.register("hard_swish")
+class HardSwish(Activation):
+    """x * hard_sigmoid(x). Howard et al. 2019."""
+
+    def apply(self, x: Tensor) -> Tensor:
+        return x * tf.nn.relu6(x + 3) * (1 / 6)  # The form that TFLite turns into one op.
+
+
 @ACTIVATIONS.adapter
 class _Imported(Imported, Activation):
     """An activation that the user names by its Python import path."""

@@ -67,6 +67,27 @@ class ReduceMean(Layer):
         return tf.reduce_mean(x, self.axis, self.keepdims)
 
 
+@LAYERS.register("slice")
+class Slice(Layer):
+    """A stretch of one axis, such as a transformer's class token. It counts as Python does."""
+
+    axis: int = setting(..., "The axis, where 0 is the batch. That of tokens is 1.")
+    start: int = setting(0, "The first index to keep.")
+    stop: int | None = setting(None, "The first index to leave out. By default, the axis's end.")
+
+    def shape(self, x: Shape) -> Shape:
+        axis = axis_of(self.axis, x)
+        if not (size := len(range(x[axis])[self.start : self.stop])):
+            raise ShapeError(
+                f"keeps nothing of axis {self.axis} of {show(x)}. Correct 'start' and 'stop'."
+            )
+        return *x[:axis], size, *x[axis + 1 :]
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        before = [slice(None)] * (1 + axis_of(self.axis, tuple(x.shape[1:])))
+        return x[(*before, slice(self.start, self.stop))]
+
+
 @LAYERS.register("pad")
 class Pad(Layer):
     """Surrounds images with zeros, as numeric padding does before any layer."""

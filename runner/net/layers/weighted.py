@@ -141,6 +141,11 @@ class Learnt(Layer):
         """Returns `x` plus the layer's bias, if it has one."""
         return add_bias(x, self.bias(context, x))
 
+    def dense(self, context: Context, x: Tensor, outputs: int) -> Tensor:
+        """Maps the last axis of `x` to so many `outputs`, by the weights and bias of `context`."""
+        y = project(x, self.weights(context, "weights", [x.shape[-1], outputs]))
+        return add_bias_by_rows(y, self.bias(context, y))
+
 
 class Weighted(Activated, Learnt):
     """A linear map, a bias or a normalizer, and an activation. Subclasses write `linear`."""
