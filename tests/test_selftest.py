@@ -11,7 +11,7 @@ from runner.experiment.experiment import Experiment
 from runner.selftest import checks, report, speed
 from runner.selftest.probe import Probe
 from runner.tflex.devices import on_cpu
-from runner.training.optimizers import Momentum
+from runner.training.optimization.optimizers import Momentum
 
 pytestmark = pytest.mark.grappler(False)
 

@@ -19,10 +19,10 @@ from runner.errors import DEFAULT
 from runner.experiment.sections import section
 from runner.net import segments
 from runner.net.network import Network
-from runner.training.ema import OptionalEma
 from runner.training.hooks.base import HOOKS, Hook, HookSettings
-from runner.training.optimizers import OPTIMIZERS, AdamW, Optimizer
-from runner.training.schedules import SCHEDULES, Constant, Cosine, Schedule
+from runner.training.optimization.ema import OptionalEma
+from runner.training.optimization.optimizers import OPTIMIZERS, AdamW, Optimizer
+from runner.training.optimization.schedules import SCHEDULES, Constant, Cosine, Schedule
 
 if TYPE_CHECKING:
     from runner.training.trainer import Trainer

@@ -19,8 +19,8 @@ from runner.report.metrics import LOSS
 from runner.tasks.objective import Objective
 from runner.tflex.loops import mean_in_turn
 from runner.training.mixup import mix, with_shares
-from runner.training.optimizers import Gradient
-from runner.training.scaling import LossScale
+from runner.training.optimization.optimizers import Gradient
+from runner.training.optimization.scaling import LossScale
 from runner.training.settings import TrainSettings
 
 

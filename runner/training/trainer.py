@@ -24,8 +24,8 @@ from runner.experiment.experiment import Experiment
 from runner.lazy import Tensor, np, tf, v1
 from runner.report.metrics import LOSS
 from runner.tasks import Scores
-from runner.training import scaling
-from runner.training.schedules import Clock
+from runner.training.optimization import scaling
+from runner.training.optimization.schedules import Clock
 from runner.training.settings import TrainSettings
 from runner.training.step import TrainingStep
 from runner.training.stopwatch import Stopwatch

@@ -20,8 +20,8 @@ from runner.net.context import Mode
 from runner.net.forward import forward
 from runner.net.layers import LAYERS
 from runner.net.passes.early_pooling import pool_early
-from runner.training.optimizers import OPTIMIZERS
-from runner.training.schedules import SCHEDULES
+from runner.training.optimization.optimizers import OPTIMIZERS
+from runner.training.optimization.schedules import SCHEDULES
 from tests.tools import arrays_of, assert_same_arrays, network_of, once, trained
 
 EVERY_LAYER = """
@@ -125,7 +125,7 @@ def test_every_layer_passes_a_gradient(tiny):
 
 @pytest.mark.parametrize("word", ["xla=true", "precision=bfloat16", "precision=float16"])
 def test_every_layer_trains_under_each_option(tiny, word, monkeypatch):
-    monkeypatch.setattr("runner.training.scaling._FIRST", 128.0)
+    monkeypatch.setattr("runner.training.optimization.scaling._FIRST", 128.0)
     Path("every.yaml").write_text(EVERY_LAYER)
     steady = [f"model.layers.{name}.keep_prob=1" for name in ("attention", "depth", "drop")]
     words = ["model=", "every.yaml", *steady, "system.max_steps=1"]

@@ -130,7 +130,7 @@ def test_the_steps_in_a_run_change_nothing(branching, monkeypatch):
 
 
 def test_an_overflow_skips_the_step_and_halves_the_scale(tiny, monkeypatch):
-    monkeypatch.setattr("runner.training.scaling._FIRST", 2.0**24)
+    monkeypatch.setattr("runner.training.optimization.scaling._FIRST", 2.0**24)
     state = trained("system.precision=float16", "system.max_steps=2")
     assert state["loss_scale/factor"] == 2.0**22
     assert not state["tiny/conv/weights/Momentum"].any()

@@ -6,8 +6,8 @@ from runner.config import aliases
 from runner.config.config import reader_of
 from runner.lazy import tf, v1
 from runner.roles import Role
-from runner.training.optimizers import OPTIMIZERS, Gradient
-from runner.training.schedules import Clock
+from runner.training.optimization.optimizers import OPTIMIZERS, Gradient
+from runner.training.optimization.schedules import Clock
 from runner.training.settings import TrainSettings
 from tests.gpu_graph import gpu_kernel
 from tests.tools import assert_same_arrays

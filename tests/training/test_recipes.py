@@ -5,7 +5,7 @@ import pytest
 
 from runner import Config, Train
 from runner.experiment.experiment import Experiment
-from runner.training.schedules import Clock
+from runner.training.optimization.schedules import Clock
 from runner.training.settings import TrainSettings
 from tests import tools
 

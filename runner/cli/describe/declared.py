@@ -20,8 +20,8 @@ from runner.tasks import TASKS, Task
 from runner.tasks.metrics import METRICS
 from runner.tasks.terms import TERMS
 from runner.training.hooks.base import HOOKS
-from runner.training.optimizers import OPTIMIZERS
-from runner.training.schedules import SCHEDULES
+from runner.training.optimization.optimizers import OPTIMIZERS
+from runner.training.optimization.schedules import SCHEDULES
 
 REGISTRIES: tuple[Registry[Any], ...] = (
     *(LAYERS, OVERRIDERS, ACTIVATIONS, NORMALIZERS, INITIALIZERS, REGULARIZERS),

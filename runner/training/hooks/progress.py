@@ -17,7 +17,7 @@ from runner.experiment.sections import SECTIONS
 from runner.report.progress import meter
 from runner.tflex.choice import describe
 from runner.training.hooks.base import Ending, Hook
-from runner.training.schedules import Clock
+from runner.training.optimization.schedules import Clock
 from runner.training.settings import TrainSettings
 from runner.training.trainer import StepResult, Trainer
 

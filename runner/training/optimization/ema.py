@@ -9,7 +9,7 @@ from runner.checkpoint import averages
 from runner.config.settings import Settings, setting
 from runner.config.types import Before
 from runner.lazy import tf
-from runner.training.variables import filled
+from runner.training.optimization.variables import filled
 
 _WARMUP_STEPS = 9
 

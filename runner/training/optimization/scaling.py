@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from runner.lazy import Tensor, tf
-from runner.training.variables import filled
+from runner.training.optimization.variables import filled
 
 _SCOPE = "loss_scale/"
 _FIRST, _STEPS_TO_DOUBLE = 2.0**15, 2000

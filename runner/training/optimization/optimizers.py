@@ -10,7 +10,7 @@ from runner.config.settings import Component, setting
 from runner.config.types import Fraction, NonNegative, Positive
 from runner.lazy import Tensor, tf, v1
 from runner.roles import Role
-from runner.training.variables import filled
+from runner.training.optimization.variables import filled
 
 
 class Gradient(NamedTuple):

@@ -1,0 +1,1 @@
+"""How gradients change the weights: optimizers, learning rates, loss scaling and averaging."""
