@@ -35,20 +35,33 @@ class Sequential:
 
 
 class Shuffled:
-    """Endless passes over `count` examples, each pass in its own random order."""
+    """Endless passes over `count` examples, each pass in its own random order.
+
+    Args:
+        weights: How often each example comes in a pass, on average. Their mean is 1. An example
+            with a weight of 2.3 comes two or three times.
+    """
 
     stop = ENDLESS
 
-    def __init__(self, count: int, seed: int) -> None:
-        self._count = count
-        # NumPy promises that RandomState's numbers never change, and does not for Generator's.
-        self._permutation = functools.lru_cache(3)(
-            lambda epoch: np.random.RandomState([seed, epoch]).permutation(count)
-        )
+    def __init__(self, count: int, seed: int, weights: Array | None = None) -> None:
+        self._count, self._seed, self._weights = count, seed, weights
+        self._pass = functools.lru_cache(3)(self._draw_pass)
 
     def indices(self, positions: Array) -> Array:
         epochs, places = np.divmod(positions, self._count)
         indices = np.empty_like(positions)
         for epoch in set(epochs.tolist()):
-            indices[epochs == epoch] = self._permutation(epoch)[places[epochs == epoch]]
+            indices[epochs == epoch] = self._pass(epoch)[places[epochs == epoch]]
         return indices
+
+    def _draw_pass(self, epoch: int) -> Array:
+        # NumPy promises that RandomState's numbers never change, and does not for Generator's.
+        random = np.random.RandomState([self._seed, epoch])
+        order = random.permutation(self._count)
+        if self._weights is None:
+            return order
+        # Systematic sampling: lay the weights end to end, and pick at every whole step.
+        marks = random.random_sample() + np.arange(self._count)
+        picks = np.searchsorted(np.cumsum(self._weights[order])[:-1], marks, side="right")
+        return random.permutation(order[picks])

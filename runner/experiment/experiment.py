@@ -29,7 +29,7 @@ from runner.data.sources.layouts import name_from
 from runner.errors import DEFAULT, Origin, UserError, listing
 from runner.experiment.evaluation import EvalSettings
 from runner.experiment.inputs import open_inputs, shape_of
-from runner.experiment.sections import SECTIONS, NamesLayers, is_users_own
+from runner.experiment.sections import SECTIONS, DependsOnTask, NamesLayers, is_users_own
 from runner.net.compression import Compression
 from runner.net.context import Parameter
 from runner.net.forward import declare
@@ -313,6 +313,8 @@ class Experiment:
         for settings in self._sections.values():
             if isinstance(settings, NamesLayers):
                 settings.check_layers(network)
+            if isinstance(settings, DependsOnTask):
+                settings.check_task(self.task)
 
     def _read(self, **given: Any) -> Section:
         """Returns a new view of the configuration, in which references find values that it lacks.

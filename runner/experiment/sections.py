@@ -20,6 +20,7 @@ from runner.experiment.evaluation import EvalSettings
 from runner.net.compression import Compression
 from runner.net.modules import Model
 from runner.net.network import Network
+from runner.tasks import Task
 
 K = TypeVar("K", bound=type[Settings])
 
@@ -57,6 +58,14 @@ def section(key: str) -> Callable[[K], K]:
         return cls
 
     return add
+
+
+@runtime_checkable
+class DependsOnTask(Protocol):
+    """Settings that suit only some tasks."""
+
+    def check_task(self, task: Task) -> None:
+        """Raises a UserError if they have no meaning for `task`."""
 
 
 @runtime_checkable

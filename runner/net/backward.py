@@ -7,6 +7,8 @@ their gradient is needed. `tf.recompute_grad` cannot do that: in a graph, nothin
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -45,7 +47,7 @@ class Tape:
         self, network: Network, segments: Segments, fields: Mapping[str, Tensor], mode: Mode
     ) -> None:
         self._segments, self._mode, self.effects = segments, mode, Effects()
-        self._layers = {node.name for node in network.nodes}
+        self._readers: dict[str, set[str]] = defaultdict(set)
         self._tensors = inputs_of(network, fields, mode)
         for nodes in segments:
             self._last = self._build(nodes, tf.identity)
@@ -61,9 +63,12 @@ class Tape:
         Returns the gradient of each of the `weights` that has one.
         """
         found: dict[str, Tensor] = {}
+        needed = self._depending_on(weights)
         _backpropagate([(loss, scale)], self._ends, found)
         built = self._last
         for index, nodes in reversed(list(enumerate(self._segments))):
+            if needed.isdisjoint(node.name for node in nodes):
+                continue
             due = {node.name: found[node.name] for node in nodes if node.name in found}
             if index < len(self._segments) - 1:
                 later = [found[name] for name in built.sources if name in found]
@@ -73,10 +78,21 @@ class Tape:
             sources = {
                 name: tensor
                 for name, tensor in built.sources.items()
-                if name in weights or name in self._layers
+                if name in weights or name in needed
             }
             _backpropagate(heads, sources, found)
         return {name: tf.convert_to_tensor(found[name]) for name in weights if name in found}
+
+    def _depending_on(self, weights: Collection[str]) -> set[str]:
+        """Returns the layers that read one of `weights`, and those after them.
+
+        No gradient has to pass through any other, so those are neither kept nor recomputed.
+        """
+        found = {layer for name in weights for layer in self._readers[name]}
+        for node in itertools.chain(*self._segments):
+            if not found.isdisjoint(node.inputs):
+                found.add(node.name)
+        return found
 
     def _replay(self, nodes: Sequence[Node], gradient: Tensor, later: Sequence[Tensor]) -> _Pass:
         """Builds `nodes` again, to run once their `gradient` and the `later` ones are known."""
@@ -91,6 +107,7 @@ class Tape:
         sources = {name: enter(self._tensors[name]) for name in reads}
 
         def read(parameter: Parameter) -> Tensor:
+            self._readers[parameter.name].update([parameter.layer] if parameter.layer else own)
             # With a copy of its own, differentiating a segment walks no other part of the graph.
             if parameter.name not in sources:
                 sources[parameter.name] = tf.identity(self._mode.read(parameter))

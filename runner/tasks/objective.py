@@ -7,7 +7,7 @@ gradients get them from it.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from runner.data.reader import Part
@@ -18,10 +18,15 @@ from runner.tasks.base import Task
 
 @dataclass(frozen=True)
 class Objective:
-    """The losses of a `task`. Only training smooths labels, so other losses compare across runs."""
+    """The losses of a `task`. Only training smooths or weighs, so other losses compare across runs.
+
+    Attributes:
+        weigh: Given a batch's fields, returns how much each example's loss counts in `measure`.
+    """
 
     task: Task
     label_smoothing: float = 0
+    weigh: Callable[[Tensors], Tensor] | None = None
 
     def losses(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
         """Returns [N] values by name: each example's whole `loss`, and each term's, unweighted."""
@@ -44,6 +49,8 @@ class Objective:
         means = defaultdict(list)
         for batch in batches:
             values = self.losses(outputs, batch.fields)
+            if self.weigh is not None:
+                values[LOSS] *= self.weigh(batch.fields)
             for name, each in (values | self.task.running_metrics(outputs, batch.fields)).items():
                 means[name].append(tf.reduce_mean(tf.cast(each, tf.float32) * batch.weights))
         metrics = {name: tf.add_n(parts) for name, parts in means.items()}

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections import Counter
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from runner.checkpoint.best import PATIENCE
 from runner.config.audit import Extras
@@ -14,11 +15,13 @@ from runner.config.changes import as_override
 from runner.config.language.reader import Section
 from runner.config.language.tree import from_python
 from runner.config.settings import Settings, setting
-from runner.config.types import Before, Count, Many, NonNegative, Positive
-from runner.errors import DEFAULT
+from runner.config.types import AnyCase, Before, Count, Limits, Many, NonNegative, Positive
+from runner.data.fields import LABEL_SET, LABELS
+from runner.errors import DEFAULT, UserError
 from runner.experiment.sections import section
 from runner.net import segments
 from runner.net.network import Network
+from runner.tasks import Task
 from runner.training.hooks.base import HOOKS, Hook, HookSettings
 from runner.training.optimization.ema import OptionalEma
 from runner.training.optimization.optimizers import OPTIMIZERS, AdamW, Optimizer
@@ -27,8 +30,12 @@ from runner.training.optimization.schedules import SCHEDULES, Constant, Cosine, 
 if TYPE_CHECKING:
     from runner.training.trainer import Trainer
 
+log = logging.getLogger(__name__)
+
 _OPTIMIZER = {"type": "adamw", "weight_decay": 0.05}
 _AUTO = "auto"
+_ADDED_LATER = frozenset({"balance", "cutmix", "layer_decay", "weight_decay"})
+"""Keys that the first release lacked, so a user's file may have a variable of its own there."""
 
 
 def _schedule(value: Any) -> Any:
@@ -46,6 +53,10 @@ def _optimizer(value: Any) -> Any:
         return value
     default = from_python(_OPTIMIZER, value.table.origin)
     return replace(value, table=default).overlaid(value)
+
+
+def _off(value: Any) -> Any:
+    return None if value is False else value
 
 
 def _cuts(value: Any) -> Any:
@@ -96,6 +107,18 @@ class TrainSettings(Settings):
     clip_norm: Positive | None = setting(None, "Scale all gradients down to this joint norm.")
     label_smoothing: float = setting(0, "The share of a label spread over all classes.", ge=0, lt=1)
     mixup: NonNegative = setting(0, "Blend pairs of examples, by shares from Beta(mixup, mixup).")
+    cutmix: NonNegative = setting(
+        0, "Paste in a box of another image, whose share of the area is from Beta(cutmix, cutmix)."
+    )
+    weight_decay: NonNegative | None = setting(
+        None, "Decoupled under adamw, and else an L2 penalty. It replaces the optimizer's own."
+    )
+    layer_decay: Annotated[float, Limits(gt=0, le=1)] | None = setting(
+        None, "Each block learns at this share of the rate of the block after it."
+    )
+    balance: Annotated[Literal["weights", "sampling"] | None, AnyCase, Before(_off)] = setting(
+        None, "Make classes count alike: by weights on their losses, or by sampling them equally."
+    )
     freeze: Many[str] = setting((), "Globs of layers that do not learn. A leading ! exempts.")
     accumulate: Count = setting(1, "The batches whose gradients make one step.", le=2**16)
     recompute: Annotated[Many[str], Before(_cuts)] = setting(
@@ -109,6 +132,35 @@ class TrainSettings(Settings):
     hooks: Many[Annotated[HookSettings, HOOKS.field]] = setting(
         (), "What else happens between steps: hooks, by name or as mappings with a `type`."
     )
+
+    @classmethod
+    def read(cls, section: Section) -> Any:
+        """Passes over a user's variable, as when a regularizer reads `$(train.weight_decay)`."""
+        referred = section.reader.referred
+        variables = [k for k in section if k in _ADDED_LATER and section.table.id_of(k) in referred]
+        for key in variables:
+            log.info(
+                "%s: a $(...) refers to train.%s, so it is taken for a variable, and no setting.",
+                *(section.origin_of(key), key),
+                extra={"once": True},
+            )
+        defaults = from_python({key: cls.declared()[key].default for key in variables}, DEFAULT)
+        return super().read(section.overlaid(replace(section, table=defaults)))
+
+    def check_task(self, task: Task) -> None:
+        """Raises a UserError if `cutmix` or `balance` has no meaning for what `task` learns."""
+        if self.cutmix and not all(kind.survives_cropping for kind in task.targets.values()):
+            raise UserError(
+                f"train.cutmix hides part of each image, so it cannot teach {task.learns[0]}. Set "
+                "it to 0; train.mixup works for any task.",
+                self.origin("cutmix"),
+            )
+        if self.balance and task.learns[0] not in (LABELS, LABEL_SET):
+            raise UserError(
+                f"train.balance goes by the labels of whole images, and the task learns "
+                f"{task.learns[0]}. Set it to null.",
+                self.origin("balance"),
+            )
 
     def check_layers(self, network: Network) -> None:
         """Raises a UserError if `freeze` or `recompute` names a layer that `network` lacks."""
@@ -125,8 +177,19 @@ class TrainSettings(Settings):
 
     @property
     def validation_interval(self) -> float | None:
-        """`eval_interval`, which early stopping sets to an epoch if it is not given."""
-        return self.eval_interval or (1 if self.early_stopping else None)
+        """`eval_interval`, which is an epoch if early stopping or the schedule needs one."""
+        is_needed = self.early_stopping or self.chosen_schedule.needs_validation
+        return self.eval_interval or (1 if is_needed else None)
+
+    @property
+    def mixes(self) -> bool:
+        """Whether examples are blended in pairs."""
+        return bool(self.mixup or self.cutmix)
+
+    @property
+    def chosen_decay(self) -> float:
+        """The `weight_decay` that is given, or else the optimizer's own."""
+        return self.chosen_optimizer.own_decay if self.weight_decay is None else self.weight_decay
 
     def frozen(self, network: Network) -> frozenset[str]:
         """Returns the layers that `freeze` picks. A module's name covers all its layers."""
@@ -156,7 +219,8 @@ class TrainSettings(Settings):
 
     def defaults_used(self) -> list[str]:
         """Returns `key=value` text for the optimizer and the schedule, where they are defaults."""
-        defaults = {"optimizer": _OPTIMIZER, "learning_rate": self._default_schedule}
+        optimizer = _OPTIMIZER | {"weight_decay": self.chosen_decay}
+        defaults = {"optimizer": optimizer, "learning_rate": self._default_schedule}
         return [
             f"train.{key}={as_override(from_python(value, DEFAULT))}"
             for key, value in defaults.items()

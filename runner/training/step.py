@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +19,9 @@ from runner.net.context import Mode
 from runner.report.metrics import LOSS
 from runner.tasks.objective import Objective
 from runner.tflex.loops import mean_in_turn
+from runner.training.balance import Balance
 from runner.training.mixup import mix, with_shares
+from runner.training.optimization.layer_decay import rate_factors
 from runner.training.optimization.optimizers import Gradient
 from runner.training.optimization.scaling import LossScale
 from runner.training.settings import TrainSettings
@@ -54,15 +57,21 @@ class TrainingStep:
         self._system, self._settings = experiment.system, experiment.section(TrainSettings)
         self._frozen = self._settings.frozen(experiment.network)
         self._network = passes.for_training(experiment.network, self._frozen)
-        self._objective = Objective(experiment.task, self._settings.label_smoothing)
+        self._rate_factors = rate_factors(experiment.network, self._settings.layer_decay or 1)
         is_scaled = self._system.precision == "float16"
         self._loss_scales = engine.mirror.each(lambda _: LossScale() if is_scaled else None)
         source = experiment.source("train")
         self._inputs = {name: source.fields[name] for name in self._network.inputs}
-        order = Shuffled(len(source), self._system.seed)
+        method, task = self._settings.balance, experiment.task
+        balance = Balance.of(task.learns[0], source.label_sets) if method else None
+        weigh = balance.weights if balance and method == "weights" else None
+        self._objective = Objective(task, self._settings.label_smoothing, weigh)
+        frequencies = balance.by_example if balance and method == "sampling" else None
+        order = Shuffled(len(source), self._system.seed, frequencies)
         division = Division(engine.input_devices)
-        if alpha := self._settings.mixup:
-            draw = partial(with_shares, alpha=alpha, seed=self._system.seed)
+        if self._settings.mixes:
+            alpha, cutmix = self._settings.mixup, self._settings.cutmix
+            draw = partial(with_shares, alpha=alpha, seed=self._system.seed, cutmix=cutmix)
             division = replace(division, prepare=draw, overlap=1)
         self.input = engine.open(source, order, "train", experiment.task.targets, division=division)
         self.size = engine.layout.batch_size * workers * self._settings.accumulate
@@ -110,8 +119,8 @@ class TrainingStep:
         return self._engine.read_weights(replica), factor
 
     def mixed(self, part: Part) -> Sequence[Part]:
-        """Returns a tower's `part` alone, or under `train.mixup` the two that `mix` makes of it."""
-        return mix(part, self._inputs) if self._settings.mixup else (part,)
+        """Returns a tower's `part` alone, or if pairs are blended, the two that `mix` makes."""
+        return mix(part, self._inputs) if self._settings.mixes else (part,)
 
     def differentiate(
         self,
@@ -147,12 +156,16 @@ class TrainingStep:
         if settings.clip_norm:
             values, _ = tf.clip_by_global_norm(values, settings.clip_norm)
         parameters = self._engine.experiment.parameters
-        due = [
-            Gradient(value, variables[name], parameters[name].role)
-            for name, value in zip(gradients, values, strict=True)
+        by_factor = defaultdict(list)
+        for name, value in zip(gradients, values, strict=True):
+            factor = self._rate_factors.get(parameters[name].layer, 1)
+            by_factor[factor].append(Gradient(value, variables[name], parameters[name].role))
+        steps = [
+            settings.chosen_optimizer.apply_with_decay(due, factor * rate, settings.chosen_decay)
+            for factor, due in by_factor.items()
         ]
         assignments = [variables[k].assign(value, read_value=False) for k, value in updates.items()]
-        learn = tf.group(settings.chosen_optimizer.apply(due, rate), *assignments)
+        learn = tf.group(*steps, *assignments)
         if settings.ema is None:
             return learn
         with tf.control_dependencies([learn]):

@@ -15,7 +15,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from runner.checkpoint import averages
-from runner.checkpoint.stored import Checkpoint, Progress
+from runner.checkpoint.stored import Checkpoint, Metadata, Progress
 from runner.data.reader import Part
 from runner.engine.engine import Engine
 from runner.engine.scoring import Scorer
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 MOST_STEPS = 64
 """How many steps one `Session.run` can make."""
+_SCHEDULE_STATE = "schedule"
 
 
 class StepResult(NamedTuple):
@@ -56,6 +57,11 @@ class Diverged(RunError):
             "Lower train.learning_rate, give it warmup_epochs, or set train.clip_norm. The latest "
             "may be too far gone: system.checkpoint.load takes an epoch, or null."
         )
+
+
+def plateaus_in(metadata: Metadata) -> int:
+    """Returns how many plateaus a run's schedule has met so far."""
+    return metadata.hooks.get(_SCHEDULE_STATE, {}).get("plateaus", 0)
 
 
 class Trainer:
@@ -132,10 +138,7 @@ class Trainer:
         """
         ends = [self.after(1 + index) for index in range(steps)]
         spans = pairwise(each.epoch for each in (self.after(0), *ends))
-        horizon = self.horizon or math.inf
-        rates = [
-            self._schedule.rate(Clock(*span, horizon, self.step_size)) * learns for span in spans
-        ]
+        rates = [self.rate(*span) * learns for span in spans]
         start = time.perf_counter()
         feeds = self._input.feeds(steps * self.settings.accumulate)
         feeding = time.perf_counter() - start
@@ -152,6 +155,11 @@ class Trainer:
             StepResult(end.step, end.epoch, rate, speed, dict(zip(self.names, row, strict=True)))
             for end, rate, row in zip(ends, rates, rows.tolist(), strict=False)
         ]
+
+    def rate(self, start: float, end: float) -> float:
+        """Returns the learning rate of the step between two epochs."""
+        horizon, plateaus = self.horizon or math.inf, plateaus_in(self.engine.metadata)
+        return self._schedule.rate(Clock(start, end, horizon, self.step_size, plateaus))
 
     def snapshot(self) -> Checkpoint:
         """Copies the variables, or raises Diverged: a step can ruin them at a finite loss."""
@@ -172,6 +180,16 @@ class Trainer:
         self._scorer.load(state)
         del state  # It is a copy of every variable.
         return self._scorer.score(between_batches)
+
+    def note_validation(self, stale: int) -> None:
+        """Lets the schedule react to `stale` validations in a row that have been no better."""
+        if not self._schedule.is_plateau(stale):
+            return
+        span = self.after(0).epoch, self.after(1).epoch
+        before = self.rate(*span)
+        self.keep_hook_state(_SCHEDULE_STATE, {"plateaus": plateaus_in(self.engine.metadata) + 1})
+        if (rate := self.rate(*span)) < before:
+            log.info("Validation has stalled, so the learning rate falls to %.3g.", rate)
 
     def keep_hook_state(self, name: str, state: Mapping[str, Any]) -> None:
         """Has checkpoints hold a hook's JSON data. It is found again in `engine.metadata.hooks`."""

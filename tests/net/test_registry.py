@@ -52,6 +52,10 @@ model:
         positions: {type: position_embedding}
         layer: {type: layer_normalization}
         attention: {type: attention, num_heads: 2, keep_prob: 0.9}
+        scale: {type: layer_scale, initial_value: 0.5}
+        excite: {type: squeeze_excitation, activation_fn: hard_swish, gate_fn: hard_sigmoid}
+        front: {type: position_embedding, grid: 3, class_token: true}
+        first: {type: slice, axis: 1, stop: 3}
         depth: {type: stochastic_depth}
         add: {type: add}
         gate: {type: softmax}
@@ -69,12 +73,12 @@ model:
     graph:
         - from: input
           with: [conv, grouped, batch, depthwise, gated, lrn, pad, crop, max, fold, mix, wide,
-                 group]
+                 group, excite]
           to: tokens
-        - {from: tokens, with: [positions, layer, attention, depth], to: branch}
+        - {from: tokens, with: [positions, layer, attention, scale, depth], to: branch}
         - {from: [tokens, branch], with: [add, gate], to: gates}
         - {from: [add, gates], with: [mul, zipf, average, squeeze], to: pooled}
-        - {from: add, with: [mean, flatten], to: rows}
+        - {from: add, with: [front, first, mean, flatten], to: rows}
         - {from: [pooled, rows], with: [concat, bend, drop, logits, end], to: output}
 """
 

@@ -108,8 +108,9 @@ def test_optimizers_agree_with_numpy(optimizer, direction, decay, slots):
     expected, state = np.array([[1.0, -2.0]]), {}
     with tf.Graph().as_default(), v1.Session() as session:
         w = v1.Variable(expected, dtype=tf.float32, name="w")
-        step = trainer(optimizer=optimizer).chosen_optimizer.apply(
-            [Gradient(3 * w, w, Role.WEIGHTS)], tf.constant(0.1)
+        settings = trainer(optimizer=optimizer)
+        step = settings.chosen_optimizer.apply_with_decay(
+            [Gradient(3 * w, w, Role.WEIGHTS)], tf.constant(0.1), settings.chosen_decay
         )
         assert [each.op.name for each in v1.global_variables()[1:]] == slots
         session.run(v1.global_variables_initializer())
@@ -143,7 +144,8 @@ def steps_on(device, optimizer):
     with tf.Graph().as_default() as graph, tf.device(device):
         w = v1.Variable(np.linspace(-2, 2, 41), dtype=tf.float32, name="w")
         gradient = Gradient(tf.sin(3 * w) + w, w, Role.WEIGHTS)
-        step = trainer(optimizer=optimizer).chosen_optimizer.apply([gradient], tf.constant(0.1))
+        settings = trainer(optimizer=optimizer)
+        step = settings.chosen_optimizer.apply_with_decay([gradient], tf.constant(0.1))
         variables = {each.op.name: each for each in v1.global_variables()}
         config = v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
         with v1.Session(config=config) as session:

@@ -19,7 +19,7 @@ from runner.tflex.choice import describe
 from runner.training.hooks.base import Ending, Hook
 from runner.training.optimization.schedules import Clock
 from runner.training.settings import TrainSettings
-from runner.training.trainer import StepResult, Trainer
+from runner.training.trainer import StepResult, Trainer, plateaus_in
 
 log = logging.getLogger(__name__)
 
@@ -133,13 +133,14 @@ def _tell_of_rate_jump(trainer: Trainer, then: Metadata) -> None:
     size, horizon = trainer.step_size, trainer.horizon or math.inf
     if now == then.progress.epoch and leaves(then.config).get(_EPOCHS) == trainer.horizon:
         return
-    rate = trainer.settings.chosen_schedule.rate(Clock(now, trainer.after(1).epoch, horizon, size))
+    rate = trainer.rate(now, trainer.after(1).epoch)
     rates: list[float] = []
     with computation.earlier(trainer.experiment, then.config) as old:
         if old is not None:
             schedule, total = old.section(TrainSettings).chosen_schedule, old.system.max_epochs
             for start in (max(0, then.progress.epoch - step), then.progress.epoch):
-                rates.append(schedule.rate(Clock(start, start + step, total or math.inf, size)))
+                clock = Clock(start, start + step, total or math.inf, size, plateaus_in(then))
+                rates.append(schedule.rate(clock))
     if len(rates) == 2 and not math.isclose(rates[1], rate, rel_tol=0.1):
         log.info(
             "The learning rate jumps from %.3g to %.3g, its value at epoch %.4g of %g.",

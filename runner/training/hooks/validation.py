@@ -139,6 +139,7 @@ class Validator(Hook):
         )
         self._log.add_validation(scores.with_loss)
         trainer.keep_hook_state(VALIDATION_HOOK, asdict(state))
+        trainer.note_validation(state.stale)
         if is_best:
             self._checkpointer.save_best()
 

@@ -40,13 +40,29 @@ class Optimizer(Component):
         """Returns the op that makes one step, and adds the variables that it keeps to the graph."""
         return self.build(rate).apply_gradients([each[:2] for each in gradients])
 
+    def apply_with_decay(self, gradients: Gradients, rate: Tensor, decay: float) -> Any:
+        """Is `apply`, with `decay` times the weights added to their gradient, as by L2."""
+        decayed = [
+            each._replace(value=each.value + decay * each.variable)
+            if decay and each.role.is_decayed
+            else each
+            for each in gradients
+        ]
+        return self.apply(decayed, rate)
+
+    @property
+    def own_decay(self) -> float:
+        """Its `weight_decay`, or 0 if it has no such setting."""
+        return self.as_dict().get("weight_decay", 0)
+
     def build(self, rate: Tensor) -> Any:
         """Returns TensorFlow's optimizer."""
         return getattr(v1.train, self.implementation)(rate, **self.arguments())
 
     def arguments(self) -> dict[str, Any]:
         """Returns the settings that TensorFlow's optimizer takes."""
-        return {k: v for k, v in self.as_dict().items() if k not in ("type", "use_locking")}
+        ours = ("type", "use_locking", "weight_decay")
+        return {key: value for key, value in self.as_dict().items() if key not in ours}
 
 
 OPTIMIZERS = Registry("optimizer", Optimizer)
@@ -72,18 +88,6 @@ class Momentum(Optimizer):
     weight_decay: NonNegative = setting(
         0, "Add this times the weights to their gradient. Biases and normalizers are spared."
     )
-
-    def apply(self, gradients: Gradients, rate: Tensor) -> Any:
-        decayed = [
-            each._replace(value=each.value + self.weight_decay * each.variable)
-            if self.weight_decay and each.role.is_decayed
-            else each
-            for each in gradients
-        ]
-        return super().apply(decayed, rate)
-
-    def arguments(self) -> dict[str, Any]:
-        return {k: v for k, v in super().arguments().items() if k != "weight_decay"}
 
 
 @OPTIMIZERS.register("rmsprop")
@@ -119,19 +123,16 @@ class AdamW(Adam):
         0.01, "A step shrinks weights by this times the rate. Biases and normalizers are spared."
     )
 
-    def apply(self, gradients: Gradients, rate: Tensor) -> Any:
+    def apply_with_decay(self, gradients: Gradients, rate: Tensor, decay: float) -> Any:
         # Waiting for the gradients lets the update happen in place, and not on a copy.
         with tf.control_dependencies([each.value for each in gradients]):
             decays = [
-                variable.assign_sub(rate * self.weight_decay * variable, read_value=False)
+                variable.assign_sub(rate * decay * variable, read_value=False)
                 for _, variable, role in gradients
                 if role.is_decayed
             ]
         with tf.control_dependencies(decays):
-            return super().apply(gradients, rate)
-
-    def arguments(self) -> dict[str, Any]:
-        return {k: v for k, v in super().arguments().items() if k != "weight_decay"}
+            return self.apply(gradients, rate)
 
 
 @OPTIMIZERS.register("adadelta")

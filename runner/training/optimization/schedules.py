@@ -9,10 +9,11 @@ import bisect
 import math
 import random
 from dataclasses import dataclass
+from typing import ClassVar
 
 from runner.config.registry import Imported, Registry
 from runner.config.settings import Component, setting
-from runner.config.types import Count, Fraction, Many, NonNegative, Positive
+from runner.config.types import Count, Fraction, Index, Many, NonNegative, Positive
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,20 @@ class Clock:
     """The fractional epochs at which a step starts and ends, and the run's `total` epochs.
 
     `total` is infinite for a run without a limit. `batch_size` is the examples in the step.
+    `plateaus` is how often the validation score has stalled, as the schedule defines that.
     """
 
     start: float
     end: float
     total: float
     batch_size: int = 1
+    plateaus: int = 0
 
 
 class Schedule(Component):
     """A learning rate that depends on the epoch."""
+
+    needs_validation: ClassVar[bool] = False
 
     warmup_epochs: NonNegative = setting(0, "Scale the rate up from 0 over these first epochs.")
     base_batch_size: Count | None = setting(
@@ -45,6 +50,10 @@ class Schedule(Component):
     def curve(self, clock: Clock) -> float:
         """Returns the rate before warm-up and scaling."""
         raise NotImplementedError
+
+    def is_plateau(self, stale: int) -> bool:
+        """Tells whether the last of `stale` validations that were no better ends a plateau."""
+        return False
 
 
 SCHEDULES = Registry("schedule", Schedule)
@@ -209,6 +218,27 @@ class Piecewise(Schedule):
 
     def curve(self, clock: Clock) -> float:
         return self.values[bisect.bisect_left(self.boundaries, clock.start)]
+
+
+@SCHEDULES.register("plateau")
+class Plateau(Constant):
+    """Falls whenever eval.metric has stopped improving, as PyTorch's ReduceLROnPlateau does."""
+
+    needs_validation: ClassVar[bool] = True
+
+    factor: float = setting(0.1, "What each fall multiplies the rate by.", gt=0, lt=1)
+    patience: Index = setting(2, "The validations that may be no better. It falls at the next.")
+    min_learning_rate: NonNegative = setting(0, "It falls no further.")
+
+    def check_together(self) -> None:
+        if self.min_learning_rate > self.learning_rate:
+            raise ValueError("'min_learning_rate' cannot be above 'learning_rate'.")
+
+    def curve(self, clock: Clock) -> float:
+        return max(self.learning_rate * self.factor**clock.plateaus, self.min_learning_rate)
+
+    def is_plateau(self, stale: int) -> bool:
+        return stale > 0 and stale % (self.patience + 1) == 0
 
 
 @SCHEDULES.adapter

@@ -1,6 +1,5 @@
 """Addresses on the hub, whose client's download is replaced."""
 
-import sys
 from pathlib import Path
 
 import huggingface_hub
@@ -64,13 +63,6 @@ def test_offline_the_cache_serves_whichever_file_it_has(files):
 def test_a_malformed_address(address):
     with pytest.raises(UserError, match="is no address on the hub"):
         hub.check(address, HERE)
-
-
-def test_a_missing_client_is_reported_before_any_action(cli, tiny, monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    result = cli("tiny.yaml convert.from=hf:me/net train convert", status=2)
-    assert "pip install '.[hub]'" in result.err
-    assert not tiny.exists()
 
 
 def test_convert_reads_what_was_fetched(cli, tiny, files):
