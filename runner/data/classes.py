@@ -126,7 +126,8 @@ def _part(pattern: str, name: str) -> str:
     return found[found.lastindex or 0].strip(" \"'") if found else name
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
+    """Returns what is left of a name without its letter case, and with spaces for underscores."""
     return re.sub(r"[_\s]", " ", name.casefold())
 
 
@@ -134,5 +135,5 @@ def _look_up(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
     """Returns the first index of each of `wanted` in `names`, preferring an exact match."""
     last_first = list(enumerate(map(plain, names)))[::-1]
     exact = {name: index for index, name in last_first}
-    loose = {_loosely(name): index for index, name in last_first}
-    return [exact.get(name, loose.get(_loosely(name))) for name in map(plain, wanted)]
+    loose = {loosely(name): index for index, name in last_first}
+    return [exact.get(name, loose.get(loosely(name))) for name in map(plain, wanted)]

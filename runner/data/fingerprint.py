@@ -56,7 +56,7 @@ class Fingerprint:
     def of(cls, source: Source, target: str, learnt: Array, format: str) -> Fingerprint:
         """Summarises `source`, in which the field `target` is learnt at the indices `learnt`."""
         has_labels = isinstance(source, Arrays | ImageFiles | ImageSpans)
-        targets, samples = _checksum(source.labels) if has_labels else 0, []
+        targets, samples = _checksum(source.label_sets) if has_labels else 0, []
         places = np.linspace(0, len(source) - 1, min(len(source), _SAMPLES)).round().astype(int)
         for place, is_learnt in zip(places.tolist(), np.isin(places, learnt).tolist(), strict=True):
             example = _read(source, place)

@@ -58,10 +58,12 @@ class Inventory:
 
     def paths(self, split: Split) -> tuple[Path, ...]:
         """Returns those files of `split` that exist."""
-        return self.dataset.locate(split, self._folders, self.target, required=False)
+        return self._own_paths("train" if self._is_marked(split) else split)
 
     def open(self, split: Split) -> Source:
         """Returns the examples of `split` as they are stored."""
+        if split not in self._opened and (marked := self._is_marked(split) and self._marked):
+            self._opened[split] = marked
         if split not in self._opened:
             self._opened[split] = source = open_source(self._request(split), self.format(split))
             if not source.class_names:
@@ -72,6 +74,7 @@ class Inventory:
 
     def format(self, split: Split) -> Format:
         """Returns the format that `split` is stored in."""
+        split = "train" if split not in self._formats and self._is_marked(split) else split
         if split not in self._formats:
             request = self._request(split)
             try:
@@ -194,6 +197,24 @@ class Inventory:
     @cached_property
     def _known(self) -> dict[str, str]:
         return self.dataset.published_classes(self._folders)
+
+    @cached_property
+    def _marked(self) -> Source | None:
+        """The validation examples among the training files, as a table's column marks them."""
+        try:
+            may_have = self._own_paths("train") and self.format("train").marks_validation
+        except UserError:  # It is raised again if an action opens the training data.
+            return None
+        return self.open("train").validation if may_have else None
+
+    def _is_marked(self, split: Split) -> bool:
+        """Tells whether `split` has no files of its own, and is `_marked` in those for training."""
+        if split != "validate" or self.dataset.patterns(split) or self._own_paths(split):
+            return False
+        return self._marked is not None
+
+    def _own_paths(self, split: Split) -> tuple[Path, ...]:
+        return self.dataset.locate(split, self._folders, self.target, required=False)
 
     def _are_class_folders(self, request: Request) -> bool:
         """Tells whether folders are classes, whatever they look like.

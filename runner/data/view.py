@@ -34,8 +34,11 @@ class View(Source):
 
     @cached_property
     def labels(self) -> Array:
-        labels = self.source.labels[self.inner(np.arange(len(self)))]
-        return self._relabel[np.where(self._are_known(labels), labels, NO_CLASS)]
+        return self._own(self.source.labels)
+
+    @cached_property
+    def label_sets(self) -> Array:
+        return np.maximum(self._own(self.source.label_sets), NO_CLASS)
 
     def read(self, indices: Array) -> NamedArrays:
         return self.under_new_labels(self.source.read(self.inner(indices)), indices)
@@ -58,6 +61,11 @@ class View(Source):
 
         relabel = partial(self._relabelled, name_of=name_of)
         return {k: self.fields[k].relabel(each, relabel, name_of) for k, each in examples.items()}
+
+    def _own(self, stored: Array) -> Array:
+        """Returns this view's rows of all the source's labels, relabelled."""
+        labels = stored[self.inner(np.arange(len(self)))]
+        return self._relabel[np.where(self._are_known(labels), labels, NO_CLASS)]
 
     def _relabelled(self, labels: Array, name_of: Callable[[int], str]) -> Array:
         """Returns the new labels, or raises BadExample. `name_of` names the example in a row."""

@@ -13,7 +13,7 @@ from runner.data.audit.copies import Copies
 from runner.data.audit.findings import Finding
 from runner.data.audit.samples import Sample
 from runner.data.catalog import Catalog
-from runner.data.fields import BOXES, IMAGE, NamedArrays
+from runner.data.fields import BOXES, IMAGE, NO_CLASS, NamedArrays
 from runner.data.prepare.survey import survey
 from runner.data.sources.base import BadExample, Source, Split
 from runner.lazy import Array, np
@@ -55,7 +55,8 @@ class SplitContents:
                     self._add(row, *result)
                 except BadExample as error:
                     self.unreadable.append(error.summary)
-                    self.labels[int(source.labels[row])] += 1
+                    labels = source.label_sets[row]
+                    self.labels.update(labels[labels >= 0].tolist() or [NO_CLASS])
                 shown.advance(1)
 
     def count_sizes(self) -> Counter[tuple[int, ...]]:

@@ -7,6 +7,7 @@ from runner.data.sources.annotations import coco  # isort: skip
 from runner.data.sources import folders, idx, npz  # isort: skip
 from runner.data.sources.shards import parquet, records, tfds  # isort: skip
 from runner.data.sources.imagenet import ilsvrc  # isort: skip
+from runner.data.sources.tables import table  # isort: skip
 from runner.data.sources.base import FORMATS, Request, Source
 from runner.data.sources.recognition import open_source
 
@@ -23,6 +24,7 @@ __all__ = [
     "open_source",
     "parquet",
     "records",
+    "table",
     "tfds",
     "voc",
 ]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from runner.data.fields import (
     IMAGE,
+    LABEL_SET,
     LABELS,
     NO_CLASS,
     VALUES,
@@ -22,6 +23,8 @@ from runner.errors import Origin, UserError
 from runner.lazy import Array, np
 
 log = logging.getLogger(__name__)
+
+_PLURALS = {LABELS: "labels", LABEL_SET: "rows of labels", VALUES: "values"}
 
 
 class Arrays(Source):
@@ -42,6 +45,10 @@ class Arrays(Source):
             name: np.concatenate([part[name] for part in parts]) if parts[1:] else array
             for name, array in parts[0].items()
         }
+        self._columns = 0
+        if (flags := self._arrays.get(LABEL_SET)) is not None:
+            self._columns = flags.shape[1]
+            self._arrays[LABEL_SET] = self.label_sets = _label_sets(flags)
         kinds: Kinds = {IMAGE: Image, **request.fields}
         self.fields = {
             name: kind(self._arrays[name].shape[1:], self._arrays[name].dtype.name)
@@ -55,6 +62,9 @@ class Arrays(Source):
     def read(self, indices: Array) -> NamedArrays:
         return {name: array[indices] for name, array in self._arrays.items()}
 
+    def count_labels(self) -> int:
+        return self._columns or super().count_labels()
+
     def name_of(self, index: int) -> str:
         file = bisect.bisect(self._starts, index) - 1
         return f"{self._paths[file]}, example {index - self._starts[file]}"
@@ -64,9 +74,11 @@ def _checked(arrays: NamedArrays, request: Request, origin: Origin) -> NamedArra
     """Returns one file's `arrays` in the shapes and dtypes that their fields have."""
     checked = {IMAGE: _images(arrays[IMAGE], origin)}
     for name in request.fields:
-        what = name if name in (LABELS, VALUES) else f"values of {name!r}"
+        what = _PLURALS.get(name, f"values of {name!r}")
         if name == LABELS:
             checked[name] = _labels(arrays[name], request, origin)
+        elif name == LABEL_SET:
+            checked[name] = _flags(arrays[name], request, origin)
         else:
             checked[name] = _values(arrays[name], what, origin)
         if len(checked[name]) != len(checked[IMAGE]):
@@ -114,7 +126,9 @@ def _labels(labels: Array, request: Request, origin: Origin) -> Array:
     if labels.ndim != 1 or labels.dtype.kind not in "buif" or (labels != labels // 1).any():
         raise UserError(
             f"its labels are {labels.dtype} of shape {labels.shape}. They must be one whole "
-            "number for each image.",
+            "number for each image."
+            + " For a column of 0 and 1 for each class, set dataset.task.type=multilabel."
+            * (labels.ndim == 2),
             origin,
         )
     count = request.num_classes or int(labels.max(initial=0)) + 1
@@ -125,6 +139,34 @@ def _labels(labels: Array, request: Request, origin: Origin) -> Array:
             origin,
         )
     return labels.astype(np.int64)
+
+
+def _flags(labels: Array, request: Request, origin: Origin) -> Array:
+    """Checks labels that have a column of 0 and 1 for each class, and returns them as booleans."""
+    if labels.ndim != 2 or labels.dtype.kind not in "buif" or not labels.shape[1]:
+        raise UserError(
+            f"its labels are {labels.dtype} of shape {labels.shape}. For several labels, they must "
+            "be 0 and 1 of shape [N, classes]. For one, set dataset.task.type=classify.",
+            origin,
+        )
+    for row, column in np.argwhere((labels != 0) & (labels != 1)):
+        message = f"example {row} has {labels[row, column]} for class {column}. Write 0 or 1."
+        raise UserError(message, origin)
+    if request.num_classes not in (None, labels.shape[1]):
+        raise UserError(
+            f"its labels have {labels.shape[1]} columns, and dataset.task.num_classes is "
+            f"{request.num_classes}. Give each class a column, or set that to null.",
+            origin,
+        )
+    return labels.astype(bool)
+
+
+def _label_sets(flags: Array) -> Array:
+    """Turns booleans [N, classes] into each example's labels, as [N, most]."""
+    counts = flags.sum(axis=1)
+    sets = np.full((len(flags), counts.max(initial=1)), NO_CLASS, np.int64)
+    sets[np.arange(sets.shape[1]) < counts[:, None]] = np.nonzero(flags)[1]
+    return sets
 
 
 def _values(values: Array, what: str, origin: Origin) -> Array:

@@ -75,6 +75,7 @@ class Source(ABC):
             stored bytes. A plug-in's source may decode, or do anything else.
         mended: For each kind of flaw that opening the files mended or passed over, the places
             that have it. `data-info` lists them, after a count and the key.
+        validation: The examples that the same files mark for validation, which it does not hold.
     """
 
     fields: Mapping[str, Field]
@@ -82,6 +83,7 @@ class Source(ABC):
     parent_classes: frozenset[str] = frozenset()
     fetches_cheaply: bool = True
     mended: Mapping[str, Sequence[Origin | str]] = {}
+    validation: Source | None = None
 
     @property
     def image(self) -> Image:
@@ -108,13 +110,21 @@ class Source(ABC):
         each = (self.read(np.array([index])).get(LABELS, [NO_CLASS]) for index in range(len(self)))
         return np.array([found[0] for found in each], np.int64)
 
+    @cached_property
+    def label_sets(self) -> Array:
+        """Every example's labels as [N, most], with NO_CLASS in the places that hold none.
+
+        A source of the field LABEL_SET sets this. For any other, it is `labels` as one column.
+        """
+        return self.labels[:, None]
+
     def count_labels(self) -> int:
         """Returns one more than the highest label of any example or box."""
         return int(self.labels.max()) + 1
 
     def first_with(self, label: int) -> int | None:
         """Returns the index of an example that has `label`, if there is one."""
-        return next(map(int, np.flatnonzero(self.labels == label)), None)
+        return next(map(int, np.flatnonzero((self.label_sets == label).any(axis=1))), None)
 
     def spellings(self, *, of_all: bool) -> Spellings:
         """Returns the class names that examples store beside their labels: all, or a sample."""
@@ -176,6 +186,8 @@ class Format(Component):
     """Whether its sources number their classes, and may have `spellings` as well."""
     only_guesses: ClassVar[bool] = False
     """Whether its files have no signature, so that any other format's claim is better."""
+    marks_validation: ClassVar[bool] = False
+    """Whether its training sources may have a `validation`, so that only opening them tells."""
 
     @classmethod
     def lacks(cls, fields: Kinds) -> list[str]:

@@ -11,6 +11,7 @@ from typing import ClassVar
 
 from runner.data.fields import (
     IMAGE,
+    LABEL_SET,
     LABELS,
     VALUES,
     NamedArrays,
@@ -21,8 +22,8 @@ from runner.errors import Origin, UserError, listing
 from runner.lazy import np
 
 _NAMINGS = (
-    {IMAGE: "images", LABELS: "labels", VALUES: "labels"},
-    {IMAGE: "x", LABELS: "y", VALUES: "y"},
+    {IMAGE: "images", LABELS: "labels", LABEL_SET: "labels", VALUES: "labels"},
+    {IMAGE: "x", LABELS: "y", LABEL_SET: "y", VALUES: "y"},
 )
 """What the arrays of these fields may be called. Any other field's array has the field's name."""
 _SPLITS = {
@@ -40,12 +41,12 @@ class Npz(Format):
     `train_images` and `val_images` do.
     """
 
-    holds: ClassVar[tuple[str, ...]] = (LABELS, VALUES)
+    holds: ClassVar[tuple[str, ...]] = (LABELS, LABEL_SET, VALUES)
     holds_any_values: ClassVar[bool] = True
     names_classes: ClassVar[bool] = False
 
     def recognises(self, path: Path, head: bytes) -> bool:
-        return head.startswith(b"PK")
+        return head.startswith(b"PK") and path.suffix.lower() not in (".xlsx", ".ods")
 
     def open(self, request: Request) -> Source:
         files = {path: _read(path, request) for path in request.paths}

@@ -4,7 +4,8 @@ A plug-in's claim wins. Otherwise every format that gives what the task learns i
 those that recognise the data, the one that explains most of the folder's images wins.
 
 Class folders have no signature, so they must also explain as many images as any other labels that
-are there: boxes, masks or a table, whether or not runner reads those.
+are there: boxes, masks or a table, whether or not runner reads those. A folder's table is read only
+in that case of doubt, since datasets of every format come with tables.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from runner.data.sources.annotations import unread
 from runner.data.sources.base import FORMATS, Format, Request, Source, head_of
 from runner.data.sources.folders import Folders, parts_in
 from runner.data.sources.images import is_image
+from runner.data.sources.tables.folder import count_labelled
+from runner.data.sources.tables.table import Table
 from runner.data.sources.walking import entries, files_below
 from runner.errors import Origin, UserError, listing
 
@@ -101,6 +104,7 @@ def _recognise(path: Path, request: Request) -> Format:
         if each.is_asked_first and each.recognises(path, head):
             return each
     own = {k: each for k, each in able.items() if not each.is_asked_first}
+    tables = [own.pop(k) for k in list(own) if isinstance(own[k], Table) and path.is_dir()]
     claims = {name: each for name, each in own.items() if each.recognises(path, head)}
     best = claims[_best(path, claims)] if claims else None
     # Validation data may well have only one of the classes.
@@ -109,7 +113,7 @@ def _recognise(path: Path, request: Request) -> Format:
         return best
     unable = [each for name, each in _formats() if name not in able and each.recognises(path, head)]
     if path.is_dir():
-        _refuse_other_labels(path, best, unable, request.fields)
+        best = _weigh_other_labels(path, best, next(iter(tables), None), unable, request.fields)
     if found := best or next(iter(unable), None):
         return found
     for other in request.paths[request.paths.index(path) + 1 :] if path.is_dir() else ():
@@ -118,13 +122,20 @@ def _recognise(path: Path, request: Request) -> Format:
     raise UserError(_what_was_seen(path, head, request.fields), Origin(str(path)))
 
 
-def _refuse_other_labels(
-    folder: Path, claim: Format | None, unable: Sequence[Format], fields: Kinds
-) -> None:
-    """Raises a UserError if labels that the task cannot use explain more images than the `claim`.
+def _weigh_other_labels(
+    folder: Path,
+    claim: Format | None,
+    table: Format | None,
+    unable: Sequence[Format],
+    fields: Kinds,
+) -> Format | None:
+    """Returns the `claim`, or the format `table` if the folder's tables explain more images.
+
+    Raises a UserError if labels that the task cannot use explain more than either.
 
     Args:
         claim: Class folders, or None if no format that gives the `fields` recognises `folder`.
+        table: None if tables cannot give the `fields`.
         unable: The other formats that recognise it.
     """
     images, seen = _some_images(folder), []
@@ -133,11 +144,21 @@ def _refuse_other_labels(
         with suppress(UserError):  # A file that it cannot read explains nothing.
             what = f"{TARGETS[BOXES].meaning}, and the task learns {wanted}"
             seen.append(unread.Sighting(each.explains(folder, images), what, _USE_BOXES))
-    seen += unread.sightings(folder, images, may_be_classes=claim is not None)
+    seen += unread.sightings(folder, images)
     rival = max(seen, key=lambda each: each.images, default=None)
-    if rival and rival.images > (claim.explains(folder, images) if claim else 0):
+    explained = claim.explains(folder, images) if claim else 0
+    try:
+        listed = count_labelled(folder, images, may_be_classes=claim is not None) if table else 0
+    except UserError:  # A table that cannot be read matters only if there is nothing else.
+        if not (claim or rival or unable):
+            raise
+        listed = 0
+    if listed > max(explained, rival.images if rival else 0):
+        return table
+    if rival and rival.images > explained:
         remedy = f"{rival.remedy} {_IF_CLASSES}" if claim else rival.remedy
         raise UserError(f"holds {rival.what}. {remedy}", Origin(str(folder)))
+    return claim
 
 
 def _formats() -> Iterator[tuple[str, Format]]:
@@ -198,13 +219,13 @@ def _what_was_seen(path: Path, head: bytes, fields: Kinds) -> str:
     formats = f"The formats are {listing(sorted(FORMATS), 20)}."
     if not path.is_dir():
         if path.suffix.lower() in unread.TABLE_SUFFIXES:
-            return f"is a table. {unread.TABLE_REMEDY}"
+            return f"is a table, and no CSV file. {unread.TABLE_REMEDY}"
         cause = "is empty" if not head and path.is_file() else "is in no format that runner reads"
         return f"{cause}. {formats}"
     names = [each.name + os.sep * each.is_dir() for each in entries(str(path))]
     advice = ""
     if not FORMATS["folders"].lacks(fields):
-        advice = "Give each class a folder of images, as in cat/1.jpg. "
+        advice = "Give each class a folder of images, as in cat/1.jpg, or add a table. "
         if parts := parts_in(path):
             return (
                 f"has its images in {listing(name + os.sep for name in parts)}, which is how a "

@@ -33,9 +33,9 @@ def test_they_are_read(names, table):
     assert experiment(names, *table).catalog.stored("train").class_names == tuple(names.split())
 
 
-def test_a_table_of_other_labels_is_named():
-    with pytest.raises(UserError, match=r"labelled in table\.csv"):
-        experiment("day_1 day_3", "file,label", "{path},cat").source("train")
+def test_a_table_of_other_labels_is_read():
+    found = experiment("day_1 day_3", "file,label", "{path},x{folder}")
+    assert found.classes.names == ("xday_1", "xday_3")
 
 
 def test_validation_may_have_one_class_of_any_name():

@@ -70,11 +70,6 @@ def classes_of(*words, file="folder.yaml"):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        ("images/1.jpg images/2.jpg labels.csv", "images that are labelled in labels.csv"),
-        ("1.jpg 2.jpg labels.csv", "labelled in labels.csv"),
-        ("birds/1.jpg birds/2.jpg labels.csv", "labelled in labels.csv"),
-        ("x_part_1/1.jpg x_part_2/2.jpg all.csv", "in all.csv.*dataset.format=folders"),
-        ("train/1.jpg train/_classes.csv valid/2.jpg", "labelled in train/_classes.csv"),
         ("train/images/1.jpg train/labels/1.txt val/images/2.jpg", "YOLO's.*boxes.yaml"),
         ("images/train/1.jpg labels/train/1.txt plots/a.jpg labels/2.txt images/2.jpg", "YOLO's"),
         ("train/1.jpg train/1.json val/2.jpg val/2.json", "labelme's.*boxes.yaml"),
@@ -119,6 +114,22 @@ def test_class_folders_keep_their_claim(names, classes, caplog):
     lay_out(names)
     assert classes_of("dataset.hold_out=0") == tuple(classes.split())
     assert not [each for each in caplog.records if each.levelno >= logging.WARNING]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "images/1.jpg images/2.jpg labels.csv",
+        "images/1.jpg images/2.jpg annotations/labels.csv",
+        "1.jpg 2.jpg labels.csv",
+        "birds/1.jpg birds/2.jpg labels.csv",
+        "x_part_1/1.jpg x_part_2/2.jpg all.csv",
+        "train/1.jpg train/2.jpg train.csv test/3.jpg sample_submission.csv",
+    ],
+)
+def test_a_folder_with_a_table_is_read_by_it(names):
+    lay_out(names)
+    assert classes_of("dataset.hold_out=0") == ("cat", "dog")
 
 
 def test_folders_whose_images_are_labelled_otherwise_are_pointed_out(caplog):

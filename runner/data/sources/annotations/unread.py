@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from runner.data.sources.walking import files_below
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
-TABLE_REMEDY = "runner reads no such table. Give each class a folder of images, as in cat/1.jpg."
+TABLE_SUFFIXES = (".jsonl", ".xlsx", ".xls", ".ods")
+TABLE_REMEDY = "Save it as CSV, with a column of files and one of labels."
 _BOXES_REMEDY = (
     "runner does not read those. Export the boxes as Pascal VOC XML or COCO JSON, and use "
     "boxes.yaml."
@@ -24,9 +24,6 @@ _MAX_TABLE_BYTES = 1 << 25
 _MOST_FILES = 20
 """How many files of one kind are looked into."""
 
-_CELL = re.compile(rb"[^,;|\t\"\r\n/\\]+")
-"""A table's cell, or one part of a path in it."""
-_LABEL_COLUMN = re.compile(rb"label|class|categor|target|species|breed|diagnos|tag|grade", re.I)
 _PER_IMAGE = {
     ".txt": (
         "YOLO's text files",
@@ -53,15 +50,11 @@ class Sighting(NamedTuple):
     remedy: str
 
 
-def sightings(folder: Path, images: Sequence[Path], *, may_be_classes: bool) -> Iterator[Sighting]:
-    """Yields each kind of labels below `folder` that explains some of its `images`.
-
-    Args:
-        may_be_classes: Whether its folders could be classes. A table must then show other labels.
-    """
+def sightings(folder: Path, images: Sequence[Path]) -> Iterator[Sighting]:
+    """Yields each kind of labels below `folder` that explains some of its `images`."""
     files = list(files_below(str(folder)))
     found = (*_per_image(folder, files, images), *_masks(folder, images))
-    found += tuple(_tables(folder, files, images, may_be_classes))
+    found += tuple(_json_lines(folder, files, images))
     return (each for each in found if each.images)
 
 
@@ -104,36 +97,15 @@ def _masks(folder: Path, images: Sequence[Path]) -> Iterator[Sighting]:
         )
 
 
-def _tables(
-    folder: Path, files: Sequence[str], images: Sequence[Path], may_be_classes: bool
-) -> Iterator[Sighting]:
-    """Yields the tables whose cells name the images, with or without their suffixes."""
-    names = [{os.fsencode(image.name), os.fsencode(image.stem)} for image in images]
-    wanted, tables, named = set[bytes]().union(*names), [], set[bytes]()
-    tops = {os.fsencode(image.relative_to(folder).parts[0]) for image in images}
-    for file in [Path(f) for f in files if f.lower().endswith(TABLE_SUFFIXES)][:_MOST_FILES]:
+def _json_lines(folder: Path, files: Sequence[str], images: Sequence[Path]) -> Iterator[Sighting]:
+    """Yields the files of JSON Lines that label most of the images, as Hugging Face's do."""
+    for file in [Path(each) for each in files if each.lower().endswith(".jsonl")][:_MOST_FILES]:
         text = _head(file, _MAX_TABLE_BYTES)
-        if may_be_classes and not _has_other_labels(text, wanted, tops):
-            continue
-        if found := wanted.intersection(_cells(text)):
-            tables.append(str(file.relative_to(folder)))
-            named |= found
-    count = sum(not named.isdisjoint(each) for each in names)
-    if 2 * count > len(images) or not may_be_classes:
-        what = f"images that are labelled in {' and '.join(tables[:3])}"
-        yield Sighting(count, what, TABLE_REMEDY)
-
-
-def _has_other_labels(table: bytes, images: set[bytes], folders: set[bytes]) -> bool:
-    """Tells whether a table has labels for the `images` that are not the names of the `folders`."""
-    first = table.partition(b"\n")[0]
-    has_labels = _LABEL_COLUMN.search(first) or images.intersection(_cells(first))  # No header.
-    values = {each.strip() for each in re.split(rb'[,;|\t"\n]', table)}
-    return bool(has_labels) and not folders <= values
-
-
-def _cells(text: bytes) -> Iterator[bytes]:
-    return (cell[0].strip() for cell in _CELL.finditer(text))
+        words = set(re.split(rb'["/\\]', text))
+        count = sum(os.fsencode(image.name) in words for image in images)
+        if 2 * count > len(images) and not words.isdisjoint((b"label", b"labels", b"class")):
+            what = f"images that are labelled in {file.relative_to(folder)}"
+            yield Sighting(count, what, TABLE_REMEDY)
 
 
 def _head(file: Path, size: int = 1 << 16) -> bytes:
