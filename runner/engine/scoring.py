@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -16,6 +18,7 @@ from runner.experiment.experiment import Experiment
 from runner.net.estimates import Activity
 from runner.report.metrics import LOSS, Ranking
 from runner.tasks import Scores
+from runner.tasks.measures.ranks import ScoreTable
 from runner.tasks.objective import Objective
 
 log = logging.getLogger(__name__)
@@ -25,7 +28,7 @@ class Scorer:
     """Scores `start`, and then any other state of the same network. Workers share the examples."""
 
     def __init__(self, experiment: Experiment, start: Checkpoint | None) -> None:
-        self._experiment, self._task = experiment, experiment.task
+        self._experiment, self._task = experiment, experiment.task.for_network(experiment.network)
         source = experiment.source("validate")
         count = experiment.dataset.declared_count("validate") or len(source)
         if count != len(source):
@@ -34,14 +37,14 @@ class Scorer:
                 "examples are scored.",
                 *(count, len(source), min(count, len(source))),
             )
-        self.engine = Engine(experiment, is_shared=True)
+        self._count, self.engine = min(count, len(source)), Engine(experiment, is_shared=True)
         self._predictor = Predictor(
             self.engine,
             start,
             source,
             "validate",
             fields=self._task.targets,
-            count=min(count, len(source)),
+            count=self._count,
             objective=Objective(self._task),
         )
 
@@ -52,18 +55,9 @@ class Scorer:
 
     def score(self, between_batches: Callable[[], None] = lambda: None) -> Scores:
         """Scores the loaded weights. Each example counts once, whatever the batch size."""
-        task, activity, own = self._task, Activity(), list[tuple[Any, ...]]()
-        judges = [task.judge, *(metric.judge for metric in task.metrics)]
-        for batch in self._predictor.batches("eval", between_batches):
-            activity.add(self._experiment.network, batch.channels)
-            verdicts = (judge(batch.predictions, batch.fields) for judge in judges)
-            own += zip(batch.indices.tolist(), batch.losses.tolist(), *verdicts, strict=True)
-        rows = sorted(
-            itertools.chain(*self.engine.team.gather(own, patient=True)), key=itemgetter(0)
-        )
-        if not rows:
-            raise UserError("none of the validation examples can be read.")
-
+        task, activity = self._task, Activity()
+        table = ScoreTable(self._count, partial(self.engine.team.gather, patient=True))
+        rows = self._judge(between_batches, activity, table)
         indices, losses, of_task, *of_metrics = map(list, zip(*rows, strict=True))
         metrics, loss = task.score(of_task), sum(losses) / len(rows)
         for metric, column in zip(task.metrics, of_metrics, strict=True):
@@ -71,12 +65,42 @@ class Scorer:
                 message = f"the task gives a {metric.name!r} too. Give this one another 'name'."
                 raise UserError(message, metric.origin())
             metrics[metric.name] = metric.score(column)
+        found = task.further_metrics(of_task, table)
+        further = {name: found[name] for name in task.further_names if name in found}
         task.note_caveats(of_task, self._experiment.classes)
-        ranking = self._ranking([*metrics, LOSS])
-        if ranking.metric == LOSS:
-            metrics.setdefault(LOSS, loss)
+        ranking = self._ranking([*metrics, LOSS, *further])
+        if ranking.metric not in metrics:
+            metrics[ranking.metric] = further.get(ranking.metric, loss)
         by_index = dict(zip(indices, of_task, strict=True))
-        return Scores(metrics, len(rows), loss, ranking, by_index, activity)
+        return Scores(metrics, len(rows), loss, ranking, by_index, activity, further)
+
+    def detailed(self, scores: Scores) -> Scores:
+        """Adds what validation during training has no use for: the interval and worst classes."""
+        verdicts = list(scores.verdicts.values())
+        classes = self._task.per_class(verdicts, self._experiment.classes)
+        worst = sorted((x for x in classes if x.examples), key=lambda x: (x.value, -x.examples))
+        return replace(scores, interval=self._task.interval(verdicts), worst_classes=tuple(worst))
+
+    def _judge(
+        self, between_batches: Callable[[], None], activity: Activity, table: ScoreTable
+    ) -> list[Sequence[Any]]:
+        """Runs this worker's examples, and adds them to `activity` and `table`.
+
+        Returns a row for each example of all workers, in order: its index, its loss, the task's
+        verdict, and that of each of the task's `metrics`.
+        """
+        task, own = self._task, list[tuple[Any, ...]]()
+        judges = [task.judge, *(metric.judge for metric in task.metrics)]
+        for batch in self._predictor.batches("eval", between_batches):
+            activity.add(self._experiment.network, batch.channels)
+            if (scores := task.class_scores(batch.predictions)) is not None:
+                table.add(scores)
+            verdicts = (judge(batch.predictions, batch.fields) for judge in judges)
+            own += zip(batch.indices.tolist(), batch.losses.tolist(), *verdicts, strict=True)
+        rows = itertools.chain(*self.engine.team.gather(own, patient=True))
+        if not (ordered := sorted(rows, key=itemgetter(0))):
+            raise UserError("none of the validation examples can be read.")
+        return ordered
 
     def _ranking(self, names: list[str]) -> Ranking:
         settings = self._experiment.evaluation

@@ -57,7 +57,7 @@ class EvalSettings(Settings):
     range: EpochRange = group("The checkpoints that `eval-all` scores.")
     metric: str | None = setting(
         None,
-        "What picks the best checkpoint, stops early and scores a trial: a metric's name, or loss. "
-        "By default, the task's first.",
+        "What picks the best checkpoint, stops early and scores a trial: a metric's name, such as "
+        "loss or macro_f1. By default, the task's first.",
     )
     ema: bool = setting(True, "Use the moving average of the weights, where training kept one.")

@@ -104,6 +104,7 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
             mistake["png"] = base64.b64encode(picture).decode()
     progress = dataclasses.asdict(state.metadata.progress) if state else {}
     results = {"metrics": dict(scores.metrics), "count": scores.count, "loss": scores.loss}
+    results |= {"further": dict(scores.further), "interval": scores.interval}
     results |= {**scores.ranking.as_data(), **progress, **analysis}
     path = experiment.run_folder.path / journal.RESULTS
     own = journal.read_results(path.parent)

@@ -83,3 +83,7 @@ class Ranking:
     def format(self, metrics: Mapping[str, float]) -> str:
         """Returns the chosen one of the `metrics` with its name, as in `top1 98.00%`."""
         return f"{self.metric} {self.scales[self.metric].format(metrics[self.metric])}"
+
+    def format_all(self, metrics: Mapping[str, float]) -> str:
+        """Returns those of the `metrics` that are shown, as in `top1: 98.00%, loss: 0.1200`."""
+        return ", ".join(f"{k}: {self.scales[k].format(x)}" for k, x in self.shown(metrics).items())

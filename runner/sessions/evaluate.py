@@ -26,7 +26,7 @@ class Evaluate(Session):
 
     def evaluate(self) -> Scores:
         """Scores the loaded weights. Each example counts once, whatever the batch size."""
-        return self._scorer.score()
+        return self._scorer.detailed(self._scorer.score())
 
     def evaluate_all(self) -> Iterator[tuple[float, Scores]]:
         """Loads each checkpoint of `eval.range` in turn, and yields its epoch and scores.

@@ -26,7 +26,10 @@ from runner.net.network import Network
 from runner.net.shapes import Shape, show
 from runner.report.journal import TAKEN_NAMES, VALIDATION_PREFIX
 from runner.report.metrics import AMOUNT, LOSS, Scale
+from runner.tasks.measures.intervals import Interval
+from runner.tasks.measures.ranks import ScoreTable
 from runner.tasks.metrics import METRICS, Metric
+from runner.tasks.scores import ClassScore
 from runner.tasks.terms import TERMS, Term
 
 log = logging.getLogger(__name__)
@@ -36,10 +39,17 @@ MOST_MISTAKES = 24
 
 
 class Answer(NamedTuple):
-    """What `test` makes of one example: plain data, and perhaps a picture as uint8."""
+    """What `test` makes of one example.
+
+    Attributes:
+        data: Plain data, for predictions.yaml.
+        picture: RGB pixels as uint8.
+        probabilities: A classifier's, for each of the network's outputs.
+    """
 
     data: Any
     picture: Array | None = None
+    probabilities: Array | None = None
 
 
 class Background(Settings):
@@ -69,6 +79,10 @@ class Task(Component):
     """How the loss combines the examples of a step."""
     score_scales: ClassVar[Mapping[str, Scale]] = {}
     """The metrics that `score` gives."""
+    further_scales: ClassVar[Mapping[str, Scale]] = {}
+    """The metrics that `further_metrics` gives. A user's term or metric may take such a name."""
+    class_columns: ClassVar[tuple[str, str]] = ("", "")
+    """What the `value` and the `examples` of its `per_class` scores are called."""
     running_scales: ClassVar[Mapping[str, Scale]] = {}
     """The metrics that `running_metrics` gives."""
     running_metric: ClassVar[str] = "accuracy"
@@ -112,6 +126,22 @@ class Task(Component):
     def score(self, verdicts: Sequence[Any]) -> dict[str, float]:
         """Returns its metrics, given the verdicts on all examples. The first is the main one."""
         raise NotImplementedError
+
+    def class_scores(self, predictions: NamedArrays) -> Array | None:
+        """Returns a batch's rows for the table that `further_metrics` gets, if that needs one."""
+        return None
+
+    def further_metrics(self, verdicts: Sequence[Any], table: ScoreTable) -> dict[str, float]:
+        """Returns the metrics that follow the line of `score`'s. All workers call it together."""
+        return {}
+
+    def interval(self, verdicts: Sequence[Any]) -> Interval | None:
+        """Returns the 95% interval of the first metric of `score`, if there is a sound one."""
+        return None
+
+    def per_class(self, verdicts: Sequence[Any], classes: Classes) -> list[ClassScore]:
+        """Returns how each class fared, in the order of the network's outputs."""
+        return []
 
     def describe(
         self,
@@ -183,7 +213,8 @@ class Task(Component):
         Args:
             known: The metrics that an evaluation has given, if there has been one.
         """
-        known = known or [*self.score_scales, *(each.name for each in self.metrics), LOSS]
+        own = (each.name for each in self.metrics)
+        known = known or [*self.score_scales, *own, LOSS, *self.further_names]
         if name not in known:
             message = f"eval.metric: evaluation gives no {name!r}. {suggest(name, known)}"
             raise UserError(message, settings.origin("metric"))
@@ -208,6 +239,16 @@ class Task(Component):
             taken.append(each.name)
         return self.changed(output=own, objective=terms, metrics=metrics)
 
+    def for_network(self, network: Network) -> Task:
+        """Returns the task that judges and describes what `network` predicts."""
+        return self
+
+    @property
+    def further_names(self) -> list[str]:
+        """The names of its further metrics, but for those that a user's term or metric has."""
+        taken = {each.name for each in (*self.objective, *self.metrics)}
+        return [name for name in self.further_scales if name not in taken]
+
     @property
     def targets(self) -> Kinds:
         """The fields that it, its terms and its metrics compare outputs with. Its own are first."""
@@ -219,7 +260,8 @@ class Task(Component):
         """The scales that are declared for its metrics, in training and in evaluation."""
         terms = {each.name: AMOUNT for each in self.objective}
         metrics = {each.name: each.scale for each in self.metrics}
-        return {LOSS: AMOUNT, **self.running_scales, **self.score_scales, **terms, **metrics}
+        own = {**self.running_scales, **self.score_scales, **self.further_scales}
+        return {LOSS: AMOUNT, **own, **terms, **metrics}
 
     @property
     def channels(self) -> int:
@@ -247,6 +289,11 @@ class Task(Component):
         """Returns the names of classes that are numbered as the network's outputs are."""
         names = ("background",) * self.background_class.use + classes.names if classes.names else ()
         return [names[i] if i < len(names) else i for i in indices]
+
+    def class_names(self, classes: Classes, at_least: int = 0) -> list[str]:
+        """Returns a name, or else the label as text, for each class that the network learns."""
+        count = max(classes.count + self.background_class.offset, at_least)
+        return list(map(str, self.names_of(range(count), classes)))
 
     def note_absent_classes(self, subject: str, present: Collection[int], classes: Classes) -> None:
         """Logs that a mean over classes, the `subject`, leaves out those that are not `present`."""

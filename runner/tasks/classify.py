@@ -12,11 +12,16 @@ from runner.data.classes import Classes
 from runner.data.fields import LABELS, NamedArrays
 from runner.errors import UserError
 from runner.lazy import Array, Tensor, Tensors, np, tf
+from runner.net.components.activations import Softmax
 from runner.net.network import Network
 from runner.net.shapes import Shape
 from runner.report.metrics import FRACTION, Scale
 from runner.tasks import heads
 from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, one_hot
+from runner.tasks.measures.counts import Counts
+from runner.tasks.measures.intervals import Interval, wilson
+from runner.tasks.measures.ranks import ScoreTable
+from runner.tasks.scores import ClassScore, as_columns
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +49,26 @@ class Verdict(NamedTuple):
 
 @TASKS.register("classify")
 class Classify(Task):
-    """One class for each image, learnt by softmax cross-entropy on the network's logits."""
+    """One class for each image, learnt by softmax cross-entropy on the network's logits.
+
+    Attributes:
+        ends_in_softmax: Whether the network gives probabilities in place of logits.
+    """
 
     score_scales: ClassVar[Mapping[str, Scale]] = {"top1": FRACTION, "top5": FRACTION}
+    further_scales: ClassVar[Mapping[str, Scale]] = {
+        "balanced_accuracy": FRACTION,
+        "macro_f1": FRACTION,
+        "auc": Scale(higher_is_better=True, percentage=False),
+    }
+    class_columns: ClassVar[tuple[str, str]] = ("recall", "images")
     running_scales: ClassVar[Mapping[str, Scale]] = {"accuracy": FRACTION}
+
+    ends_in_softmax = False
+
+    def for_network(self, network: Network) -> Task:
+        last = heads.ending_in(network, self.output, Softmax)
+        return self.changed(output=self.output, ends_in_softmax=last is not None)
 
     def output_shapes(self, classes: Classes) -> Mapping[str, Shape]:
         return {self.output: (classes.count + self.background_class.offset,)}
@@ -85,10 +106,40 @@ class Classify(Task):
         top1, top5, *_ = np.mean(verdicts, axis=0).tolist()
         return {"top1": top1, "top5": top5}
 
+    def class_scores(self, predictions: NamedArrays) -> Array:
+        return self._log_probabilities(predictions)
+
+    def further_metrics(self, verdicts: Sequence[Verdict], table: ScoreTable) -> dict[str, float]:
+        _, _, labels, guesses, own, _ = zip(*verdicts, strict=True)
+        counts = Counts.of_labels(labels, guesses)
+        metrics = {"balanced_accuracy": counts.balanced_accuracy, "macro_f1": counts.macro_f1}
+        auc = table.auc(np.array(labels), np.array(own, np.float32))
+        return metrics if auc is None else metrics | {"auc": auc}
+
+    def interval(self, verdicts: Sequence[Verdict]) -> Interval:
+        return wilson(self.score(verdicts)["top1"], len(verdicts))
+
+    def per_class(self, verdicts: Sequence[Verdict], classes: Classes) -> list[ClassScore]:
+        credits = defaultdict(list)
+        for top1, _, label, *_ in verdicts:
+            credits[label].append(top1)
+        names = self.class_names(classes, at_least=1 + max(each[3] for each in verdicts))
+        return [
+            ClassScore(name, fmean(credits[k]) if credits[k] else None, len(credits[k]))
+            for k, name in enumerate(names)
+        ]
+
     def trivial_metrics(self, classes: Classes) -> tuple[str, ...]:
         return ("top5",) if classes.count + self.background_class.offset <= 5 else ()
 
-    def note_caveats(self, verdicts: Sequence[Any], classes: Classes) -> None:
+    def note_caveats(self, verdicts: Sequence[Verdict], classes: Classes) -> None:
+        present = {label for _, _, label, *_ in verdicts}
+        self.note_absent_classes("balanced_accuracy and auc are means", present, classes)
+        if self.ends_in_softmax:
+            log.warning(
+                "the network ends in a softmax, and the loss applies another, so the loss is too "
+                "high and training is slow. Remove the network's."
+            )
         if count := sum(label < 0 for _, _, label, *_ in verdicts):
             log.warning(
                 "%d of the %d validation images have label 0, the background, which the model has "
@@ -98,19 +149,14 @@ class Classify(Task):
 
     def analyse(self, verdicts: Mapping[int, Verdict], classes: Classes) -> dict[str, Any]:
         """The `mistakes` are those with the surest wrong guesses."""
-        named = {index: Verdict(*each) for index, each in verdicts.items()}
+        columns = as_columns(self.per_class(list(verdicts.values()), classes))
+        named, names = {k: Verdict(*each) for k, each in verdicts.items()}, columns["classes"]
         known = {index: each for index, each in named.items() if each.label >= 0}
         confusion = Counter((each.label, each.guess) for each in known.values() if each.guess >= 0)
-        count = max(classes.count + self.background_class.offset, *(1 + g for _, g in confusion), 0)
-        names, credits = list(map(str, self.names_of(range(count), classes))), defaultdict(list)
-        for each in known.values():
-            credits[each.label].append(each.top1)
         wrong = [(index, each) for index, each in known.items() if each.guess != each.label]
         wrong.sort(key=lambda pair: (-pair[1].confidence, pair[1].log_probability))
         return {
-            "classes": names,
-            "per_class": [fmean(credits[k]) if credits[k] else None for k in range(count)],
-            "counts": [len(credits[k]) for k in range(count)],
+            **columns,
             "confusion": [[*pair, total] for pair, total in sorted(confusion.items())],
             "mistakes": [
                 {"index": index, "caption": _caption(names, each), "confidence": each.confidence}
@@ -125,8 +171,10 @@ class Classify(Task):
         classes: Classes,
         read: Callable[[int], Array],
     ) -> Iterator[Answer]:
-        for guess in _guesses(predictions[self.output]).tolist():
-            yield Answer(self.names_of([guess], classes)[0] if guess >= 0 else None)
+        guesses, logs = _guesses(predictions[self.output]), self._log_probabilities(predictions)
+        for guess, chances in zip(guesses.tolist(), np.exp(logs, dtype=np.float64), strict=True):
+            name = self.names_of([guess], classes)[0] if guess >= 0 else None
+            yield Answer(name, probabilities=chances if guess >= 0 else chances * np.nan)
 
     def _log_probabilities(self, predictions: NamedArrays) -> Array:
         """Returns [N, outputs] as float32. An example with a NaN has no chance of any class.
@@ -135,6 +183,13 @@ class Classify(Task):
         """
         logits = predictions[self.output].astype(np.float64)
         with np.errstate(all="ignore"):
+            if self.ends_in_softmax:
+                logits = np.log(logits)
+            elif _look_like_probabilities(logits):
+                log.warning(
+                    "the network's outputs look like probabilities, and are taken for logits, so "
+                    "the loss, auc and probabilities may be wrong. End it before its softmax."
+                )
             logits -= logits.max(axis=1, keepdims=True)
             logs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
             return np.nan_to_num(logs.astype(np.float32), nan=_LEAST, neginf=_LEAST)
@@ -147,6 +202,12 @@ class Classify(Task):
 def _guesses(logits: Array) -> Array:
     """Returns each example's best class, or -1 if a logit is NaN, which `argmax` would pick."""
     return np.where(np.isnan(logits).any(axis=1), -1, logits.argmax(axis=1))
+
+
+def _look_like_probabilities(outputs: Array) -> bool:
+    """Tells whether a batch seems to have gone through a softmax that `heads` cannot see."""
+    are_shares = (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, rtol=0, atol=1e-5)
+    return bool(are_shares and (outputs % 1).any())
 
 
 def _caption(names: Sequence[str], verdict: Verdict) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any, ClassVar, Literal
 
@@ -21,7 +22,9 @@ from runner.report.marks import Mark
 from runner.report.metrics import FRACTION, Scale
 from runner.tasks import overlap, precision
 from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, one_hot
+from runner.tasks.measures.intervals import Interval, bootstrap
 from runner.tasks.precision import Detections, Verdict
+from runner.tasks.scores import ClassScore, as_columns
 from runner.tasks.yolo import Grid, LossWeights, Truth
 
 log = logging.getLogger(__name__)
@@ -36,6 +39,7 @@ class Detect(Task):
     learns: ClassVar[tuple[str, ...]] = (BOXES,)
     reduction: ClassVar[Literal["mean", "sum"]] = "sum"
     score_scales: ClassVar[Mapping[str, Scale]] = {"mAP": FRACTION}
+    class_columns: ClassVar[tuple[str, str]] = ("AP", "boxes")
     running_scales: ClassVar[Mapping[str, Scale]] = {"recall": FRACTION}
     running_metric: ClassVar[str] = "recall"
     picture_folder: ClassVar[str] = "detect"
@@ -94,6 +98,16 @@ class Detect(Task):
     def score(self, verdicts: Sequence[Verdict]) -> dict[str, float]:
         return {"mAP": fmean(precision.average_precisions(verdicts).values() or [0])}
 
+    def interval(self, verdicts: Sequence[Verdict]) -> Interval | None:
+        cost = sum(len(tries) for _, tries in verdicts)
+        return bootstrap(partial(precision.sampled_means, verdicts), len(verdicts), cost)
+
+    def per_class(self, verdicts: Sequence[Verdict], classes: Classes) -> list[ClassScore]:
+        values = precision.average_precisions(verdicts)
+        counts = Counter(label for wanted, _ in verdicts for label in wanted)
+        names = enumerate(self.class_names(classes))
+        return [ClassScore(name, values.get(label), counts[label]) for label, name in names]
+
     def note_caveats(self, verdicts: Sequence[Verdict], classes: Classes) -> None:
         if present := {label for wanted, _ in verdicts for label in wanted}:
             self.note_absent_classes("mAP is the mean", present, classes)
@@ -110,16 +124,11 @@ class Detect(Task):
             )
 
     def analyse(self, verdicts: Mapping[int, Verdict], classes: Classes) -> dict[str, Any]:
-        outputs = range(classes.count + self.background_class.offset)
-        names = list(map(str, self.names_of(outputs, classes)))
+        names = self.class_names(classes)
         faults = {index: self._faults(each, names) for index, each in verdicts.items()}
         worst = sorted(filter(faults.get, faults), key=lambda index: -len(faults[index]))
-        by_class = precision.average_precisions(list(verdicts.values()))
-        counts = Counter(label for wanted, _ in verdicts.values() for label in wanted)
         return {
-            "classes": names,
-            "counts": [counts[each] for each in outputs],
-            "per_class": list(map(by_class.get, outputs)),
+            **as_columns(self.per_class(list(verdicts.values()), classes)),
             "mistakes": [
                 {"index": index, "caption": listing(faults[index], 4)}
                 for index in worst[:MOST_MISTAKES]

@@ -19,8 +19,10 @@ from runner.net.shapes import Shape
 from runner.report.metrics import FRACTION, Scale
 from runner.tasks import heads
 from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task
-from runner.tasks.measures.counts import Counts, macro
-from runner.tasks.measures.ranks import average_precision
+from runner.tasks.measures.counts import Counts, macro, mean_or_zero
+from runner.tasks.measures.intervals import Interval, bootstrap
+from runner.tasks.measures.ranks import ScoreTable, average_precision
+from runner.tasks.scores import ClassScore, as_columns
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,8 @@ class Multilabel(Task):
 
     learns: ClassVar[tuple[str, ...]] = (LABEL_SET,)
     score_scales: ClassVar[Mapping[str, Scale]] = {"mAP": FRACTION, "macro_f1": FRACTION}
+    further_scales: ClassVar[Mapping[str, Scale]] = {"micro_f1": FRACTION}
+    class_columns: ClassVar[tuple[str, str]] = ("AP", "images")
     running_scales: ClassVar[Mapping[str, Scale]] = {"sample_f1": FRACTION}
     running_metric: ClassVar[str] = "sample_f1"
 
@@ -84,9 +88,23 @@ class Multilabel(Task):
     def score(self, verdicts: Sequence[Verdict]) -> dict[str, float]:
         logits, is_true = _unpacked(verdicts)
         return {
-            "mAP": float(macro(_precisions(logits, is_true)[:, 0])),
+            "mAP": mean_or_zero(_precisions(logits, is_true)[:, 0]),
             "macro_f1": Counts.of_masks(is_true, logits > self._least_logit).macro_f1,
         }
+
+    def further_metrics(self, verdicts: Sequence[Verdict], table: ScoreTable) -> dict[str, float]:
+        logits, is_true = _unpacked(verdicts)
+        return {"micro_f1": Counts.of_masks(is_true, logits > self._least_logit).micro_f1}
+
+    def interval(self, verdicts: Sequence[Verdict]) -> Interval | None:
+        logits, is_true = _unpacked(verdicts)
+        return bootstrap(lambda x: macro(_precisions(logits, is_true, x)), len(logits), logits.size)
+
+    def per_class(self, verdicts: Sequence[Verdict], classes: Classes) -> list[ClassScore]:
+        logits, is_true = _unpacked(verdicts)
+        values, counts = _precisions(logits, is_true)[:, 0].tolist(), is_true.sum(axis=0).tolist()
+        rows = zip(self.class_names(classes), values, counts, strict=True)
+        return [ClassScore(name, value if count else None, count) for name, value, count in rows]
 
     def note_caveats(self, verdicts: Sequence[Verdict], classes: Classes) -> None:
         if present := {label for labels, _ in verdicts for label in labels}:
@@ -100,7 +118,7 @@ class Multilabel(Task):
     def analyse(self, verdicts: Mapping[int, Verdict], classes: Classes) -> dict[str, Any]:
         """A mistake's `confidence` is the probability of the surest of its wrong decisions."""
         indices, (logits, is_true) = list(verdicts), _unpacked(list(verdicts.values()))
-        names = list(map(str, self.names_of(range(logits.shape[1]), classes)))
+        names = self.class_names(classes)
         is_wrong = (logits > self._least_logit) != is_true
         wrong = np.flatnonzero(is_wrong.any(axis=1))
         surest = {
@@ -108,11 +126,7 @@ class Multilabel(Task):
             for row in wrong.tolist()
         }
         return {
-            "classes": names,
-            "per_class": [
-                None if np.isnan(x) else x for x in _precisions(logits, is_true)[:, 0].tolist()
-            ],
-            "counts": is_true.sum(axis=0).tolist(),
+            **as_columns(self.per_class(list(verdicts.values()), classes)),
             "mistakes": [
                 {
                     "index": indices[row],
@@ -133,7 +147,7 @@ class Multilabel(Task):
         """Yields each image's labels, the most probable first."""
         for logits in self._logits(predictions):
             chosen = np.argsort(-logits, kind="stable")[: (logits > self._least_logit).sum()]
-            yield Answer(self.names_of(chosen.tolist(), classes))
+            yield Answer(self.names_of(chosen.tolist(), classes), probabilities=_sigmoid(logits))
 
     @property
     def _least_logit(self) -> float:

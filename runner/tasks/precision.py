@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from runner.data import boxes
 from runner.lazy import Array, np
+from runner.tasks.measures.counts import macro
+from runner.tasks.measures.ranks import running_totals
 from runner.tasks.overlap import iou, share_inside
 
 THRESHOLD = 0.5
@@ -55,15 +57,44 @@ def judge(found: Detections, truth: Array) -> Verdict:
 
 def average_precisions(verdicts: Sequence[Verdict]) -> dict[int, float]:
     """Returns the average precision of each label that has at least one plain true box."""
-    wanted = Counter(label for labels, _ in verdicts for label in labels)
-    tries = np.reshape([each for _, tries in verdicts for each in tries], (-1, 3))
-    labels, _, are_right = tries[np.argsort(-tries[:, 1], kind="stable")].T
-    return {label: _average(are_right[labels == label], count) for label, count in wanted.items()}
+    once = np.ones((len(verdicts), 1), np.uint8)
+    return {label: float(each[0]) for label, each in _by_label(verdicts, once).items()}
 
 
-def _average(are_right: Array, count: int) -> float:
-    """Returns one class's AP, given its detections by descending score and `count` true boxes."""
-    hits = np.cumsum(are_right)
-    precisions = np.append(hits / np.arange(1, len(hits) + 1), 0)
+def sampled_means(verdicts: Sequence[Verdict], weights: Array) -> Array:
+    """Returns the mAP of B samples, in which each image counts as often as `weights` [N, B] say."""
+    return macro(np.reshape([*_by_label(verdicts, weights).values()], (-1, weights.shape[1])))
+
+
+def _by_label(verdicts: Sequence[Verdict], weights: Array) -> dict[int, Array]:
+    """Returns each label's AP in each sample, or NaN where the sample has no such box."""
+    wanted = defaultdict(list)
+    for image, (labels, _) in enumerate(verdicts):
+        for label in labels:
+            wanted[label].append(image)
+    rows = [(*each, image) for image, (_, tries) in enumerate(verdicts) for each in tries]
+    tries = np.reshape(rows, (-1, 4))
+    tried, _, are_right, images = tries[np.argsort(-tries[:, 1], kind="stable")].T.astype(int)
+    return {
+        label: _average(
+            are_right[tried == label], weights[images[tried == label]], weights[own].sum(axis=0)
+        )
+        for label, own in wanted.items()
+    }
+
+
+def _average(are_right: Array, weights: Array, counts: Array) -> Array:
+    """Returns one class's AP in each of B samples.
+
+    Args:
+        are_right: [D], for its detections by descending score.
+        weights: [D, B], how often each of those counts.
+        counts: [B], its true boxes.
+    """
+    right = np.flatnonzero(are_right)  # Precision peaks at those, so the others need none.
+    hits, seen = weights[right].cumsum(axis=0), running_totals(weights, right + 1)
+    precisions = np.pad(hits / np.maximum(seen, 1), [(0, 1), (0, 0)])
     best_from_here = np.maximum.accumulate(precisions[::-1])[::-1]
-    return float(best_from_here[np.searchsorted(hits / count, np.linspace(0, 1, 101))].mean())
+    recalls, levels = hits / np.maximum(counts, 1), np.linspace(0, 1, 101)
+    places = np.transpose([np.searchsorted(each, levels) for each in recalls.T])
+    return np.where(counts > 0, np.take_along_axis(best_from_here, places, 0).mean(axis=0), np.nan)

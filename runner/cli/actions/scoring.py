@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,15 @@ from runner.cli.action import ACTIONS, Asset, Line
 from runner.config.language import syntax
 from runner.experiment import results
 from runner.report import pictures
-from runner.report.tables import Table
+from runner.report.metrics import FRACTION
+from runner.report.tables import Formatted, Table
 from runner.sessions.evaluate import Evaluate
 from runner.sessions.test import Test
-from runner.tasks import Scores
+from runner.tasks import Scores, Task
 
 log = logging.getLogger(__name__)
+
+_MOST_CLASSES = 5
 
 
 @ACTIONS.register(
@@ -28,10 +32,32 @@ def evaluate(line: Line) -> Scores:
     state = line.current()
     with Evaluate(line.experiment, state) as session:
         line.scores = session.evaluate()
-    print(line.scores, flush=True)
+    _show(line.scores, line.experiment.task)
     if line.is_chief:
         results.store_results(line.experiment.as_trained(state), state, line.scores)
     return line.scores
+
+
+def _show(scores: Scores, task: Task) -> None:
+    """Prints the main line of metrics, and then what helps to read it.
+
+    Scripts look for the line that starts with the first metric's name, so classes are indented.
+    """
+    print(scores)
+    ranking, first = scores.ranking, next(iter(scores.metrics))
+    if scores.interval:
+        low, high = map(ranking.scales[first].format, scores.interval)
+        print(f"95% interval of the first metric: {low} to {high}")
+    if others := {k: x for k, x in scores.with_further.items() if k not in scores.metrics}:
+        print(ranking.format_all(others))
+    if rows := [
+        (f"  {name}", Formatted(value, FRACTION.format(value)), examples)
+        for name, value, examples in scores.worst_classes[:_MOST_CLASSES]
+        if value is not None and value < 1
+    ]:
+        print()
+        Table(("worst classes", *task.class_columns), rows).show()
+    sys.stdout.flush()
 
 
 @ACTIONS.register(

@@ -16,10 +16,10 @@ class Counts(NamedTuple):
     right: Array
 
     @classmethod
-    def of_labels(cls, labels: Sequence[int], guesses: Sequence[int], classes: int) -> Counts:
+    def of_labels(cls, labels: Sequence[int], guesses: Sequence[int]) -> Counts:
         """Counts one true and one guessed class for each example. A negative one is no class."""
         true, guessed = np.array(labels, int), np.array(guesses, int)
-        kinds = true, guessed, true[true == guessed]
+        kinds, classes = (true, guessed, true[true == guessed]), max(0, *labels, *guesses) + 1
         return cls(*(np.bincount(each[each >= 0], minlength=classes) for each in kinds))
 
     @classmethod
@@ -28,14 +28,14 @@ class Counts(NamedTuple):
         return cls(is_true.sum(0), is_guessed.sum(0), (is_true & is_guessed).sum(0))
 
     @property
-    def recalls(self) -> Array:
-        """The share of each class's examples that were found, or NaN if it has none."""
-        return ratio(self.right, self.true)
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that have examples."""
+        return mean_or_zero(ratio(self.right, self.true))
 
     @property
     def macro_f1(self) -> float:
         """The mean F1 of the classes that are true or guessed at least once."""
-        return float(macro(ratio(2 * self.right, self.true + self.guessed)))
+        return mean_or_zero(ratio(2 * self.right, self.true + self.guessed))
 
     @property
     def micro_f1(self) -> float:
@@ -49,5 +49,10 @@ def ratio(part: Array, whole: Array) -> Array:
 
 
 def macro(by_class: Array) -> Array:
-    """Returns the mean over the first axis of the values that are not NaN, or 0 if all are."""
-    return np.nansum(by_class, axis=0) / np.maximum((~np.isnan(by_class)).sum(axis=0), 1)
+    """Returns the mean over the first axis of the values that are not NaN, if there are any."""
+    return ratio(np.nansum(by_class, axis=0), (~np.isnan(by_class)).sum(axis=0))
+
+
+def mean_or_zero(by_class: Array) -> float:
+    """Returns the mean of the values that are not NaN, or 0 if all are."""
+    return float(np.nan_to_num(macro(by_class)))

@@ -137,7 +137,7 @@ class Validator(Hook):
         log.info(
             "epoch %.4g, validation %s%s%s", trainer.progress.shown_epoch, scores, loss, verdict
         )
-        self._log.add_validation(scores.with_loss)
+        self._log.add_validation(scores.with_further)
         trainer.keep_hook_state(VALIDATION_HOOK, asdict(state))
         trainer.note_validation(state.stale)
         if is_best:
@@ -155,7 +155,7 @@ class Validator(Hook):
         value, stale = (scores.metrics[metric], 0) if is_better else (past.best, past.stale + 1)
         examples = self._trainer.progress.examples
         return Validation(
-            examples, scores.with_loss, metric, scale.percentage, value, stale, definition
+            examples, scores.with_further, metric, scale.percentage, value, stale, definition
         )
 
 
