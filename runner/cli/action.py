@@ -91,6 +91,7 @@ class Action:
 
     Attributes:
         also_needs: Returns the needs that depend on the settings. It may raise a UserError.
+        needs_classes: Whether its network must have the data's number of classes.
         resumes: Whether it saves before it is done, and goes on from there when run again.
         workers: Who runs it in a cluster: the chief alone, each worker separately, or all jointly.
     """
@@ -102,6 +103,7 @@ class Action:
     also_needs: Callable[[Experiment], Asset] | None = None
     resumes: bool = False
     workers: Workers = "chief"
+    needs_classes: bool = True
 
 
 @dataclass(frozen=True)
@@ -132,11 +134,14 @@ class Actions(dict[str, Action]):
         also_needs: Callable[[Experiment], Asset] | None = None,
         resumes: bool = False,
         workers: Workers = "chief",
+        needs_classes: bool = True,
     ) -> Callable[[Function], Function]:
         """Returns a decorator that registers a function under a name not yet taken."""
 
         def add(function: Function) -> Function:
-            action = Action(name, function, needs, makes, also_needs, resumes, workers)
+            action = Action(
+                name, function, needs, makes, also_needs, resumes, workers, needs_classes
+            )
             claim(self, "action", name, action)
             return function
 

@@ -61,6 +61,8 @@ def _check_assets(actions: Sequence[PlannedAction]) -> list[auditing.DataUse]:
             checkpoint = experiment.checkpoint(required=Asset.WEIGHTS in needs)
             adapt = experiment.as_trained if Asset.WEIGHTS in needs else experiment.as_resumed
             experiment = adapt(checkpoint)
+        if not action.needs_classes:
+            experiment = experiment.with_any_classes()
         splits = {
             split: experiment.source(split) if asset in needs else None
             for asset, split in _SPLITS.items()

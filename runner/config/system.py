@@ -87,8 +87,10 @@ def _load_and_save(value: Any) -> Any:
 class RunPaths(Settings):
     """`system.search_path.run`."""
 
-    inputs: Folders = setting(["runs/$(model.name)/inputs"], "The images that `test` reads.")
-    outputs: Folders = setting(["runs/$(model.name)/outputs"], "Where `test` writes.")
+    inputs: Folders = setting(
+        ["runs/$(model.name)/inputs"], "The images that `test` and `embed` read."
+    )
+    outputs: Folders = setting(["runs/$(model.name)/outputs"], "Where `test` and `embed` write.")
 
 
 class SearchPath(Settings):

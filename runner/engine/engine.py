@@ -155,13 +155,20 @@ class Engine:
             self.close()
             raise
 
-    def load(self, checkpoint: Checkpoint | None, *, needs_weights: bool = False) -> set[str]:
+    def load(
+        self,
+        checkpoint: Checkpoint | None,
+        *,
+        needs_weights: bool = False,
+        unused_layers: Collection[str] = (),
+    ) -> set[str]:
         """Sets each variable from `checkpoint` if it can, and otherwise to its first value.
 
         Returns the names of those that the checkpoint had no value for.
 
         Args:
             needs_weights: Whether it is a mistake for the checkpoint to lack some of the network's.
+            unused_layers: Those that will not run, so that it may lack their weights.
         """
         self.loaded, parameters = checkpoint, self.experiment.parameters
         missing = fresh = set(self.variables)
@@ -171,7 +178,8 @@ class Engine:
             if not needs_weights:
                 loading.check_classes(checkpoint, self.experiment.classes.names)
             loading.warn_of_absent_plugins(checkpoint, lambda: self.yaml)
-            loading.check_weights(checkpoint, parameters, match.problems, are_needed=needs_weights)
+            used = {k: each for k, each in parameters.items() if each.layer not in unused_layers}
+            loading.check_weights(checkpoint, used, match.problems, are_needed=needs_weights)
             self._provenance.check(checkpoint)
             self._saver.assign(self.session, match.values())
             self.metadata, missing = checkpoint.metadata, set(match.problems)

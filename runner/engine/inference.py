@@ -45,15 +45,20 @@ def trained(
     return experiment.as_trained(start), start
 
 
-def load_for_inference(engine: Engine, checkpoint: Checkpoint | None) -> None:
-    """Loads the weights to predict with: their moving average, if training kept one."""
+def load_for_inference(
+    engine: Engine, checkpoint: Checkpoint | None, unused_layers: Collection[str] = ()
+) -> None:
+    """Loads the weights to predict with: their moving average, if training kept one.
+
+    The checkpoint need not have those of the `unused_layers`.
+    """
     if checkpoint and engine.experiment.evaluation.ema and (view := averages.averaged(checkpoint)):
         log.info(
             "Using the moving average (EMA) of the weights; eval.ema=false turns that off.",
             extra={"once": True},
         )
         checkpoint = view
-    engine.load(checkpoint, needs_weights=True)
+    engine.load(checkpoint, needs_weights=True, unused_layers=unused_layers)
 
 
 class Predicted(NamedTuple):
@@ -81,6 +86,7 @@ class Predictor:
         start: The checkpoint to load.
         split: Chooses the preprocessing.
         fields: What the caller needs to know of each example. They have any `objective`'s targets.
+        layer: Ends the pass there. The predictions are then that layer's output, under its name.
     """
 
     def __init__(
@@ -93,9 +99,13 @@ class Predictor:
         fields: Collection[str],
         count: int | None = None,
         objective: Objective | None = None,
+        layer: str | None = None,
     ) -> None:
         self._engine, self._objective, self._count = engine, objective, count or len(source)
-        self._network = passes.for_inference(engine.experiment.network)
+        whole = engine.experiment.network
+        self._network = passes.for_inference(whole.up_to(layer) if layer else whole)
+        self._decode = (lambda outputs: outputs) if layer else engine.experiment.task.predict
+        unused = {node.name for node in whole.nodes} - {node.name for node in self._network.nodes}
         with engine.building(on_towers=True):
             prepare = partial(_with_real_targets, names=fields if objective else ())
             order, division = Sequential(self._count), Division(engine.input_devices, prepare)
@@ -109,7 +119,7 @@ class Predictor:
                 indices = tf.concat([each.position + rows for each in parts], 0)
                 self._fetches = (*results, asked, indices), tf.concat([p.weights for p in parts], 0)
         with engine.starting():
-            load_for_inference(engine, start)
+            load_for_inference(engine, start, unused)
 
     def batches(
         self, status: str, between_batches: Callable[[], None] = lambda: None
@@ -146,7 +156,7 @@ class Predictor:
 
     def _predict(self, weights: Mapping[str, Tensor], part: Part) -> tuple[Tensor, ...]:
         """Returns the `predictions`, `losses` and `channels` of one tower's part of a batch."""
-        experiment, system = self._engine.experiment, self._engine.experiment.system
+        system = self._engine.experiment.system
         mode = Mode(
             lambda p: weights[p.name], False, system.seed, part.position, dtype=system.precision
         )
@@ -154,7 +164,7 @@ class Predictor:
         outputs, losses = outputs_of(self._network, tensors), tf.zeros_like(part.weights)
         if self._objective is not None:
             losses = self._objective.losses(outputs, part.fields)[LOSS]
-        return experiment.task.predict(outputs), losses, effects.channels
+        return self._decode(outputs), losses, effects.channels
 
 
 def _with_real_targets(batch: Batch, names: Collection[str]) -> Batch:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -66,6 +67,7 @@ class Experiment:
         readers: They know which keys have been read so far.
         author: The line and the action that it is being run for, which checkpoints record.
         conventions: The version of CONVENTIONS by which its data is read.
+        unsized_layers: Those whose size stands in for an unknown number of classes.
     """
 
     system = _Section(System)
@@ -77,6 +79,7 @@ class Experiment:
         self.config = config.copy()
         self.readers: list[Reader] = []
         self.author, self.conventions = Author(), CONVENTIONS
+        self.unsized_layers: Collection[str] = ()
         self._root = self._read()
         self._sections: dict[type, Any] = {}
 
@@ -125,6 +128,19 @@ class Experiment:
         own = self.under(checkpoint.metadata.conventions)
         names = () if checkpoint.is_named else checkpoint.metadata.classes
         return own._with_catalog(own.catalog.as_resumed(names)) if names else own
+
+    def with_any_classes(self) -> Experiment:
+        """Returns this experiment or, if nothing tells its classes, one with `unsized_layers`."""
+        try:
+            _ = self.classes
+        except UserError:
+            if self.dataset.patterns("train") or self.catalog.known_count is not None:
+                raise
+            other, wider = copy.copy(self), self._wire(3).shapes
+            other.network = self._wire(2)
+            other.unsized_layers = [k for k, x in other.network.shapes.items() if x != wider[k]]
+            return other
+        return self
 
     def under(self, conventions: int) -> Experiment:
         """Returns this experiment as it reads data under a version of CONVENTIONS."""
@@ -250,7 +266,7 @@ class Experiment:
     def source(self, split: Split) -> Source:
         """Returns the examples of `split`, once their fields are seen to fit the network."""
         if split == "test":
-            source = open_inputs(self.system, self.task.channels, self._further_inputs)
+            source = open_inputs(self.system, self.task, self._further_inputs)
         else:
             source = self.catalog.source(split)
         for name in sorted(self._further_inputs):

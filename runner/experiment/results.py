@@ -75,6 +75,7 @@ def open_journal(
         "run": metadata.run,
         "starts": [*earlier.get("starts", ()), start],
         **Ranking(experiment.evaluation.metric or "", experiment.task.scales, trivial).as_data(),
+        "further": experiment.task.further_names,
         "settings": _resolved(experiment, metadata.config),
         "layers": [
             [name, network.shapes[name], cost.macs if cost else None, weights.get(name)]

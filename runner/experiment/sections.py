@@ -17,6 +17,7 @@ from runner.data.dataset import Dataset
 from runner.data.prepare.sharding import RecordsSettings
 from runner.errors import nearest
 from runner.experiment.evaluation import EvalSettings
+from runner.experiment.prediction import EmbedSettings, PredictionSettings
 from runner.net.compression import Compression
 from runner.net.modules import Model
 from runner.net.network import Network
@@ -32,13 +33,15 @@ SECTIONS: dict[str, type[Settings]] = {
     "dataset": Dataset,
     "model": Model,
     "eval": EvalSettings,
+    "test": PredictionSettings,
+    "embed": EmbedSettings,
     "compress": Compression,
     "convert": Conversion,
     "records": RecordsSettings,
 }
 
 
-_ADDED_LATER = ("devices",)
+_ADDED_LATER = ("devices", "test", "embed")
 """Sections that the first release lacked, so a user's file may have a value of its own there."""
 
 

@@ -89,6 +89,12 @@ class Network:
                 found.update(node.inputs)
         return found
 
+    def up_to(self, layer: str) -> Network:
+        """Returns the part that a `layer` depends on. Its one output has that layer's name."""
+        ending = replace(self, outputs={layer: layer})
+        needed = ending.leading_to([layer])
+        return replace(ending, nodes=tuple(node for node in self.nodes if node.name in needed))
+
     def keeping_overriders(self, is_kept: Callable[[str, Overrider], bool]) -> Network:
         """Returns the network with only the overriders for which `is_kept(target, overrider)`."""
 

@@ -44,12 +44,14 @@ class Answer(NamedTuple):
     Attributes:
         data: Plain data, for predictions.yaml.
         picture: RGB pixels as uint8.
-        probabilities: A classifier's, for each of the network's outputs.
+        probabilities: A classifier's, in the order of the network's outputs. They may be NaN.
+        guesses: How many of the most probable classes the `data` names.
     """
 
     data: Any
     picture: Array | None = None
     probabilities: Array | None = None
+    guesses: int = 1
 
 
 class Background(Settings):
@@ -87,8 +89,8 @@ class Task(Component):
     """The metrics that `running_metrics` gives."""
     running_metric: ClassVar[str] = "accuracy"
     """The one of those that `search` judges a stretch of training by."""
-    picture_folder: ClassVar[str] = "pictures"
-    """Where `test` puts what `describe` draws."""
+    picture_folder: ClassVar[str] = ""
+    """Where `test` puts what `describe` draws, if that draws."""
 
     output = OUTPUT
 

@@ -12,7 +12,7 @@ from runner.net.network import Network, Node
 SHAPE_ADVICE = "End in num_outputs: $(dataset.task.num_classes), flattened or squeezed."
 
 
-def backwards(network: Network, output: str) -> Iterator[Node]:
+def _backwards(network: Network, output: str) -> Iterator[Node]:
     """Yields the layer that gives an `output` and those before it, as far as the nearest join."""
     nodes, names = {node.name: node for node in network.nodes}, [network.outputs[output]]
     while len(names) == 1 and names[0] in nodes:
@@ -20,12 +20,17 @@ def backwards(network: Network, output: str) -> Iterator[Node]:
         names = list(node.inputs)
 
 
+def last_learnt(network: Network, output: str) -> Node | None:
+    """Returns the last layer with variables before an `output`, unless a join comes after it."""
+    return next((node for node in _backwards(network, output) if node.layer.has_state), None)
+
+
 def ending_in(network: Network, output: str, *kinds: type[Activation]) -> Node | None:
     """Returns the layer with the last activation of an `output`, if that is of one of the `kinds`.
 
     Layers without variables or an activation, which reshape or pool, may come after it.
     """
-    for node in backwards(network, output):
+    for node in _backwards(network, output):
         if (activation := _activation_of(node)) is not None or node.layer.has_state:
             return node if isinstance(activation, kinds) else None
     return None

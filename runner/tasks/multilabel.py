@@ -147,7 +147,8 @@ class Multilabel(Task):
         """Yields each image's labels, the most probable first."""
         for logits in self._logits(predictions):
             chosen = np.argsort(-logits, kind="stable")[: (logits > self._least_logit).sum()]
-            yield Answer(self.names_of(chosen.tolist(), classes), probabilities=_sigmoid(logits))
+            names = self.names_of(chosen.tolist(), classes)
+            yield Answer(names, probabilities=_sigmoid(logits), guesses=len(names))
 
     @property
     def _least_logit(self) -> float:

@@ -92,7 +92,7 @@ def test_info_needs_no_data_and_counts_as_mayo_does(cli):
 def test_profiling_leaves_the_run_as_it_was(cli, tiny):
     cli("tiny.yaml train eval")
     before = {path: path.read_bytes() for path in tiny.glob("*.*")}
-    first, second = cli("tiny.yaml eval profile-timeline eval").out.splitlines()
+    _, first, second = cli("tiny.yaml eval profile-timeline eval").out.split("top1")
     assert first == second
     assert {path: path.read_bytes() for path in tiny.glob("*.*")} == before
 
@@ -107,10 +107,10 @@ def test_reset_and_save_keep_the_weights(cli, tiny):
 
 
 def test_state_is_carried_until_load_is_set_again(cli, tiny):
-    untrained, trained, overridden, reloaded = cli(
+    _, untrained, trained, overridden, reloaded = cli(
         "tiny.yaml system.checkpoint.load=null system.checkpoint.save=false "
         "eval train eval system.num_gpus=2 eval system.checkpoint.load=null eval"
-    ).out.splitlines()
+    ).out.split("top1")
     assert untrained == reloaded != trained == overridden
     assert not tiny.exists()
 

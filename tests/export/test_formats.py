@@ -73,7 +73,7 @@ def test_a_packed_file_loads_with_or_without_its_overriders(cli, tiny):
     assert f"real size: {Path('exports/tiny.packed.hdf5').stat().st_size:,} bytes" in real
     for words in ("", methods):
         result = cli(f"tiny.yaml {words} system.checkpoint.load=exports/tiny.packed.hdf5 eval")
-        assert result.out.strip() == scores and "warning" not in result.err
+        assert result.out.splitlines()[0] == scores and "warning" not in result.err
 
 
 def examples():

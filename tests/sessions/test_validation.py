@@ -40,7 +40,7 @@ def test_best_is_the_best_that_eval_all_finds(cli, tiny):
     ).out.splitlines()
     scores = [row.split(", ", 1)[1] for row in rows[:-1]]
     best = max(scores, key=lambda text: float(text[6 : text.index("%")]))
-    assert cli("tiny.yaml system.checkpoint.load=best eval").out.strip() == best
+    assert cli("tiny.yaml system.checkpoint.load=best eval").out.splitlines()[0] == best
     assert hdf5.read_metadata(tiny / "best.hdf5").progress.epoch == scores.index(best) + 1
 
 

@@ -21,9 +21,11 @@ _MOST_ROWS = 8
 @ACTIONS.register("convert", needs=Asset.NETWORK | Asset.CONVERSION, makes=Asset.WEIGHTS)
 def convert(line: Line) -> None:
     """Fit the weights of convert.from to the model, into converted.hdf5 in the run folder."""
-    experiment, conversion = line.experiment, line.experiment.conversion
+    experiment, conversion = line.experiment.with_any_classes(), line.experiment.conversion
+    unsized = experiment.unsized_layers
+    wanted = {k: each for k, each in experiment.parameters.items() if each.layer not in unsized}
     source, rules = sources.read(conversion.file()), conversion.all_rules()
-    found = match(source, rules, experiment.parameters, _grey_readers(experiment.network))
+    found = match(source, rules, wanted, _grey_readers(experiment.network))
     for table in (found.lacking, found.unused):
         _show_first_rows(table)
     state = found.state
@@ -38,6 +40,12 @@ def convert(line: Line) -> None:
             level_for_fresh(lacking, experiment.parameters),
             "these weights are left out, so eval and test fail until train starts them afresh: %s.",
             listing(lacking),
+        )
+    if unsized:
+        log.info(
+            "There is no data to count the classes in, so %s is left out, which embed can do "
+            "without. To have it, set dataset.path.train or dataset.task.num_classes.",
+            listing(unsized),
         )
     log.info("Converted %d of %d weights.", len(state.entries), len(experiment.parameters))
     line.change(state)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,15 @@ from typing import Any
 from runner import outputs
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.config.language import syntax
+from runner.engine import embedding
+from runner.engine.inference import trained
+from runner.engine.testing import Guess, Tester
 from runner.experiment import results
+from runner.lazy import Array, np
 from runner.report import pictures
 from runner.report.metrics import FRACTION
 from runner.report.tables import Formatted, Table
 from runner.sessions.evaluate import Evaluate
-from runner.sessions.test import Test
 from runner.tasks import Scores, Task
 
 log = logging.getLogger(__name__)
@@ -87,11 +92,47 @@ def evaluate_all(line: Line) -> dict[float, Scores]:
 
 @ACTIONS.register("test", needs=Asset.NETWORK | Asset.TEST_IMAGES | Asset.WEIGHTS)
 def test(line: Line) -> dict[str, Any]:
-    """Predict for the images in system.search_path.run.inputs, into predictions.yaml. A detector
-    also draws its boxes."""
-    folder = Path(line.experiment.system.search_path.run.outputs[0]).expanduser()
-    with Test(line.experiment, line.state) as session:
-        predictions = session.predict(pictures=folder)
-    outputs.write_text(path := folder / "predictions.yaml", syntax.dump(predictions))
-    log.info("Wrote %s.", path)
+    """Predict for the images in system.search_path.run.inputs, into predictions.yaml. A classifier
+    also writes probabilities into predictions.csv, and a detector draws its boxes."""
+    folder, predictions, likeliest = _outputs_folder(line), {}, {}
+    tester = Tester(*trained(line.experiment, line.state))
+    with closing(tester.engine):
+        for path, answer in tester.answers(folder):
+            predictions[path] = answer.data
+            if answer.probabilities is not None:
+                likeliest[path] = tester.likeliest(answer)
+    texts = {"predictions.yaml": syntax.dump(predictions)}
+    if likeliest:
+        texts["predictions.csv"] = _table_of(likeliest).as_csv()
+    for name, text in texts.items():
+        outputs.write_text(folder / name, text)
+        log.info("Wrote %s.", folder / name)
     return predictions
+
+
+def _table_of(likeliest: Mapping[str, Sequence[Guess]]) -> Table:
+    """Returns a row for each path, with a class and its probability for each of its guesses."""
+    places = ["", *range(2, 1 + max(map(len, likeliest.values())))]
+    columns = ["path", *(f"{name}{n}" for n in places for name in ("class", "probability"))]
+    rows = (
+        [path, *(cell for name, chance in guesses for cell in (name, f"{chance:.6g}"))]
+        for path, guesses in likeliest.items()
+    )
+    return Table(columns, [row + [""] * (len(columns) - len(row)) for row in rows])
+
+
+@ACTIONS.register(
+    "embed", needs=Asset.NETWORK | Asset.TEST_IMAGES | Asset.WEIGHTS, needs_classes=False
+)
+def embed(line: Line) -> dict[str, Array]:
+    """Write the features of the images that test reads into embeddings.npz, beside its outputs."""
+    path = _outputs_folder(line) / "embeddings.npz"
+    arrays = embedding.embed(line.experiment, line.state)
+    with outputs.replacing(path) as draft, draft.open("wb") as file:
+        np.savez(file, paths=arrays["paths"], features=arrays["features"])
+    log.info("Wrote %s: %d images, with %d features each.", path, *arrays["features"].shape)
+    return arrays
+
+
+def _outputs_folder(line: Line) -> Path:
+    return Path(line.experiment.system.search_path.run.outputs[0]).expanduser()

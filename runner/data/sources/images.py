@@ -9,14 +9,13 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.data import fields
-from runner.data.fields import IMAGE, LABELS, NO_CLASS, Label, NamedArrays
+from runner.data.fields import IMAGE, LABELS, Label, NamedArrays
 from runner.data.jpeg import MAX_PIXELS, ORIENTATION, UPRIGHT, Header
 from runner.data.sources.base import BadExample, Source, Span
-from runner.errors import Origin, UserError
+from runner.errors import Origin
 from runner.lazy import Array, np
 
 if TYPE_CHECKING:
@@ -229,17 +228,3 @@ class ImageFiles(EncodedImages):
     def span_of(self, index: int) -> Span:
         path = self._paths[index]
         return Span(path, 0, os.stat(path).st_size)
-
-
-def images_at(place: str, channels: int, origin: Origin) -> ImageFiles:
-    """Returns an image, or those directly in a folder, sorted. They have no labels."""
-    path = Path(place).expanduser()
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    shown = (str(file) for file in files if file.is_file() and not is_hidden(file.name))
-    if not (images := list(filter(is_image, shown))):
-        raise UserError(
-            f"there are no images to test in {path}. Put some there, or set "
-            "system.search_path.run.inputs.",
-            origin,
-        )
-    return ImageFiles(images, [NO_CLASS] * len(images), channels)

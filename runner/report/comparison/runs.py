@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -67,7 +67,14 @@ def find(root: Path, metric: str | None = None) -> list[PastRun]:
         log.warning("no run has a score for %r, so they are not ranked. %s", chosen, hint)
     elif used.keys() - {chosen}:
         log.info("Some of the runs went by another metric. All are ranked by %s.", chosen)
+    runs = [_without_further(run, kept={chosen, *used}) for run in runs]
     return sorted(runs, key=lambda run: -replace(run.ranking, metric=chosen).merit(run.scores))
+
+
+def _without_further(run: PastRun, kept: Collection[str]) -> PastRun:
+    """Drops the scores that `eval` prints below its first line, but for those that rank runs."""
+    dropped = set(run.manifest.get("further", ())) - set(kept)
+    return replace(run, scores={k: x for k, x in run.scores.items() if k not in dropped})
 
 
 def compare(runs: Sequence[PastRun]) -> Table:
@@ -139,7 +146,7 @@ def _read(path: Path, root: Path) -> PastRun | None:
             *(path, journal.METRICS),
         )
         return None
-    scores = scores or _last_validation(path / journal.METRICS)
+    scores = scores | results.get("further", {}) or _last_validation(path / journal.METRICS)
     return PastRun(
         os.path.relpath(path, root) if path != root else path.absolute().name,
         path,

@@ -157,4 +157,4 @@ def test_mistakes_stop_the_line_before_it_starts(cli, tiny, words, message):
 def test_runners_own_files_convert(cli, tiny, source):
     scores = cli("tiny.yaml train eval export.format=packed export-model").out.splitlines()[0]
     result = cli(f"tiny.yaml system.search_path.checkpoint=new convert.from={source} convert eval")
-    assert (result.out.splitlines()[-1], "weights:Momentum" in result.out) == (scores, False)
+    assert (scores in result.out, "weights:Momentum" in result.out) == (True, False)
