@@ -9,6 +9,8 @@ dataset.task:
         test: $(dataset.task.preprocess.validate)
         final_gpu: normalize_channels
 
+train._finetune_rate: 0.0001  # For finetune.yaml, whose own rate would undo the pretraining.
+
 model.layers:
     _initializer: &initializer {type: truncated_normal, stddev: 0.02}
     _linear: &linear

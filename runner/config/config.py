@@ -27,8 +27,11 @@ SUFFIXES = (".yaml", ".yml", ".py")
 IMPORT = "_import"
 MAX_IMPORTS = 200
 """How many files one file may import, directly or not."""
-_DATASET_DEFAULTS = ("batch_size_per_gpu", "max_epochs")
-"""The keys of `system` for which a shipped dataset's file gives way to any other file."""
+_YIELDING = {
+    shipped.DATASETS: [("system", "batch_size_per_gpu"), ("system", "max_epochs")],
+    shipped.TRAINERS: [("train", "_finetune_rate")],
+}
+"""For folders of shipped files, the keys in which those give way to any other file."""
 
 
 def names_file(word: str) -> bool:
@@ -155,16 +158,18 @@ class Config:
             if len(imported) > MAX_IMPORTS:
                 raise UserError(f"more than {MAX_IMPORTS} imports in all. Use fewer.", origin)
             self._load(file, (*chain, origin), imported)
-        if _is_shipped_dataset(table.origin):
-            self._drop_defaults(table)
+        self._drop_defaults(table)
         self._merge(table)
 
-    def _drop_defaults(self, dataset: Table) -> None:
-        """Removes from a shipped dataset's file the defaults that something else has set."""
-        system = self._root["system"]
-        for key in _DATASET_DEFAULTS if isinstance(system, Table) else ():
-            if (origin := system.origin_of(key)) != DEFAULT and not _is_shipped_dataset(origin):
-                dataset.get("system", {}).pop(key, None)
+    def _drop_defaults(self, file: Table) -> None:
+        """Removes from a shipped file the defaults that something else has set."""
+        for folder in (each for each in _YIELDING if _lies_in(each, file.origin)):
+            for name, key in _YIELDING[folder]:
+                section = self._root.get(name)
+                if not isinstance(section, Table) or key not in section:
+                    continue
+                if (origin := section.origin_of(key)) != DEFAULT and not _lies_in(folder, origin):
+                    file.get(name, {}).pop(key, None)
 
 
 def reader_of(config: Config, given: Mapping[str, Any] | None = None) -> Reader:
@@ -180,9 +185,9 @@ def without_spellings(config: Config) -> Config:
     return former
 
 
-def _is_shipped_dataset(origin: Origin) -> bool:
-    folder = os.path.dirname(origin.source)
-    return origin.kind == "file" and os.path.realpath(folder) == os.path.realpath(shipped.DATASETS)
+def _lies_in(folder: Path, origin: Origin) -> bool:
+    parent = os.path.dirname(origin.source)
+    return origin.kind == "file" and os.path.realpath(parent) == os.path.realpath(folder)
 
 
 def _read(path: Path) -> Table:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from runner.data.pipeline import Batch, Batches
+from runner.data.pipeline.batches import plainly
+from runner.data.pipeline.cached import CachedBatches
 from runner.lazy import Tensor, tf, v1
 from runner.tflex.layout import HOST
 
@@ -62,7 +64,7 @@ class Reader:
     A part that goes to another device than the host is copied there ahead, in the background.
     """
 
-    def __init__(self, batches: Batches, division: Division = WHOLE) -> None:
+    def __init__(self, batches: Batches | CachedBatches, division: Division = WHOLE) -> None:
         self._batches, self.skipped, self.explain = batches, batches.skipped, batches.explain
         self._division, self._is_on_host = division, set(division.devices) == {HOST}
         with tf.device(HOST):
@@ -119,7 +121,6 @@ class Reader:
 
     def _copying_iterator(self) -> Any:
         """Returns an iterator that gives the host each batch, and then each device its rows."""
-        plainly = tf.autograph.experimental.do_not_convert
         dataset = self._batches.dataset.map(plainly(self._division.prepare))
         total = dataset.element_spec.weights.shape[0]
         self._rows = self._division.rows(total)

@@ -29,7 +29,9 @@ def embed(experiment: Experiment, start: Checkpoint | None) -> dict[str, Array]:
     averaged = ", averaged over its positions" if np.prod(shape[:-1]) > 1 else ""
     log.info("The features are the output of %s: %s%s.", layer, show(shape), averaged)
     engine, paths = Engine(experiment), list[str]()
-    predictor = Predictor(engine, start, source, "test", fields=(), layer=layer)
+    predictor = Predictor(
+        engine, start, source, "test", fields=(), network=experiment.network.up_to(layer)
+    )
     features = np.empty((len(source), shape[-1]), np.float32)
     with closing(engine):
         for batch in predictor.batches("embed"):

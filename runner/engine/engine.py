@@ -9,7 +9,7 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from runner.checkpoint.matching import VariableMatch
@@ -18,6 +18,7 @@ from runner.checkpoint.stored import Checkpoint, Metadata, checksum
 from runner.config import plugins
 from runner.data.order import Order
 from runner.data.pipeline import Batches
+from runner.data.pipeline.cached import CachedBatches, CachedExamples
 from runner.data.reader import WHOLE, Division, Reader
 from runner.data.sources import Source
 from runner.data.sources.base import Split
@@ -110,6 +111,7 @@ class Engine:
         fields: Collection[str] = (),
         size: int = 0,
         division: Division = WHOLE,
+        cached: CachedExamples | None = None,
     ) -> Reader | Relay:
         """Within `building`, adds the input pipeline.
 
@@ -117,22 +119,28 @@ class Engine:
             split: Chooses the preprocessing.
             fields: What its batches have besides the network's inputs.
             size: The examples in a batch, if not the layout's.
+            cached: What has been made of the source's examples, to be read in their place.
         """
         experiment, system = self.experiment, self.experiment.system
-        make = partial(
-            Batches,
-            source,
-            order,
-            experiment.task.recipe(split),
-            fields=dict.fromkeys([*experiment.network.inputs, *fields]),
-            size=size or self.layout.batch_size,
-            seed=system.seed,
-            threads=system.preprocess.threads,
-            skip_bad=experiment.dataset.skip_bad,
-            cache=system.preprocess.cache * 2**20,
-            share=(self.team.index, self.team.count),
-            keeps_depth=experiment.conventions > 1,
-        )
+        size, share = size or self.layout.batch_size, (self.team.index, self.team.count)
+
+        def make() -> Batches | CachedBatches:
+            if cached is not None:
+                return CachedBatches(cached, order, size=size, share=share)
+            return Batches(
+                source,
+                order,
+                experiment.task.recipe(split),
+                fields=dict.fromkeys([*experiment.network.inputs, *fields]),
+                size=size,
+                seed=system.seed,
+                threads=system.preprocess.threads,
+                skip_bad=experiment.dataset.skip_bad,
+                cache=system.preprocess.cache * 2**20,
+                share=share,
+                keeps_depth=experiment.conventions > 1,
+            )
+
         self._examples, self._provenance.split = len(source), split
         self._batches = (
             Relay(make, division, system) if self.layout.is_remote else Reader(make(), division)

@@ -15,6 +15,7 @@ from runner.config.config import Config
 from runner.data.fields import NamedArrays
 from runner.data.order import Sequential
 from runner.data.pipeline import Batch
+from runner.data.pipeline.cached import CachedExamples
 from runner.data.reader import Division, Part
 from runner.data.sources import Source
 from runner.data.sources.base import Split
@@ -24,6 +25,7 @@ from runner.lazy import Array, Tensor, np, tf
 from runner.net import passes
 from runner.net.context import Mode
 from runner.net.forward import forward, outputs_of
+from runner.net.network import Network
 from runner.report.metrics import LOSS
 from runner.report.progress import meter
 from runner.tasks.objective import Objective
@@ -86,7 +88,9 @@ class Predictor:
         start: The checkpoint to load.
         split: Chooses the preprocessing.
         fields: What the caller needs to know of each example. They have any `objective`'s targets.
-        layer: Ends the pass there. The predictions are then that layer's output, under its name.
+        network: The part of the network to run, if not all of it. Where that ends early, the
+            predictions are its outputs as they are.
+        cached: Has the inputs of a part that starts late, and the `fields`.
     """
 
     def __init__(
@@ -99,17 +103,21 @@ class Predictor:
         fields: Collection[str],
         count: int | None = None,
         objective: Objective | None = None,
-        layer: str | None = None,
+        network: Network | None = None,
+        cached: CachedExamples | None = None,
     ) -> None:
         self._engine, self._objective, self._count = engine, objective, count or len(source)
         whole = engine.experiment.network
-        self._network = passes.for_inference(whole.up_to(layer) if layer else whole)
-        self._decode = (lambda outputs: outputs) if layer else engine.experiment.task.predict
+        self._network = passes.for_inference(network or whole)
+        ends_early = self._network.outputs != whole.outputs
+        self._decode = (lambda outputs: outputs) if ends_early else engine.experiment.task.predict
         unused = {node.name for node in whole.nodes} - {node.name for node in self._network.nodes}
         with engine.building(on_towers=True):
             prepare = partial(_with_real_targets, names=fields if objective else ())
             order, division = Sequential(self._count), Division(engine.input_devices, prepare)
-            self._input = engine.open(source, order, split, fields, division=division)
+            self._input = engine.open(
+                source, order, split, fields, division=division, cached=cached
+            )
             parts, layout = self._input.parts(), engine.layout
             weights = engine.mirror.each(engine.read_weights)
             results = layout.cat(layout.compiled(self._predict), weights, parts)

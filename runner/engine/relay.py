@@ -10,6 +10,7 @@ from typing import Any
 
 from runner.config.system import System
 from runner.data.pipeline import Batch, Batches
+from runner.data.pipeline.cached import CachedBatches
 from runner.data.reader import Division, Part, Reader
 from runner.engine.runtime import Runtime
 from runner.lazy import Array, np, tf, v1
@@ -60,7 +61,9 @@ class Relay:
         like: A part in the local graph, for its dtypes and shapes.
     """
 
-    def __init__(self, make: Callable[[], Batches], division: Division, system: System) -> None:
+    def __init__(
+        self, make: Callable[[], Batches | CachedBatches], division: Division, system: System
+    ) -> None:
         with tf.Graph().as_default() as graph:
             self._batches = Reader(make(), replace(division, devices=(HOST,)))
             self._next = self._batches.next()

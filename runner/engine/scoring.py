@@ -12,6 +12,7 @@ from typing import Any
 
 from runner.checkpoint.stored import Checkpoint
 from runner.engine.engine import Engine
+from runner.engine.features import FeatureCache
 from runner.engine.inference import Predictor, load_for_inference
 from runner.errors import UserError
 from runner.experiment.experiment import Experiment
@@ -25,9 +26,14 @@ log = logging.getLogger(__name__)
 
 
 class Scorer:
-    """Scores `start`, and then any other state of the same network. Workers share the examples."""
+    """Scores `start`, and then any other state of the same network. Workers share the examples.
 
-    def __init__(self, experiment: Experiment, start: Checkpoint | None) -> None:
+    With `features`, which must be filled before it scores, those states share their frozen layers.
+    """
+
+    def __init__(
+        self, experiment: Experiment, start: Checkpoint | None, features: FeatureCache | None = None
+    ) -> None:
         self._experiment, self._task = experiment, experiment.task.for_network(experiment.network)
         source = experiment.source("validate")
         count = experiment.dataset.declared_count("validate") or len(source)
@@ -46,6 +52,8 @@ class Scorer:
             fields=self._task.targets,
             count=self._count,
             objective=Objective(self._task),
+            network=features.rest if features else None,
+            cached=features.examples if features else None,
         )
 
     def load(self, state: Checkpoint) -> None:

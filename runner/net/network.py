@@ -89,10 +89,10 @@ class Network:
                 found.update(node.inputs)
         return found
 
-    def up_to(self, layer: str) -> Network:
-        """Returns the part that a `layer` depends on. Its one output has that layer's name."""
-        ending = replace(self, outputs={layer: layer})
-        needed = ending.leading_to([layer])
+    def up_to(self, *layers: str) -> Network:
+        """Returns the part that some `layers` depend on. Its outputs have those layers' names."""
+        ending = replace(self, outputs={name: name for name in layers})
+        needed = ending.leading_to(layers)
         return replace(ending, nodes=tuple(node for node in self.nodes if node.name in needed))
 
     def keeping_overriders(self, is_kept: Callable[[str, Overrider], bool]) -> Network:

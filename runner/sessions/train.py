@@ -37,7 +37,7 @@ class Train(Session):
 
     def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
         experiment = Experiment.of(config)
-        self._trainer = Trainer(experiment, resuming_point(experiment, start))
+        self._trainer = Trainer(experiment, resuming_point(experiment, start), caches_features=True)
         self._engine = engine = self._trainer.engine
         engine.metadata = replace(
             engine.metadata,
@@ -89,6 +89,7 @@ class Train(Session):
             return True
         progress.announce(trainer)
         self._prepare()
+        trainer.cache_features()
         self._checkpointer = checkpointer
         loop.run(trainer, hooks, trainer.steps_left())
 

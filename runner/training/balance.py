@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from runner.lazy import Array, Tensor, np, tf
+from runner.lazy import Array, Tensor, Tensors, np, tf
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Balance:
         by_example = np.where(is_bare, by_label[0], rarest)
         return cls(field, by_label / by_example.mean(), by_example / by_example.mean())
 
-    def weights(self, fields: dict[str, Tensor]) -> Tensor:
+    def weights(self, fields: Tensors) -> Tensor:
         """Returns `by_example` for a batch, as float32 [N]."""
         labels, table = fields[self.field], tf.constant(self.by_label, tf.float32)
         labels = labels if labels.shape.rank == 2 else labels[:, None]

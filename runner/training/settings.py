@@ -120,6 +120,9 @@ class TrainSettings(Settings):
         None, "Make classes count alike: by weights on their losses, or by sampling them equally."
     )
     freeze: Many[str] = setting((), "Globs of layers that do not learn. A leading ! exempts.")
+    feature_cache: NonNegative = setting(
+        2048, "Leading frozen layers run once, if their outputs for a split fit in these MiB."
+    )
     accumulate: Count = setting(1, "The batches whose gradients make one step.", le=2**16)
     recompute: Annotated[Many[str], Before(_cuts)] = setting(
         (), "Keep few activations and recompute the rest: auto, or globs of the layers to keep."
@@ -165,7 +168,7 @@ class TrainSettings(Settings):
     def check_layers(self, network: Network) -> None:
         """Raises a UserError if `freeze` or `recompute` names a layer that `network` lacks."""
         self.frozen(network)
-        self.segments(network)
+        self.segments(network, network)
 
     def build_hooks(self, trainer: Trainer) -> list[Hook]:
         """Returns the `hooks`. Each saves its state under its class's name and a count."""
@@ -195,13 +198,16 @@ class TrainSettings(Settings):
         """Returns the layers that `freeze` picks. A module's name covers all its layers."""
         return network.select(self.freeze, "train.freeze", self.origin("freeze"))
 
-    def segments(self, network: Network) -> segments.Segments:
-        """Returns the network as `recompute` cuts it. A module's name stands for its output."""
+    def segments(self, network: Network, whole: Network) -> segments.Segments:
+        """Cuts `network`, which may be a part of the `whole`, as `recompute` says.
+
+        A module's name stands for its output.
+        """
         if self.recompute == (_AUTO,):
             return segments.cut_after(network, segments.evenly_spaced(network))
         kept: set[str] = set()
         for glob in self.recompute:
-            found = set(network.require(glob, "train.recompute", self.origin("recompute")))
+            found = set(whole.require(glob, "train.recompute", self.origin("recompute")))
             # Of a module, or of each that a glob matches, only the last layer counts.
             owners = {_owner(name, glob): name for name in network.shapes if name in found}
             kept.update(owners.values())

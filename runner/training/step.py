@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from runner.data.order import Shuffled
 from runner.data.reader import Division, Part
 from runner.engine.engine import Engine
+from runner.engine.features import FeatureCache
 from runner.errors import UserError
 from runner.lazy import Tensor, Tensors, tf
 from runner.net import passes
@@ -46,22 +47,25 @@ class TrainingStep:
 
     Args:
         workers: How many processes make each step together.
+        features: Takes the place of the images and of the leading frozen layers.
 
     Attributes:
         input: The stream of training batches.
         size: The examples that one step learns from, over all towers and workers.
     """
 
-    def __init__(self, engine: Engine, workers: int) -> None:
+    def __init__(self, engine: Engine, workers: int, features: FeatureCache | None = None) -> None:
         self._engine, experiment = engine, engine.experiment
         self._system, self._settings = experiment.system, experiment.section(TrainSettings)
         self._frozen = self._settings.frozen(experiment.network)
-        self._network = passes.for_training(experiment.network, self._frozen)
+        network = features.rest if features else experiment.network
+        self._network = passes.for_training(network, self._frozen)
+        self._segments = self._settings.segments(self._network, experiment.network)
         self._rate_factors = rate_factors(experiment.network, self._settings.layer_decay or 1)
         is_scaled = self._system.precision == "float16"
         self._loss_scales = engine.mirror.each(lambda _: LossScale() if is_scaled else None)
         source = experiment.source("train")
-        self._inputs = {name: source.fields[name] for name in self._network.inputs}
+        self._inputs = {name: source.fields[name] for name in experiment.network.inputs}
         method, task = self._settings.balance, experiment.task
         balance = Balance.of(task.learns[0], source.label_sets) if method else None
         weigh = balance.weights if balance and method == "weights" else None
@@ -73,7 +77,10 @@ class TrainingStep:
             alpha, cutmix = self._settings.mixup, self._settings.cutmix
             draw = partial(with_shares, alpha=alpha, seed=self._system.seed, cutmix=cutmix)
             division = replace(division, prepare=draw, overlap=1)
-        self.input = engine.open(source, order, "train", experiment.task.targets, division=division)
+        cached = features.examples if features else None
+        self.input = engine.open(
+            source, order, "train", task.targets, division=division, cached=cached
+        )
         self.size = engine.layout.batch_size * workers * self._settings.accumulate
 
     def build(self, next_parts: Callable[[], list[Part]], rate: Tensor) -> tuple[Tensors, Any]:
@@ -138,7 +145,7 @@ class TrainingStep:
         (weights, scale), system, batch = shared, self._system, batches[0]
         mode = Mode(lambda p: weights[p.name], True, system.seed, batch.position, self._frozen)
         mode = replace(mode, dtype=system.precision, watch=watch)
-        tape = Tape(self._network, self._settings.segments(self._network), batch.fields, mode)
+        tape = Tape(self._network, self._segments, batch.fields, mode)
         metrics = self._objective.measure(tape.outputs, batches, self.size)
         parameters = self._engine.experiment.parameters.values()
         learners = [p.name for p in parameters if p.trainable and p.layer not in self._frozen]

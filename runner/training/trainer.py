@@ -17,7 +17,9 @@ from typing import Any, NamedTuple
 from runner.checkpoint import averages
 from runner.checkpoint.stored import Checkpoint, Metadata, Progress
 from runner.data.reader import Part
+from runner.data.sources.base import Split
 from runner.engine.engine import Engine
+from runner.engine.features import FeatureCache
 from runner.engine.scoring import Scorer
 from runner.errors import RunError, UserError
 from runner.experiment.experiment import Experiment
@@ -69,6 +71,8 @@ class Trainer:
 
     Args:
         is_shared: Whether all the workers of a cluster make each step together.
+        caches_features: Whether leading frozen layers may run only once. Its owner then calls
+            `cache_features` before the first step, and loads no other state.
 
     Attributes:
         epoch_size, step_size: The examples in an epoch, and in a step.
@@ -78,7 +82,12 @@ class Trainer:
     """
 
     def __init__(
-        self, experiment: Experiment, start: Checkpoint | None, *, is_shared: bool = True
+        self,
+        experiment: Experiment,
+        start: Checkpoint | None,
+        *,
+        is_shared: bool = True,
+        caches_features: bool = False,
     ) -> None:
         start = start or experiment.checkpoint()
         self.experiment = experiment = experiment.as_resumed(start)
@@ -94,6 +103,9 @@ class Trainer:
         self._schedule = self.settings.chosen_schedule
         self.input_wait = 0.0
         self._scorer: Scorer | None = None
+        self._cache_size = self.settings.feature_cache * caches_features
+        self._features = self._feature_cache(experiment, "train") if self._repeats_input() else None
+        self._validation_features: FeatureCache | None = None
         with self.engine.building(on_towers=True):
             self._build()
         with self.engine.starting():
@@ -125,6 +137,12 @@ class Trainer:
             log.warning("%s lacks state for this optimizer, so that starts afresh.", checkpoint)
         engine.metadata = replace(engine.metadata, progress=self.after(0))
         self._input.seek(engine.session, self.progress.examples)
+
+    def cache_features(self) -> None:
+        """Runs the leading frozen layers over the training data, if their outputs are kept."""
+        if self._features is not None:
+            self._features.fill(self.snapshot)
+            self._input.seek(self.engine.session, self.progress.examples)
 
     def restart_average(self) -> None:
         """Has the next step replace any moving average, which may be an earlier run's."""
@@ -176,9 +194,14 @@ class Trainer:
     def validate(self, between_batches: Callable[[], None] = lambda: None) -> Scores:
         """Scores the current state on the validation data, in a graph that is built once."""
         state = self.snapshot()
-        self._scorer = self._scorer or Scorer(self.experiment.as_trained(state), state)
+        if self._scorer is None:
+            experiment = self.experiment.as_trained(state)
+            self._validation_features = self._feature_cache(experiment, "validate")
+            self._scorer = Scorer(experiment, state, self._validation_features)
         self._scorer.load(state)
         del state  # It is a copy of every variable.
+        if self._validation_features is not None:
+            self._validation_features.fill(self.snapshot, between_batches)
         return self._scorer.score(between_batches)
 
     def note_validation(self, stale: int) -> None:
@@ -228,9 +251,21 @@ class Trainer:
         self.updater.close()
         self.engine.close()
 
+    def _repeats_input(self) -> bool:
+        """Tells whether the run, from first step to last, shows any image twice as it is."""
+        system, count = self.experiment.system, len(self.experiment.source("train"))
+        size = self.engine.layout.batch_size * self.engine.team.count * self.settings.accumulate
+        by_epochs = (system.max_epochs or math.inf) * self.epoch_size
+        by_steps = math.inf if system.max_steps is None else system.max_steps * size
+        return min(by_epochs, by_steps) > count and not self.settings.mixes
+
+    def _feature_cache(self, experiment: Experiment, split: Split) -> FeatureCache | None:
+        frozen = self.settings.frozen(experiment.network)
+        return FeatureCache.of(experiment, split, frozen, self._cache_size)
+
     def _build(self) -> None:
         """Adds a loop that makes `_count` steps at the `_rates`, and gives their `_metrics`."""
-        step = TrainingStep(self.engine, self.engine.team.count)
+        step = TrainingStep(self.engine, self.engine.team.count, self._features)
         self._input, self.step_size = step.input, step.size
         self._rates = v1.placeholder(tf.float32, [MOST_STEPS], "learning_rates")
         self._count = v1.placeholder(tf.int32, [], "steps")

@@ -89,7 +89,7 @@ def test_only_bottlenecks_are_cut_unasked(branching):
     names = [network.nodes[index].name[5:] for index in segments.bottlenecks(network)]
     assert names == ["conv", "block/add", "block2/add", "block3/add", "pool", "flat", "drop"]
     assert [
-        nodes[-1].name[5:] for nodes in experiment.section(TrainSettings).segments(network)
+        nodes[-1].name[5:] for nodes in experiment.section(TrainSettings).segments(network, network)
     ] == [
         *names[1:4],
         "logits",

@@ -28,7 +28,7 @@ def fetch(address: str, origin: Origin) -> Path:
 
     parts = _parse(address, origin)
     names = [parts["file"]] if parts["file"] else FILES
-    failure = None
+    failure: Exception | None = None
     for name in names:
         try:
             return Path(hf_hub_download(parts["model"], name, revision=parts["revision"]))

@@ -104,18 +104,14 @@ class Batches:
         self.failures: dict[int, Exception] = {}
         self.start = v1.placeholder(tf.int64, [], "start")
 
-        options = tf.data.Options()
-        options.autotune.enabled = False  # Ending its thread can take many seconds.
-        # None of tf.data's rewrites applies here, and looking for them takes each seek a while.
-        options.experimental_optimization.apply_default_optimizations = False
-        options.threading.private_threadpool_size = threads
+        options = options_for(threads)
         firsts = tf.data.Dataset.range(self.start + share[0] * size, order.stop, share[1] * size)
         if files is None or files.are_small:
             dataset = self._batch_by_batch(firsts)
         else:
             options.threading.max_intra_op_parallelism = 1  # Each thread has an image of its own.
             dataset = self._image_by_image(firsts, files)
-        self.dataset = dataset.map(_plainly(self._padded)).prefetch(2).with_options(options)
+        self.dataset = dataset.map(plainly(self._padded)).prefetch(2).with_options(options)
 
     def explain(self, error: Any) -> Exception | None:
         """Returns the reason for TensorFlow's `error`, if it lies in the data."""
@@ -132,11 +128,11 @@ class Batches:
         def load(first: Tensor) -> _Chunk:
             return self._load(self._loader.in_stretches, tf.range(first, self._end(first)))
 
-        calls, prepare = min(self._threads, 2), _plainly(self._prepare)
-        chunks = firsts.map(_plainly(load), calls, deterministic=True)
+        calls, prepare = min(self._threads, 2), plainly(self._prepare)
+        chunks = firsts.map(plainly(load), calls, deterministic=True)
         if not self._source.image.varies_in_size:
             return chunks.map(prepare, calls, deterministic=True)
-        stretches = chunks.flat_map(_plainly(_each_stretch))
+        stretches = chunks.flat_map(plainly(_each_stretch))
         return stretches.map(prepare, calls, deterministic=True).unbatch().batch(self._size)
 
     def _image_by_image(self, firsts: Any, files: Decoded) -> Any:
@@ -154,7 +150,7 @@ class Batches:
         # `Dataset.interleave` has no limit on the batches that it begins ahead.
         return firsts.apply(
             tf.data.experimental.parallel_interleave(
-                _plainly(make_batch), cycle_length=1, prefetch_input_elements=1
+                plainly(make_batch), cycle_length=1, prefetch_input_elements=1
             )
         )
 
@@ -173,10 +169,10 @@ class Batches:
             return tf.nest.map_structure(partial(tf.squeeze, axis=0), batch)
 
         positions = tf.data.Dataset.range(first, self._end(first)).batch(length)
-        chunks = positions.map(_plainly(partial(self._load, read)), calls, deterministic=True)
+        chunks = positions.map(plainly(partial(self._load, read)), calls, deterministic=True)
         # Fused, these copy the images into the batch in parallel.
         fused = tf.data.experimental.map_and_batch(
-            _plainly(prepare), self._size, num_parallel_calls=calls
+            plainly(prepare), self._size, num_parallel_calls=calls
         )
         return chunks.unbatch().apply(fused)
 
@@ -245,9 +241,19 @@ def _each_stretch(chunk: _Chunk) -> Any:
         return _Chunk(data[None], stretch[None], *rest)
 
     stops = tf.cumsum(chunk.stretches[:, 0])
-    return tf.data.Dataset.from_tensor_slices((*chunk[:2], stops)).map(_plainly(cut))
+    return tf.data.Dataset.from_tensor_slices((*chunk[:2], stops)).map(plainly(cut))
 
 
-def _plainly(function: Any) -> Any:
+def options_for(threads: int) -> Any:
+    """Returns the options of a dataset that has so many threads of its own."""
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Ending its thread can take many seconds.
+    # None of tf.data's rewrites applies here, and looking for them takes each seek a while.
+    options.experimental_optimization.apply_default_optimizations = False
+    options.threading.private_threadpool_size = threads
+    return options
+
+
+def plainly(function: Any) -> Any:
     """Keeps AutoGraph from rewriting `function`, which takes time and disguises its errors."""
     return tf.autograph.experimental.do_not_convert(function)

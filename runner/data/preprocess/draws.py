@@ -18,6 +18,11 @@ class Draws:
         self._keys = _mix(_unsigned(_mix_number(seed)) + tf.cast(positions, tf.uint64))
         self._count = 0
 
+    @property
+    def are_used(self) -> bool:
+        """Whether any number has been drawn."""
+        return self._count > 0
+
     def uniform(self, low: float = 0, high: float = 1) -> Tensor:
         """Returns float32 [N], from `low` up to `high`."""
         return low + (high - low) * tf.cast(self._bits(24), tf.float32) / 2**24

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -27,6 +28,8 @@ Steps = Many[Annotated[Step, STEPS.field]]
 log = logging.getLogger(__name__)
 
 _GREY = [[0.2989], [0.587], [0.114]]
+_MAY_BE_RANDOM = re.compile("Random|TruncatedNormal|PyFunc")
+"""The ops by which a plug-in's step may get random numbers from elsewhere than its stage."""
 _FINAL = ("final_cpu", "final_gpu")
 _USUAL_SHARE, _LEAST_SHARE = 0.875, 0.75
 """How much of the short side a crop keeps: as a rule, and at the least without a warning."""
@@ -182,7 +185,12 @@ class Recipe:
 
     def rehearse(self, source: Source) -> None:
         """Builds the steps for `source` in a throwaway graph, to find their mistakes early."""
-        with tf.Graph().as_default():
+        self.is_random(source)
+
+    def is_random(self, source: Source) -> bool:
+        """Tells whether the steps may make different inputs of the same image of `source`."""
+        with tf.Graph().as_default() as graph:
             images = v1.placeholder(source.image.dtype, [None, *source.image.shape])
             positions = v1.placeholder(tf.int64, [None])
-            self.apply(images, Draws(0, positions), positions)
+            self.apply(images, draws := Draws(0, positions), positions)
+        return draws.are_used or any(_MAY_BE_RANDOM.search(x.type) for x in graph.get_operations())
