@@ -74,6 +74,12 @@ class Fingerprint:
         """Returns it as JSON data."""
         return asdict(self) | {"samples": list(map(list, self.samples))}
 
+    @property
+    def digest(self) -> int:
+        """A CRC-32 that is the same wherever `has_content_of` holds."""
+        content = self.count, self.targets, [each.image for each in self.samples]
+        return zlib.crc32(repr(content).encode())
+
     def has_content_of(self, other: Fingerprint) -> bool:
         """Tells whether both are of the same examples, whichever of those are learnt."""
         own, others = ([each.image for each in side.samples] for side in (self, other))

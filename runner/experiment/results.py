@@ -16,7 +16,7 @@ from typing import Any
 
 from runner import shipped
 from runner.checkpoint import best
-from runner.checkpoint.folder import is_periodic
+from runner.checkpoint.folder import BEST, is_periodic
 from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.checkpoint.writer import CheckpointWriter
 from runner.config.changes import as_override, changes, leaves
@@ -44,18 +44,18 @@ _SCORING_KEYS = ("model.", "compress.rules.", "dataset.task.", "eval.ema", "syst
 
 
 def open_journal(
-    experiment: Experiment, writer: CheckpointWriter, metadata: Metadata
+    experiment: Experiment, writer: CheckpointWriter, metadata: Metadata, loaded: Checkpoint | None
 ) -> journal.Journal:
     """Writes the run's manifest, and returns the journal that its metrics are logged to.
 
-    `metadata` is that of the state which training starts from. If the folder holds the logs of
-    another run, they are set aside with that run's checkpoints.
+    `metadata` is that of the state which training starts from, which is `loaded` or fresh. If the
+    folder holds the logs of another run, they are set aside with that run's checkpoints.
     """
     folder = experiment.run_folder.path
     earlier = journal.read_json(folder / journal.MANIFEST)
     names = (journal.METRICS, journal.MANIFEST, journal.CONFIG, journal.RESULTS, journal.EVENTS)
     paths = [path for name in names for path in folder.glob(name)]
-    start = _start(metadata)
+    start = {**_start(metadata), "origin": _origin(loaded, metadata)}
     # Repeating a command that was killed before its first save counts as the same run.
     commands = [each.get("command") for each in earlier.get("starts", ())]
     is_retry = not (writer.aside or metadata.progress.step) and commands[-1:] == [start["command"]]
@@ -76,7 +76,8 @@ def open_journal(
         "starts": [*earlier.get("starts", ()), start],
         **Ranking(experiment.evaluation.metric or "", experiment.task.scales, trivial).as_data(),
         "further": experiment.task.further_names,
-        "settings": _resolved(experiment, metadata.config),
+        "data": Fingerprint.from_data(metadata.data).digest if metadata.data else None,
+        "settings": resolved_settings(experiment, metadata.config),
         "layers": [
             [name, network.shapes[name], cost.macs if cost else None, weights.get(name)]
             for name, cost in costs.items()
@@ -84,6 +85,13 @@ def open_journal(
     }
     journal.write_manifest(folder, metadata.config, manifest)
     return journal.Journal(folder, metadata.progress.step)
+
+
+def mark_finished(experiment: Experiment) -> None:
+    """Notes in the manifest that training has finished, which an early stop leaves no sign of."""
+    path = experiment.run_folder.path / journal.MANIFEST
+    if manifest := journal.read_json(path):
+        journal.write_json(path, {**manifest, journal.FINISHED: True})
 
 
 def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scores) -> None:
@@ -107,6 +115,7 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
     results = {"metrics": dict(scores.metrics), "count": scores.count, "loss": scores.loss}
     results |= {"further": dict(scores.further), "interval": scores.interval}
     results |= {**scores.ranking.as_data(), **progress, **analysis}
+    results[journal.SCORED_UNDER] = _scored_under(experiment, state) if state else {}
     path = experiment.run_folder.path / journal.RESULTS
     own = journal.read_results(path.parent)
     if difference := _difference_from_run(experiment, state, scores, own):
@@ -160,6 +169,27 @@ def _difference_from_run(
     return None if is_result or is_repeat else "of another state than training left"
 
 
+def _scored_under(experiment: Experiment, state: Checkpoint) -> dict[str, str]:
+    """Returns the settings that decide the score of `state`, where its training had others."""
+    trained = journal.read_json(experiment.run_folder.path / journal.MANIFEST).get("settings", {})
+    now = resolved_settings(experiment, experiment.config.to_yaml())
+    keys = (key for key in trained | now if key.startswith((*_EXAMPLE_KEYS, *_SCORING_KEYS)))
+    changed = {key: now.get(key, "null") for key in keys if trained.get(key) != now.get(key)}
+    if state.is_named and state.metadata.name == BEST:
+        changed["system.checkpoint.load"] = BEST
+    return changed if trained else {}
+
+
+def _origin(loaded: Checkpoint | None, metadata: Metadata) -> journal.WeightsOrigin:
+    """Tells whose weights were `loaded` for the training that starts with `metadata`."""
+    if loaded is None:
+        return "fresh"
+    if loaded.is_named or not loaded.metadata.data:  # It was not trained, or was asked for.
+        return "loaded"
+    changed = changes(loaded.metadata.config, metadata.config)
+    return "sibling" if changed.keys() & {journal.SEED, journal.FOLD} else "loaded"
+
+
 def _has_only_moved(experiment: Experiment, last: Metadata) -> bool:
     """Tells whether the training data is what the run had, wherever it lies now."""
     with suppress(UserError):
@@ -204,7 +234,7 @@ def _commit() -> str | None:
         return None
 
 
-def _resolved(experiment: Experiment, config: str) -> dict[str, str]:
+def resolved_settings(experiment: Experiment, config: str) -> dict[str, str]:
     """Returns each setting's text by dotted key, with references and arithmetic evaluated."""
     settings, reader = {}, experiment.readers[-1]
     for key, raw in leaves(config).items():

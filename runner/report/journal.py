@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeGuard
+from typing import IO, Any, Literal, TypeGuard
 
 from runner import atomic
 from runner.errors import RunError
@@ -19,6 +19,12 @@ FORMAT_VERSION = 1
 METRICS, MANIFEST, CONFIG, RESULTS = "metrics.jsonl", "run.json", "config.yaml", "eval.json"
 OWN_RESULTS = "run_results"
 """Where the RESULTS of a side evaluation keep the run's own, which may be empty."""
+SCORED_UNDER = "scored_under"
+"""Where the RESULTS keep the settings that decide a score, and that training did not have."""
+FINISHED = "finished"
+"""Set in the MANIFEST once training has no step left to make."""
+SEED, FOLD = "system.seed", "dataset.fold"
+"""The settings in which runs may differ, and still be averaged."""
 EVENTS = "events.out.tfevents.*"
 VALIDATION_PREFIX = "val_"
 """The prefix of the names of validation metrics."""
@@ -29,6 +35,8 @@ _LONGEST_LINE = 1 << 20
 """No row is longer. A crash can leave a longer stretch of zeros, which is never read whole."""
 
 Row = dict[str, Any]
+WeightsOrigin = Literal["fresh", "loaded", "sibling"]
+"""What training starts from. A sibling is the folder's last run, if its seed or fold differs."""
 
 
 class Journal:

@@ -5,13 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from runner.training.hooks.base import Ending, Hook, Interrupted
+from runner.training.hooks.base import Ending, Hook, Interrupted, Outcome
 from runner.training.pace import Pace
 from runner.training.trainer import Trainer
 
 
 def run(trainer: Trainer, hooks: Sequence[Hook], steps: float, *, learns: bool = True) -> None:
     """Makes so many `steps`, which may be infinity, unless one of the `hooks` ends that sooner."""
+    try:
+        _run(trainer, hooks, steps, learns)
+    except BaseException as error:
+        _end(hooks, "failed" if isinstance(error, Exception) else "stopped")
+        raise
+    _end(hooks, "finished" if is_finished(trainer, hooks) else "stopped")
+
+
+def _end(hooks: Sequence[Hook], outcome: Outcome) -> None:
+    for hook in hooks:
+        hook.on_end(outcome)
+
+
+def _run(trainer: Trainer, hooks: Sequence[Hook], steps: float, learns: bool) -> None:
     pace, team = Pace(trainer.experiment.system.run_timeout()), trainer.engine.team
     with ExitStack() as stack:
         for hook in reversed(hooks):

@@ -170,13 +170,22 @@ class TrainSettings(Settings):
         self.frozen(network)
         self.segments(network, network)
 
-    def build_hooks(self, trainer: Trainer) -> list[Hook]:
-        """Returns the `hooks`. Each saves its state under its class's name and a count."""
-        counts, built = Counter[str](), []
+    def check_hooks(self) -> None:
+        """Raises a UserError if one of the `hooks` needs a library that is missing."""
+        for each in self.hooks:
+            each.check_installed()
+
+    def named_hooks(self) -> dict[str, HookSettings]:
+        """Returns the `hooks` by the names of their saved states: their class's, and a count."""
+        counts, named = Counter[str](), {}
         for each in self.hooks:
             counts[kind := type(each).__name__] += 1
-            built.append(each.build(trainer, f"{kind} {counts[kind]}"))
-        return built
+            named[f"{kind} {counts[kind]}"] = each
+        return named
+
+    def build_hooks(self, trainer: Trainer) -> list[Hook]:
+        """Returns the `hooks` for one call of `train`."""
+        return [each.build(trainer, name) for name, each in self.named_hooks().items()]
 
     @property
     def validation_interval(self) -> float | None:

@@ -12,11 +12,12 @@ from runner.cli.action import ACTIONS, Asset, Line
 from runner.config.settings import Settings, setting
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import section
-from runner.report.comparison import overview, runs
+from runner.report.comparison import overview, replicates, runs
 from runner.report.comparison.page import page
 from runner.sweep.settings import SweepSettings
 from runner.sweep.study import require_optuna
 from runner.sweep.trials import Sweep, check_space, folder_of
+from runner.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ def _sweep_needs(experiment: Experiment) -> Asset:
     require_optuna()
     experiment.require("model")
     check_space(experiment)
+    experiment.section(TrainSettings).check_hooks()
     return Asset.NOTHING
 
 
@@ -52,9 +54,12 @@ def sweep(line: Line) -> dict[str, Any]:
 
 @ACTIONS.register("runs")
 def list_runs(line: Line) -> list[dict[str, Any]]:
-    """Print a table of the runs below report.folder, with the settings that differ."""
+    """Print a table of the runs below report.folder, and the means over seeds and folds."""
     found = runs.find(_root(line.experiment), line.experiment.evaluation.metric)
     overview.show(overview.table_of(found))
+    if groups := replicates.find(found):
+        print(overview.MEANS)
+        overview.show(overview.means_of(groups))
     return runs.compare(found).as_data()["items"]
 
 
@@ -67,11 +72,16 @@ def report(line: Line) -> None:
     is_page = path.suffix.lower() in (".html", ".htm") and not os.path.isdir(path)
     outputs.check_destination(path, settings.origin("path"), resembles_output=is_page)
     found = runs.find(root, line.experiment.evaluation.metric)
-    outputs.write_text(path, page(str(root) if root.name else root.absolute().name, found))
-    outputs.write_text(
-        table := path.with_name(f"{path.stem}.runs.csv"), runs.compare(found).as_csv()
-    )
-    log.info("Wrote %s and %s.", path, table)
+    groups, title = replicates.find(found), str(root) if root.name else root.absolute().name
+    files = {path: page(title, found, groups)}
+    files[path.with_name(f"{path.stem}.runs.csv")] = runs.compare(found).as_csv()
+    means = path.with_name(f"{path.stem}.means.csv")
+    if groups or means.exists():  # An earlier report's means would be out of date.
+        files[means] = replicates.compare(groups).as_csv()
+    for each, text in files.items():
+        outputs.write_text(each, text)
+    *others, last = files
+    log.info("Wrote %s and %s.", ", ".join(map(str, others)), last)
 
 
 def _root(experiment: Experiment) -> Path:

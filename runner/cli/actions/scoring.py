@@ -23,6 +23,7 @@ from runner.report.metrics import FRACTION
 from runner.report.tables import Formatted, Table
 from runner.sessions.evaluate import Evaluate
 from runner.tasks import Scores, Task
+from runner.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,9 @@ def evaluate(line: Line) -> Scores:
     _show(line.scores, line.experiment.task)
     if line.is_chief:
         results.store_results(line.experiment.as_trained(state), state, line.scores)
+    if line.is_chief and state is not None:
+        for name, hook in line.experiment.section(TrainSettings).named_hooks().items():
+            hook.after_eval(line.experiment, state, name)
     return line.scores
 
 

@@ -11,16 +11,17 @@ from runner.sessions.train import Train
 from runner.training.settings import TrainSettings
 
 
-def _validation_needs(experiment: Experiment) -> Asset:
-    interval = experiment.section(TrainSettings).validation_interval
-    return Asset.VALIDATION_DATA if interval else Asset.NOTHING
+def _training_needs(experiment: Experiment) -> Asset:
+    settings = experiment.section(TrainSettings)
+    settings.check_hooks()
+    return Asset.VALIDATION_DATA if settings.validation_interval else Asset.NOTHING
 
 
 @ACTIONS.register(
     "train",
     needs=Asset.NETWORK | Asset.TRAINING_DATA,
     makes=Asset.WEIGHTS | Asset.EPOCH_CHECKPOINTS,
-    also_needs=_validation_needs,
+    also_needs=_training_needs,
     resumes=True,
     workers="together",
 )

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from html import escape
+from typing import NamedTuple
 
 from runner.report.comparison.curves import Bin
 
@@ -13,15 +13,36 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8
 _WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 440, 250, 56, 26, 12, 36
 _OVERSHOOT = 0.025
 """The share of its epochs by which a run's last step may pass the axis, into the margin."""
+_MOST_DOTS = 40
+"""A validation curve of more points is only a line."""
 
 
-def lines(title: str, series: Mapping[str, Sequence[Bin]], *, percentage: bool = False) -> str:
+Courses = Mapping[str, Sequence[Bin]]
+"""The bins of one metric in each run, by the name of their line."""
+
+
+class _Series(NamedTuple):
+    name: str
+    bins: Sequence[Bin]
+    colour: str
+    is_validation: bool
+
+
+def lines(
+    title: str, training: Courses, validation: Courses | None = None, *, percentage: bool = False
+) -> str:
     """Returns an SVG line chart, or "" if there is nothing to draw.
 
-    `series` maps each run's name to its bins, and runs take `COLOURS` in order. A line joins the
+    Runs take `COLOURS` in order, and a single run has a second for its validation. A line joins the
     means, and a pale stroke spans each bin's values. With `percentage`, they are fractions.
     """
-    if not (everything := [each for bins in series.values() for each in bins]):
+    series = [
+        _Series(name, bins, COLOURS[n % len(COLOURS) if len(runs) > 1 else is_second], is_second)
+        for is_second, runs in ((False, training), (True, validation or {}))
+        for n, (name, bins) in enumerate(runs.items())
+        if bins
+    ]
+    if not (everything := [each for line in series for each in line.bins]):
         return ""
     epochs, _, lows, highs = zip(*everything, strict=True)
     first, last = min(epochs), max(epochs)
@@ -42,18 +63,41 @@ def lines(title: str, series: Mapping[str, Sequence[Bin]], *, percentage: bool =
     labels = [(place(tick, ys[0])[0], _HEIGHT - 20, f"{tick:.4g}") for tick in xs]
     for x, y, text in (*labels, ((_WIDTH + _LEFT) / 2, _HEIGHT - 4, "epoch")):
         parts += [f'<text x="{x}" y="{y}" text-anchor="middle">{text}</text>']
-    for (name, bins), colour in zip(series.items(), itertools.cycle(COLOURS)):
-        if spans := "".join(
-            "M{} {}V{}".format(*place(each.epoch, each.low), place(each.epoch, each.high)[1])
-            for each in bins
-            if each.low < each.high
-        ):
-            parts += [f'<path d="{spans}" class="span" stroke="{colour}"/>']
-        if bins:  # A line of no length still shows, as a dot.
-            path = " ".join("{},{}".format(*place(b.epoch, b.mean)) for b in (bins[0], *bins))
-            style = f'stroke="{colour}" stroke-width="{2 if bins[1:] else 7}"'
-            parts += [f'<polyline points="{path}" {style}><title>{escape(name)}</title></polyline>']
+    is_paired = len({each.is_validation for each in series}) > 1
+    for each in series:
+        parts += _line(each, place, is_thin=is_paired and not each.is_validation)
+    parts += _legend(series) if is_paired else ()
     return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" class="chart">{"".join(parts)}</svg>'
+
+
+def _line(
+    series: _Series, place: Callable[[float, float], tuple[float, float]], *, is_thin: bool
+) -> Iterator[str]:
+    name, bins, colour, is_validation = series
+    if spans := "".join(
+        "M{} {}V{}".format(*place(each.epoch, each.low), place(each.epoch, each.high)[1])
+        for each in bins
+        if each.low < each.high
+    ):
+        yield f'<path d="{spans}" class="span{" thin" * is_thin}" stroke="{colour}"/>'
+    points = [place(each.epoch, each.mean) for each in bins]
+    path = " ".join(f"{x},{y}" for x, y in (points[0], *points))  # One point shows as a dot.
+    kind = "dot" if len(points) == 1 else "thin" if is_thin else "bold"
+    style = f'class="{kind}" stroke="{colour}"'
+    yield f'<polyline points="{path}" {style}><title>{escape(name)}</title></polyline>'
+    if is_validation and len(points) <= _MOST_DOTS:
+        yield from (f'<circle cx="{x}" cy="{y}" r="3" fill="{colour}"/>' for x, y in points)
+
+
+def _legend(series: Sequence[_Series]) -> Iterator[str]:
+    """Yields a sample of training's line and of validation's, in their colour if they have one."""
+    for x, is_validation in ((_WIDTH - 178, False), (_WIDTH - 92, True)):
+        colour, *others = {each.colour for each in series if each.is_validation == is_validation}
+        colour = "currentColor" if others else colour
+        kind, text = ("bold", "validation") if is_validation else ("thin", "training")
+        yield f'<path d="M{x} 10h20" class="{kind}" stroke="{colour}"/>'
+        yield f'<circle cx="{x + 10}" cy="10" r="3" fill="{colour}"/>' * is_validation
+        yield f'<text x="{x + 25}" y="14">{text}</text>'
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -7,12 +7,14 @@ import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from runner.report.comparison import runs
+from runner.report.comparison import replicates, runs
+from runner.report.comparison.replicates import Replicates
 from runner.report.comparison.runs import PastRun
 from runner.report.journal import is_number
 from runner.report.tables import Formatted, Table, cell
 
 SCREEN_WIDTH = 100
+MEANS = "Mean ± sample standard deviation of the runs that differ only in seed or fold:"
 _LONGEST_NAME, _LONGEST_VALUE = 36, 24
 
 
@@ -32,8 +34,16 @@ def table_of(found: Sequence[PastRun]) -> Table:
     return Table(runs.columns(metrics, settings), rows)
 
 
+def means_of(groups: Sequence[Replicates]) -> Table:
+    """Returns the rows of `replicates.compare` likewise, with one cell for each metric."""
+    shown = (name for x in groups for name in x.spreads if x.runs[0].ranking.is_shown(name))
+    metrics = list(dict.fromkeys(shown))
+    headings = list(map(runs.heading, metrics))
+    return replicates.table(groups, headings, lambda group: [_mean(group, x) for x in metrics])
+
+
 def show(table: Table) -> None:
-    """Prints what `table_of` returns, with long names, keys and values cut short.
+    """Prints one of these tables, with long names, keys and values cut short.
 
     Columns that do not fit the screen follow in a further table.
     """
@@ -52,6 +62,15 @@ def _score(run: PastRun, name: str) -> Formatted | None:
     return Formatted(value, run.ranking.scales[name].format(value))
 
 
+def _mean(group: Replicates, name: str) -> Formatted | None:
+    if (spread := group.spreads.get(name)) is None:
+        return None
+    mean, deviation = map(group.runs[0].ranking.scales[name].format, spread)
+    if (decimals := mean.partition(".")[2]).isdigit():  # It is neither a percentage nor a power.
+        deviation = f"{spread.deviation:.{len(decimals)}f}"
+    return Formatted(spread.mean, f"{mean} ± {deviation}")
+
+
 def _epoch(run: PastRun) -> float | None:
     """Returns the run's last epoch, less the part of a step by which it overshot a whole one."""
     epoch, step = run.last.get("epoch"), run.last["step"]
@@ -64,7 +83,7 @@ def _long_shared_folder(names: Sequence[str]) -> str:
     """Returns the folder that all the runs are in, with its slash, if their names are too long."""
     if max(map(len, names)) <= _LONGEST_NAME:
         return ""
-    shared = _shared_start(names)
+    shared = _shared_start(names).partition("{")[0]
     return shared[: shared.rfind(os.sep) + 1]
 
 

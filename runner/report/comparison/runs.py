@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,10 @@ class PastRun:
         last: The last line of its metrics.
         scores: The metrics of its evaluation, or else of its last validation.
         ranking: The scales of those, and the one that the run went by.
+        all_scores: The `scores`, with the further ones that the table of runs has no room for.
+        count: The examples of its evaluation, or None if it has none.
+        scored_under: The settings in which that differed from training, where they matter.
+        ranked_by: The metric that it is compared with the other runs by.
     """
 
     name: str
@@ -39,6 +44,40 @@ class PastRun:
     last: Row
     scores: dict[str, float]
     ranking: Ranking
+    all_scores: dict[str, float]
+    count: int | None
+    scored_under: dict[str, str]
+    ranked_by: str = ""
+
+    @property
+    def origin(self) -> journal.WeightsOrigin:
+        """Where the weights that it began with came from."""
+        first, *_ = self.manifest.get("starts") or [{}]
+        return first.get("origin", "fresh")
+
+    @property
+    def is_at_limit(self) -> bool:
+        """Whether its log reaches `system.max_epochs` or `system.max_steps`."""
+        for name in ("epoch", "step"):
+            with suppress(TypeError, ValueError):  # The files have been edited.
+                limit = float(self.setting(f"system.max_{name}s") or 0)
+                if 0 < limit <= self.last.get(name, 0) + 1e-6:
+                    return True
+        return False
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether training has come to its limit, or has stopped early."""
+        return self.is_at_limit or self.manifest.get(journal.FINISHED, False)
+
+    def merit(self, scores: Mapping[str, float]) -> float:
+        """Returns the one of `scores` that it is ranked by, signed so that higher is better."""
+        return replace(self.ranking, metric=self.ranked_by).merit(scores)
+
+    def setting(self, key: str) -> str | None:
+        """Returns the text of a setting, or None if it is not set."""
+        value = str(self.manifest["settings"].get(key, "null"))
+        return None if value == "null" else value
 
     def curves(self) -> dict[str, Sequence[Bin]]:
         """Reads all its metrics, and returns the course of each."""
@@ -67,8 +106,8 @@ def find(root: Path, metric: str | None = None) -> list[PastRun]:
         log.warning("no run has a score for %r, so they are not ranked. %s", chosen, hint)
     elif used.keys() - {chosen}:
         log.info("Some of the runs went by another metric. All are ranked by %s.", chosen)
-    runs = [_without_further(run, kept={chosen, *used}) for run in runs]
-    return sorted(runs, key=lambda run: -replace(run.ranking, metric=chosen).merit(run.scores))
+    runs = [_without_further(replace(run, ranked_by=chosen), kept={chosen, *used}) for run in runs]
+    return sorted(runs, key=lambda run: -run.merit(run.scores))
 
 
 def _without_further(run: PastRun, kept: Collection[str]) -> PastRun:
@@ -94,17 +133,24 @@ def compare(runs: Sequence[PastRun]) -> Table:
 
 
 def columns(metrics: Sequence[str], settings: Sequence[str]) -> tuple[str, ...]:
-    """Returns the headings of a table of runs. `loss` is training's, and `val_loss` the score."""
-    scores = (journal.VALIDATION_PREFIX + name if name == LOSS else name for name in metrics)
-    return ("run", *scores, "loss", "epoch", "step", *settings)
+    """Returns the headings of a table of runs."""
+    return ("run", *map(heading, metrics), "loss", "epoch", "step", *settings)
+
+
+def heading(metric: str) -> str:
+    """Returns the name of a score's column. `loss` is training's, so the score is `val_loss`."""
+    return journal.VALIDATION_PREFIX + metric if metric == LOSS else metric
 
 
 def differing_settings(runs: Sequence[PastRun]) -> list[str]:
     """Returns the keys of the first few settings in which the runs differ."""
-    settings = [run.manifest["settings"] for run in runs]
-    keys = dict.fromkeys(
-        key for each in settings for key in each if not key.startswith(_INCIDENTAL)
-    )
+    settings = (run.manifest["settings"].items() for run in runs)
+    return differing_keys([{k: v for k, v in x if not k.startswith(_INCIDENTAL)} for x in settings])
+
+
+def differing_keys(settings: Sequence[Mapping[str, str]]) -> list[str]:
+    """Returns the first few keys in which the `settings` of some runs differ."""
+    keys = dict.fromkeys(key for each in settings for key in each)
     differing = [key for key in keys if len({str(each.get(key)) for each in settings}) > 1]
     # Different models differ in all layers.
     if len({each.get("model.name") for each in settings}) > 1:
@@ -154,6 +200,9 @@ def _read(path: Path, root: Path) -> PastRun | None:
         last,
         scores,
         Ranking.stored(results or manifest, scores),
+        scores,
+        results.get("count"),
+        results.get(journal.SCORED_UNDER, {}),
     )
 
 

@@ -10,14 +10,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from runner.config.audit import Extras
 from runner.config.registry import Registry
 from runner.config.settings import Component
 
 if TYPE_CHECKING:
+    from runner.checkpoint.stored import Checkpoint
+    from runner.experiment.experiment import Experiment
     from runner.training.trainer import StepResult, Trainer
+
+Outcome = Literal["finished", "stopped", "failed"]
+"""How a call of `train` has ended. A run that is stopped has steps left, and can be resumed."""
 
 
 class Interrupted(Exception):
@@ -57,6 +62,9 @@ class Hook:
     def after_run(self) -> None:
         """Is called once every hook's context has ended, unless the run has failed."""
 
+    def on_end(self, outcome: Outcome) -> None:
+        """Is called last, however the loop has ended, even if this hook's context never began."""
+
     def ending(self) -> Ending | None:
         """Returns why the run should make no more steps, if it should not."""
         return None
@@ -66,6 +74,12 @@ class HookSettings(Component):
     """An entry of `train.hooks`."""
 
     extras: ClassVar[Extras] = "refuse"
+
+    def check_installed(self) -> None:
+        """Raises a UserError if the hook needs a library that is missing."""
+
+    def after_eval(self, experiment: Experiment, state: Checkpoint, name: str) -> None:
+        """Is told that `eval` has stored its scores of `state`. `name` is as for `build`."""
 
     def build(self, trainer: Trainer, name: str) -> Hook:
         """Returns the hook for one call of `train`. It keeps any state under `name`."""

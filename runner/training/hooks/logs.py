@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from runner.errors import UserError
-from runner.experiment.results import open_journal
+from runner.experiment.results import mark_finished, open_journal
 from runner.report.journal import Journal
 from runner.report.metrics import LOSS
-from runner.training.hooks.base import Hook
+from runner.training.hooks.base import Hook, Outcome
 from runner.training.hooks.saving import Checkpointer
 from runner.training.trainer import Diverged, StepResult, Trainer
 
@@ -37,7 +37,9 @@ class MetricLog(Hook):
             yield
             return
         engine = self._trainer.engine
-        self._journal = open_journal(engine.experiment, writer, engine.full_metadata())
+        self._journal = open_journal(
+            engine.experiment, writer, engine.full_metadata(), engine.loaded
+        )
         with closing(self._journal):
             try:
                 yield
@@ -50,6 +52,10 @@ class MetricLog(Hook):
             keys = StepResult._fields[:-1]
             rows = [dict(zip(keys, each, strict=False)) | each.metrics for each in results]
             self._journal.add(rows)
+
+    def on_end(self, outcome: Outcome) -> None:
+        if self._journal is not None and outcome == "finished":
+            mark_finished(self._trainer.experiment)
 
     def add_validation(self, metrics: Mapping[str, float]) -> None:
         """Logs a validation of the current state."""

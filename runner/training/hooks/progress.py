@@ -114,6 +114,8 @@ def _warn_of_ignored_changes(trainer: Trainer, start: Checkpoint) -> None:
     ignored = {k: v for k, v in changed.items() if _shapes_training(k) and not k.startswith(places)}
     if ignored:
         log.warning("%s was trained without these changes: %s.", start, _describe(ignored))
+    if "system.seed" in ignored:
+        log.info("For a run of each seed, give each its own system.search_path.checkpoint.")
     if start.is_named and then.data and now.data:  # Loading has compared any other checkpoint's.
         old, new = Fingerprint.from_data(then.data), Fingerprint.from_data(now.data)
         if not old.has_content_of(new):
