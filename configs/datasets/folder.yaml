@@ -1,8 +1,8 @@
-# Your own images, in a folder for each class:
+# Your own images, in a folder for each class, or with a CSV table of their labels:
 #     runner resnet18.yaml folder.yaml dataset.path.train=photos train eval
 dataset:
     name: null  # So it is named after the folder.
-    advice: Set dataset.path.train to a folder that holds one folder of images for each class.
+    advice: Set dataset.path.train to a folder that holds one folder of images for each class, or to a table.
     # Without dataset.path.validate or photos/val/, this share is kept for validation.
     hold_out: 0.2
     task:

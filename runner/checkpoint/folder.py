@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 LATEST = "latest"
 BEST = "best"
+CONVERTED = "converted"
 EPOCH = re.compile(r"checkpoint-(\d+)")
 STEP = re.compile(r"step-(\d+)")
 _NUMBERED = re.compile(r".*-(\d+)")

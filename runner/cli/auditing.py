@@ -98,4 +98,5 @@ def _identity(experiment: Experiment) -> object:
     """Returns what is equal for two experiments that read the same examples and labels."""
     dataset, catalog = experiment.dataset, experiment.catalog
     files = tuple(experiment.system.search_path.dataset), *map(dataset.patterns, SPLITS)
-    return files, dataset.hold_out, dataset.select.fraction, catalog.target, catalog.classes
+    shares = dataset.hold_out, dataset.fold, dataset.select.fraction
+    return files, shares, catalog.target, catalog.classes

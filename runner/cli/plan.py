@@ -145,4 +145,5 @@ def _run_of(experiment: Experiment) -> tuple[Any, ...]:
     """Identifies a run. One action's state is passed to the next only if this is unchanged."""
     root = reader_of(experiment.config).root
     loads = root.child("system").child("checkpoint").table.history.get("load")
-    return loads, root.child("model").get("name"), experiment.name
+    fold = root.child("dataset").get("fold")
+    return loads, root.child("model").get("name"), experiment.name, fold

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class Catalog:
-    """Applies `dataset.select`, `dataset.hold_out` and a class map to what the files hold.
+    """Applies `dataset.select`, `hold_out` or `fold`, and a class map to what the files hold.
 
     A class map is the list of class names whose order gives each class its label.
 
@@ -115,7 +116,7 @@ class Catalog:
 
     def has_split(self, split: Split) -> bool:
         """Tells whether the configuration says where `split` comes from."""
-        return self._has_own(split) or (self.holds_out and self._has_own("train"))
+        return self._has_own("train" if self.holds_out else split)
 
     def paths(self, split: Split) -> tuple[Path, ...]:
         """Returns the files that `split` has of its own."""
@@ -142,7 +143,9 @@ class Catalog:
         view = View(source, *self._choose(split))
         if not len(view):
             remedy = "Add some, or loosen dataset.select."
-            if self.holds_out and split == "validate" and not self.held_out.any():
+            if self.dataset.fold:
+                remedy = "Add some, or divide them into fewer parts in dataset.fold."
+            elif self.holds_out and split == "validate" and not self.held_out.any():
                 remedy = "No class has two. Add some, or set dataset.hold_out=0."
             raise UserError(
                 f"none of the {len(source)} examples is left to {split} on. {remedy}",
@@ -154,18 +157,33 @@ class Catalog:
         """Returns what a checkpoint recognises the training data by."""
         source, (chosen, _) = self.stored("train"), self._choose("train")
         learnt = np.arange(len(source)) if chosen is None else chosen
-        return Fingerprint.of(source, self.target, learnt, type(self.format("train")).__name__)
+        found = Fingerprint.of(source, self.target, learnt, type(self.format("train")).__name__)
+        return replace(found, fold=self.dataset.fold or "")
 
     @cached_property
     def holds_out(self) -> bool:
         """Whether the validation examples are a share of the training files."""
-        return self.dataset.hold_out > 0 and not self._has_own("validate")
+        dataset = self.dataset
+        return bool(dataset.fold) or (dataset.hold_out > 0 and not self._has_own("validate"))
 
     @cached_property
     def held_out(self) -> Array:
         """A mask of that share."""
         source = self.stored("train")
-        return shares.held_out(source, self.dataset.hold_out, by_folder=self._by_folder)
+        if not self.dataset.fold:
+            return shares.held_out(source, self.dataset.hold_out, by_folder=self._by_folder)
+        if (fold := shares.Fold.parse(self.dataset.fold)).parts > len(source):
+            raise UserError(
+                f"dataset.fold: {len(source):,} examples make no {fold.parts:,} parts. Use fewer.",
+                self.dataset.origin("fold"),
+            )
+        if self._has_own("validate"):
+            log.info(
+                "dataset.fold validates on a part of the training data, so the dataset's own "
+                "validation data is not used.",
+                extra={"once": True},
+            )
+        return shares.in_fold(source, fold)
 
     @cached_property
     def _in_fraction(self) -> Array:

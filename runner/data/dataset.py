@@ -13,6 +13,7 @@ from runner.config.settings import Settings, group, setting
 from runner.config.types import Before, Count, Limits, Many, converter
 from runner.data.classes import LabelsFile, read_names
 from runner.data.prepare.download import Download
+from runner.data.shares import Fold
 from runner.data.sources.base import FORMATS, Format, Split
 from runner.data.sources.layouts import SplitFiles, is_empty, splits_in
 from runner.data.sources.recognition import is_for_plugin
@@ -59,6 +60,10 @@ def _shapes(value: Any) -> dict[str, tuple[int, ...]]:
     return {str(name): shape(each) for name, each in (value or {}).items() if each is not None}
 
 
+def _fold(value: Any) -> str | None:
+    return None if value is None else str(Fold.parse(str(value)))
+
+
 class Dataset(Settings):
     """The data, and what to learn from it."""
 
@@ -80,13 +85,17 @@ class Dataset(Settings):
     )
     select: Selection = group("A part of the data.")
     hold_out: float = setting(0, "The share to validate on, if there is no such data.", ge=0, lt=1)
+    fold: Annotated[str | None, Before(_fold)] = setting(
+        None, "With 2/5, validate on the second of five stratified parts of the training data."
+    )
     skip_bad: bool = setting(False, "Pass over and count unreadable examples, rather than stop.")
     download: Many[Download] = setting((), "The files that the `download` action fetches.")
     advice: str = setting("", "How to get the data, for the message that says it is missing.")
 
     def declared_count(self, split: Split) -> int | None:
         """Returns the number of examples that the configuration gives for `split`."""
-        if self.select.classes or self.hold_out or (split == "train" and self.select.fraction < 1):
+        is_divided = self.hold_out or self.fold
+        if self.select.classes or is_divided or (split == "train" and self.select.fraction < 1):
             return None  # The declared count is for the whole split, and only a part is used.
         counts = self.num_examples_per_epoch
         return counts.train if split == "train" else counts.validation

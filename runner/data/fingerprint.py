@@ -40,10 +40,11 @@ class Fingerprint:
 
     Attributes:
         count: All their examples.
-        learnt: Those that `dataset.select` and `dataset.hold_out` leave to train on.
+        learnt: Those that `dataset.select`, `hold_out` and `fold` leave to train on.
         targets: A CRC-32 of the samples' targets, and of all labels if they are in memory.
         samples: Evenly spaced examples.
         format: The name of the files' format. Examples can be found again only in the same one.
+        fold: `dataset.fold`, if it is set.
     """
 
     count: int
@@ -51,6 +52,7 @@ class Fingerprint:
     targets: int
     samples: tuple[Sample, ...]
     format: str = ""
+    fold: str = ""
 
     @classmethod
     def of(cls, source: Source, target: str, learnt: Array, format: str) -> Fingerprint:
@@ -68,7 +70,8 @@ class Fingerprint:
     def from_data(cls, data: Mapping[str, Any]) -> Fingerprint:
         """Undoes `as_data`."""
         samples = tuple(Sample(*each) for each in data["samples"])
-        return cls(data["count"], data["learnt"], data["targets"], samples, data.get("format", ""))
+        optional = data.get("format", ""), data.get("fold", "")
+        return cls(data["count"], data["learnt"], data["targets"], samples, *optional)
 
     def as_data(self) -> dict[str, Any]:
         """Returns it as JSON data."""

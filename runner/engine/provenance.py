@@ -101,6 +101,17 @@ class Provenance:
             self._check_count(checkpoint, now)
             return
         then = Fingerprint.from_data(checkpoint.metadata.data)
+        if (
+            then.fold != now.fold
+            and checkpoint.metadata.progress.step
+            and self._would_resume(checkpoint)
+        ):
+            raise UserError(
+                f"was trained {_under(then.fold)}, so it cannot go on {_under(now.fold)}: it has "
+                "learnt examples that would be scored. Give each fold a run folder of its own in "
+                "system.search_path.checkpoint, as the default does.",
+                Origin(str(checkpoint)),
+            )
         if then.has_content_of(now):
             return
         if then.format not in ("", now.format):  # As after `records`. Only the counts can tell.
@@ -141,13 +152,23 @@ class Provenance:
             return
         found, held_out = then.locate(catalog.stored("train")), catalog.held_out
         learnt = [place for sample, place in found.items() if sample.is_learnt]
-        if count := int(held_out[learnt].sum()):
+        if learnt and (fold := catalog.dataset.fold or "") != then.fold:
+            log.warning(
+                "%s was trained %s, so it has learnt examples that are held out %s, and its scores "
+                "will be too high. Give dataset.fold as it was in training.",
+                *(checkpoint, _under(then.fold), _under(fold)),
+            )
+        elif count := int(held_out[learnt].sum()):
             log.warning(
                 "%s has learnt examples that are held out now (%d of %d that were sampled), so "
                 "its scores will be too high. Restore dataset.hold_out and the files that it was "
                 "trained with, or validate on new data in dataset.path.validate.",
                 *(checkpoint, count, len(learnt)),
             )
+
+
+def _under(fold: str) -> str:
+    return f"with dataset.fold={fold}" if fold else "without dataset.fold"
 
 
 def _warn_of_changed_data(checkpoint: Checkpoint, then: str, now: str) -> None:

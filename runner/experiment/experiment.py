@@ -18,7 +18,7 @@ from runner.config.config import Config, reader_of
 from runner.config.language.reader import DanglingReference, Reader, Section
 from runner.config.language.tree import Table, from_python
 from runner.config.settings import Settings
-from runner.config.system import System
+from runner.config.system import SearchPath, System
 from runner.data.catalog import Catalog
 from runner.data.classes import Classes
 from runner.data.dataset import Dataset, Paths
@@ -70,7 +70,6 @@ class Experiment:
         unsized_layers: Those whose size stands in for an unknown number of classes.
     """
 
-    system = _Section(System)
     evaluation = _Section(EvalSettings)
     compression = _Section(Compression)
     conversion = _Section(Conversion)
@@ -174,6 +173,18 @@ class Experiment:
             key = next((key for key, each in SECTIONS.items() if each is cls), None)
             self._sections[cls] = cls.read(self._section_at(key))
         return self._sections[cls]
+
+    @cached_property
+    def system(self) -> System:
+        """The `system` section. Folders that are named after the dataset get one for each fold."""
+        system = self.section(System)
+        if not (self.has("dataset") and self._root.child("dataset").get("fold")):
+            return system
+        name = f"{self.name}/fold-{str(self.dataset.fold).replace('/', '-of-')}"
+        root = reader_of(self.config, {"dataset.name": name}).root
+        own = SearchPath.read(root.child("system").child("search_path"))
+        paths = system.search_path.changed(checkpoint=own.checkpoint, plot=own.plot)
+        return system.changed(search_path=paths)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -283,10 +294,15 @@ class Experiment:
     def checkpoint(self, *, required: bool = False) -> Checkpoint | None:
         """Returns what `system.checkpoint.load` names.
 
-        With `required`, finding nothing is an error unless loading is turned off.
+        With `required`, finding nothing is an error unless loading is turned off. A fold that has
+        no checkpoint yet starts from any weights that were converted for the whole dataset.
         """
         settings, folders = self.system.checkpoint, self.system.search_path.checkpoint.load
         found = folder.find(settings.load, folders, settings.origin("load"))
+        shared = self.section(System).search_path.checkpoint.load
+        if found is None and settings.load is not None and shared != folders:
+            having = [each for each in shared if folder.CONVERTED in folder.RunFolder(each).files()]
+            found = folder.find(folder.CONVERTED, having, DEFAULT) if having else None
         if found is None and required and settings.load is not None:
             raise UserError(
                 f"there is no checkpoint in {listing(folders)}. Run train first, or set "

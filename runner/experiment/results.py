@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _VALIDATION_PATH = "dataset.path.validate"
 _EXAMPLE_KEYS = (
-    *("dataset.path", "dataset.hold_out", "dataset.select.classes"),
+    *("dataset.path", "dataset.hold_out", "dataset.fold", "dataset.select.classes"),
     "dataset.num_examples_per_epoch.validate",
 )
 """The settings that choose which examples are scored."""

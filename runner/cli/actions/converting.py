@@ -6,6 +6,7 @@ import logging
 
 from runner.checkpoint.convert import sources
 from runner.checkpoint.convert.matching import match
+from runner.checkpoint.folder import CONVERTED
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.data.fields import IMAGE
 from runner.engine.loading import level_for_fresh
@@ -49,7 +50,7 @@ def convert(line: Line) -> None:
         )
     log.info("Converted %d of %d weights.", len(state.entries), len(experiment.parameters))
     line.change(state)
-    line.store("converted", state)
+    line.store(CONVERTED, state)
 
 
 def _grey_readers(network: Network) -> set[str]:

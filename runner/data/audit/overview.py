@@ -26,6 +26,8 @@ def announce(catalog: Catalog, splits: Mapping[Split, Source], names: Mapping[in
         formats.append(format_name(catalog, stored))
     text = f"Data in the format {' and '.join(dict.fromkeys(formats))}: "
     text += f"{' and '.join(counts)} examples"
+    if catalog.dataset.fold:
+        text += f" in fold {catalog.dataset.fold}"
     if shown := [name for label, name in names.items() if label >= catalog.has_background]:
         text += f", {len(shown):,} {'class' if len(shown) == 1 else 'classes'}"
         if catalog.classes.names:
@@ -35,7 +37,7 @@ def announce(catalog: Catalog, splits: Mapping[Split, Source], names: Mapping[in
 
 def stored_split(catalog: Catalog, split: Split) -> Split:
     """Returns the split whose files hold `split`, which differs if that is held out."""
-    return split if catalog.is_present(split) else "train"
+    return "train" if catalog.holds_out else split
 
 
 def format_name(catalog: Catalog, split: Split) -> str:

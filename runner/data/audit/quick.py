@@ -18,7 +18,7 @@ from runner.data.audit.copies import Copies
 from runner.data.audit.overview import format_name, stored_split
 from runner.data.audit.samples import Sample, Samples
 from runner.data.catalog import Catalog
-from runner.data.fields import BOXES
+from runner.data.fields import BOXES, LABEL_SET, LABELS
 from runner.data.sources.base import Source, Split
 from runner.data.sources.walking import files_below
 from runner.errors import UserError, listing
@@ -78,8 +78,9 @@ def check(catalog: Catalog, splits: Mapping[Split, Source], names: Mapping[int, 
         _warn_of_leak(drawn, copies, is_held_out=stored_split(catalog, "validate") == "train")
     if catalog.fields[catalog.target].is_class_of_example:
         _warn_of_two_labels(drawn, copies, names)
-        if not catalog.dataset.known_classes:  # The catalog warns if some of those are missing.
-            _warn_of_untrained_classes(drawn, names)
+    # The catalog warns if some of the known classes are missing.
+    if catalog.target in (LABELS, LABEL_SET) and not catalog.dataset.known_classes:
+        _warn_of_untrained_classes(drawn, names)
     if BOXES in catalog.fields:
         _warn_of_repeated_boxes([Sample.of(each, MOST_WITH_BOXES) for each in splits.values()])
 
@@ -91,7 +92,7 @@ def _can_check(splits: Mapping[Split, Source]) -> bool:
 def _opens_cheaply(catalog: Catalog, split: Split) -> bool:
     if not catalog.has_split(split):
         return False
-    if not (paths := catalog.paths(split)):
+    if stored_split(catalog, split) != split or not (paths := catalog.paths(split)):
         return True
     if split == "validate" and format_name(catalog, split) == "folders":
         return True
@@ -157,12 +158,13 @@ def _warn_of_untrained_classes(drawn: Samples, names: Mapping[int, str]) -> None
     views = {split: sample.view for split, sample in drawn.items()}
     if "validate" not in views or not all(map(samples.knows_labels, views.values())):
         return
+    sets = {split: view.label_sets for split, view in views.items()}
     counts = {
-        split: Counter(dict(enumerate(np.bincount(view.labels[view.labels >= 0]).tolist())))
-        for split, view in views.items()
+        split: Counter(dict(enumerate(np.bincount(each[each >= 0]).tolist())))
+        for split, each in sets.items()
     }
     labels = classes.untrained(counts, names)
-    lost, count = sum(counts["validate"][label] for label in labels), len(views["validate"])
+    lost, count = int(np.isin(sets["validate"], labels).any(axis=1).sum()), len(views["validate"])
     if lost >= _FLAWED * count:
         log.warning(
             "%s of the %s validation examples are of classes with no training example: %s. Add "

@@ -120,6 +120,7 @@ def _dataset(catalog: Catalog, folder: Path, counts: Mapping[Split, int]) -> dic
         "path": {**paths, "labels": str(folder / _LABELS)},
         "num_examples_per_epoch": {split: counts.get(split) for split in SPLITS},
         "select": None,
+        **{key: None for key in ("format", "fold") if getattr(catalog.dataset, key)},
     }
 
 

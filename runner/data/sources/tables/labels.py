@@ -54,11 +54,13 @@ def seems_joined(names: Collection[str]) -> str | None:
 
 def misspelt(counts: Mapping[Labels, int]) -> dict[str, str]:
     """Returns the commonest spelling of each label that has another, given the rows' `counts`."""
+    totals: Counter[str] = Counter()
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for labels, count in counts.items():
         for name in labels:
-            number = _WHOLE.fullmatch(name)
-            groups[number[1] if number else " ".join(loosely(name).split())][name] += count
+            totals[name] += count
+    for name, count in totals.items():
+        groups[_essence(name)][name] = count
     ranked = ([name for name, _ in each.most_common()] for each in groups.values())
     return {name: usual for usual, *others in ranked for name in others}
 
@@ -70,3 +72,10 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(
         sorted(ordered, key=numbers.__getitem__) if len(numbers) == len(ordered) else ordered
     )
+
+
+def _essence(name: str) -> str:
+    """Returns what two spellings share: all but letter case, spacing and what cannot be seen."""
+    if number := _WHOLE.fullmatch(name):
+        return number[1]
+    return "".join(filter(str.isprintable, " ".join(loosely(name).split())))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from runner.data.classes import plain
@@ -18,6 +19,8 @@ from runner.data.sources.tables.labels import Labels
 from runner.data.sources.tables.sheet import Sheet
 from runner.errors import Origin, UserError, brief, listing
 from runner.lazy import Array, np
+
+log = logging.getLogger(__name__)
 
 EXACT = "'dataset.format={type: table, exact: true}'"
 _MULTILABEL = "If an image may have any number of labels, set dataset.task.type=multilabel."
@@ -59,6 +62,7 @@ class Rows:
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self._parts, self.flaws = parts, Flaws()
+        self._of_columns: dict[str, None] = {}
         self._starts = [0, *itertools.accumulate(len(part.sheet.lines) for part in parts)]
         self.splits = [split for start, part in self._numbered() for split in self._of(start, part)]
 
@@ -90,8 +94,8 @@ class Rows:
 
     def labels(
         self, used: Sequence[bool], separator: str | None, *, several: bool, exact: bool
-    ) -> tuple[list[Labels], tuple[str, ...]]:
-        """Returns each row's labels, and the names of the classes in label order.
+    ) -> list[Labels]:
+        """Returns each row's labels.
 
         Args:
             several: Whether an image may have any number of labels, and not just one.
@@ -105,27 +109,28 @@ class Rows:
         whole = {cell: (plain(cell),) if cell else () for cell in cells}
         meanings = naming.divided(cells, separator) if several or separator else whole
         labels: list[Labels] = []
-        columns: dict[str, None] = {}
         for (start, part), flags in zip(self._numbered(), of_flags, strict=True):
             if flags:
                 labels += self._flagged(start, part, used)
-                columns |= {part.sheet.header[column]: None for column in part.columns.labels}
             else:
                 labels += map(meanings.__getitem__, part.sheet.columns[part.columns.labels[0]])
         counts = Counter(itertools.compress(labels, used))
-        names = dict.fromkeys(name for each in counts for name in each if name not in columns)
+        names = dict.fromkeys(
+            name for each in counts for name in each if name not in self._of_columns
+        )
         if not several:
-            if not (exact or separator) and (joined := naming.seems_joined(names)):
-                raise UserError(
-                    f"{brief(joined)} seems to be several labels, and the task learns one class "
-                    f"for each image. {_MULTILABEL} If it is one class's name, set {EXACT}.",
-                    self.place(labels.index((joined,))),
-                )
+            if not (exact or separator):
+                self._check_not_joined(labels, names)
             if any(len(each) != 1 for each in counts):
                 self._check_single(labels, used)
         if not exact and (usual := naming.misspelt(counts)):
             self._add_spellings(labels, used, usual)
-        return labels, (*columns, *naming.in_order(names))
+        return labels
+
+    def classes(self, labels: Iterable[Labels]) -> tuple[str, ...]:
+        """Returns the classes in label order: those that have a column, then any in `labels`."""
+        names = set[str]().union(*set(labels)) - self._of_columns.keys()
+        return (*self._of_columns, *naming.in_order(names))
 
     def numbers(self, name: str | None, used: Sequence[bool]) -> Array:
         """Returns the column of an input, or with None those of the labels, as float32 [N, C]."""
@@ -222,9 +227,27 @@ class Rows:
         names = [sheet.header[column] for column in columns]
         if len(set(names) - {""}) < len(names):
             raise sheet.error("needs a name of its own for each column of 0 and 1.")
+        self._of_columns |= dict.fromkeys(names)
         keys = list(map(bytes, flags > 0))
         sets = {key: tuple(sorted(itertools.compress(names, key))) for key in set(keys)}
         return [sets[key] for key in keys]
+
+    def _check_not_joined(self, labels: Sequence[Labels], names: Collection[str]) -> None:
+        """Refuses `names` of classes that seem to be several labels, and warns of any that may."""
+        if joined := naming.seems_joined(names):
+            raise UserError(
+                f"{brief(joined)} seems to be several labels, and the task learns one class for "
+                f"each image. {_MULTILABEL} If it is one class's name, set {EXACT}.",
+                self.place(labels.index((joined,))),
+            )
+        sheet, columns, _, _ = self._parts[0]
+        phrases = [name for name in names if " " in name or "," in name]
+        if phrases and sheet.header[columns.labels[0]].lower() in ("labels", "tags"):
+            log.warning(
+                "%s: %r is taken as one class. If it is several labels, set "
+                "dataset.task.type=multilabel.",
+                *(self.place(labels.index((phrases[0],))), phrases[0]),
+            )
 
     def _check_single(self, labels: Sequence[Labels], used: Sequence[bool]) -> None:
         for row, own in enumerate(labels):

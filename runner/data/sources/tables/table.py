@@ -6,6 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import ClassVar
 
@@ -55,9 +56,8 @@ class Table(Format):
         used = [split is not None and split in (own, validation) for split in rows.splits]
         paths, several = rows.paths(used), LABEL_SET in request.fields
         labels: list[Labels] = [()] * len(rows)
-        names: tuple[str, ...] = ()
         if several or LABELS in request.fields:
-            labels, names = rows.labels(used, self.separator, several=several, exact=self.exact)
+            labels = rows.labels(used, self.separator, several=several, exact=self.exact)
         numbers = {
             name: rows.numbers(None if name == VALUES else name, used)
             for name in request.fields
@@ -65,19 +65,21 @@ class Table(Format):
         }
         repeats = rows.repeats(paths, labels, [*numbers.values()], merge=several)
         rows.flaws.report(origin, len(rows), skip_bad=request.skip_bad)
+        for row in repeats | rows.flaws.bad:
+            used[row] = False
+        names = rows.classes(compress(labels, used))
+        if several and not names:
+            raise UserError("has no label in any row. Add some.", origin)
         arrays = numbers | _numbered(labels, names, request)
-        left_out = repeats | rows.flaws.bad
 
         def source(wanted: Split) -> Source:
-            kept = [k for k, each in enumerate(rows.splits) if each == wanted and k not in left_out]
+            kept = np.array([each == wanted for each in rows.splits]) & used
             fields = {name: array[kept] for name, array in arrays.items()}
-            return _Listed([paths[row] for row in kept], fields, names, request)
+            return _Listed([*compress(paths, kept.tolist())], fields, names, request)
 
         found = source(own)
         found.mended = {flaw.rows: places for flaw, places in rows.flaws.places.items()}
         found.validation = (validation and source(validation)) or None
-        if several and not names:
-            raise UserError("has no label in any row. Add some.", origin)
         return found
 
     def _parts(self, path: Path, request: Request) -> Iterator[Part]:
