@@ -41,7 +41,7 @@ def open_inputs(system: System, task: Task, further: Collection[str]) -> Source:
     if not path.is_file() or is_image(str(path)):
         raise UserError(
             f"the model needs {listing(map(repr, fields))} with each image, and {path} is no "
-            "file of such data. Set system.search_path.run.inputs to an .npz file.",
+            "file of such data. Set system.search_path.run.inputs to an .npz file or a table.",
             paths.origin("inputs"),
         )
     return open_source(Request((path,), "test", task.channels, fields=fields))

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from runner.data import fields
 from runner.data.boxes import COLUMNS
-from runner.data.fields import BOXES, IMAGE, LABELS, NO_CLASS, TARGETS, VALUES, kinds_of
+from runner.data.fields import BOXES, IMAGE, LABELS, NO_CLASS, VALUES, kinds_of
 from runner.data.sources import arrays, base
 from runner.data.sources.images import in_eight_bits
 from runner.errors import Origin, UserError, listing
@@ -36,6 +36,9 @@ class Request:
     num_classes: int | None = None
     skip_bad: bool = False
     target: str = "labels"
+
+_TARGETS = (LABELS, BOXES, VALUES)
+"""The fields that `Examples` has room for."""
 
 
 class Examples(NamedTuple):
@@ -137,8 +140,8 @@ class FormatAdapter(Adapter, base.Format):
     @classmethod
     def mistakes_in(cls, plugin: Any) -> Iterator[str]:
         yield from super().mistakes_in(plugin)
-        if not (plugin.targets and set(plugin.targets) <= set(TARGETS)):
-            yield f"has targets = {plugin.targets!r}. It must be a tuple of some of {(*TARGETS,)}."
+        if not (plugin.targets and set(plugin.targets) <= set(_TARGETS)):
+            yield f"has targets = {plugin.targets!r}. It must be a tuple of some of {_TARGETS}."
 
     @classmethod
     def constants_of(cls, plugin: Any) -> dict[str, Any]:
