@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -39,12 +40,15 @@ class Registry(dict[str, type[C]], Generic[C]):
     """The component classes of one kind, such as optimizers, by name. Plug-ins add to it.
 
     Attributes:
+        synonyms: For other libraries' names, in snake case, the built-in name that each means. If
+            there are any, a built-in name is also known in camel case.
         counterparts: For other libraries' names, the name to suggest instead.
     """
 
     def __init__(self, kind: str, base: type[C]) -> None:
         super().__init__()
         self.kind, self.base = kind, base
+        self.synonyms: dict[str, str] = {}
         self.counterparts: dict[str, str] = {}
         self._built_in: dict[str, type[C]] = {}
         self._adapter: type[Any] | None = None
@@ -104,10 +108,13 @@ class Registry(dict[str, type[C]], Generic[C]):
             return self._built_in[alias]
         if (short := name.strip().lower()) in self:
             return self[short]
+        snake = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
+        if self.synonyms and (own := self.synonyms.get(snake, snake)) in self._built_in:
+            return self._built_in[own]
         is_import = "." in name or ":" in name
         if is_import and allow_code:
             return code.import_name(name, origin, allowed=True)
-        hint = suggest(name, [*self, *known] if is_import else self)
+        hint = suggest(name, [*self, *known] if is_import else [*self, *self.synonyms])
         if foreign := nearest(name, self.counterparts, cutoff=0.9):
             hint = f"Did you mean {self.counterparts[foreign[0]]!r}?"
         message = f"unknown {self.kind} {brief(name)}. {hint}"

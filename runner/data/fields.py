@@ -63,7 +63,7 @@ class Field:
         return values
 
     def follow(self, values: Tensor, framing: Framing) -> Tensor:
-        """Returns a batch's `values` once its images have been cropped, padded or mirrored."""
+        """Returns a batch's `values` once its images have been cropped, mirrored or warped."""
         return values
 
     def mix(self, own: Tensor, other: Tensor, share: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ def _preprocessing(experiment: Experiment, split: Split) -> Facts:
 
 
 def _moments_used(recipe: Recipe) -> tuple[str, ...]:
-    if any(isinstance(each, NormalizeChannels) for each in recipe.steps):
+    if any(isinstance(each, NormalizeChannels) and not each.mean for each in recipe.steps):
         return "mean", "std"
     subtracts = any(isinstance(x, SubtractChannelMeans) and not x.means for x in recipe.steps)
     return ("mean",) * subtracts

@@ -20,7 +20,10 @@ MOVING = {
     "distort_bbox": {"area": [0.3, 1]},
     "resize": {"height": 90, "width": 60, "fill": True},
     "resize_short": {"size": 90},
+    "random_vertical_flip": {},
+    "random_resized_crop": {"scale": [0.3, 1]},
 }
+WARPING = "random_rotation", "rand_augment", "trivial_augment"  # See test_augmentation.py.
 
 
 def prepared(steps, images, rows):
@@ -46,7 +49,7 @@ def painted(count):
 
 def test_every_step_that_moves_pixels_is_tested():
     kinds = {name for name, cls in STEPS.items() if not cls.__module__.endswith("colour")}
-    assert kinds == {*MOVING, "cutout"}
+    assert kinds == {*MOVING, *WARPING, "cutout", "random_erasing", "color_jitter"}
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,10 @@ ARGUMENTS = {
     "resize_short": {"size": 6},
     "permute_channels": {"order": [2, 1, 0]},
     "cutout": {"size": 4},
+    "color_jitter": {"brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "hue": 0.1},
+    "rand_augment": {"num_ops": 4},
+    "random_erasing": {"p": 0.8, "value": "random"},
+    "random_rotation": {"degrees": 40, "fill": 128},
 }
 
 either_way = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
@@ -46,6 +50,7 @@ def run(steps, images, *, dynamic=False, fit=False, shape=(8, 8, 3), start=0, bo
             output, _ = recipe.apply(given, *shared)
         else:
             for step in preprocess.train:
+                step = step.for_input(recipe.target)
                 output = step.apply(output, Stage(recipe.target, recipe.moment, *shared))
         assert output.shape[3 if dynamic else 1 :].is_fully_defined()
         batches = np.split(np.arange(len(images)), len(images) if dynamic else 1)

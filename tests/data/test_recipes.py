@@ -69,11 +69,3 @@ def test_a_resize_that_does_not_follow_the_input_is_named(caplog):
         recipe("validate", f"validate={CROP}", "shape={height: 280, width: 280}")
     recipe("validate", f"validate={CROP}", "shape={height: 112, width: 112}")
     assert "takes only 112. Set its 'size' to about 128." in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("name", "own"), [("random_resized_crop", "distort_bbox"), ("ColorJitter", "distort_color")]
-)
-def test_torchvisions_names_suggest_their_counterparts(name, own):
-    with pytest.raises(UserError, match=f"Did you mean '{own}'"):
-        recipe("train", f"train={name}")

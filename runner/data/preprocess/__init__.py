@@ -1,6 +1,6 @@
 """Preprocessing steps. Importing this package registers them all."""
 
-from runner.data.preprocess import colour, crops, geometry
+from runner.data.preprocess import colour, crops, geometry, policies, resized_crops, warps
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
 from runner.data.preprocess.recipe import Preprocess, Recipe
 
@@ -15,4 +15,7 @@ __all__ = [
     "colour",
     "crops",
     "geometry",
+    "policies",
+    "resized_crops",
+    "warps",
 ]

@@ -40,8 +40,8 @@ class Moment(Settings):
 class Stage:
     """The context that the preprocessing steps of one batch share.
 
-    It tracks how the images have been cropped, padded or mirrored, so that other fields, such as
-    boxes, can be moved to match.
+    It tracks how the images have been cropped, padded, mirrored or warped, so that other fields,
+    such as boxes, can be moved to match.
 
     Args:
         target: The shape that the images must end in.
@@ -59,7 +59,12 @@ class Stage:
     ) -> None:
         self.target, self.moment, self.draws = target, moment, draws
         self._indices, self._fields = indices, fields or {}
-        self._framing = Framing.whole(tf.size(indices))
+        self._framing = Framing.whole(self.count)
+
+    @property
+    def count(self) -> Tensor:
+        """The number of images."""
+        return tf.size(self._indices)
 
     def field(self, name: str) -> Tensor | None:
         """Returns a field's values, moved to match the current images, or None if it is absent."""
@@ -90,6 +95,16 @@ class Stage:
         part = tf.stack([tf.broadcast_to(each, count) for each in shares], axis=1)
         self._framing = self._framing.narrowed(part)
 
+    def warp(self, images: Tensor, matrices: Tensor) -> None:
+        """Records that a step rotates, shears or shifts `images`, so that other fields follow it.
+
+        `matrices` are [N, 2, 3]. Each maps (x, y, 1) in the new image to the (x, y) that it shows
+        of the old one, in pixels from the top left corner. The size stays.
+        """
+        height, width = (tf.cast(side, tf.float32) for side in height_and_width(images))
+        in_shares = matrices * [width, height, 1] / [[width], [height]]
+        self._framing = self._framing.warped(in_shares)
+
     def require(self, condition: Tensor, images: Tensor, problem: str, origin: Origin) -> Tensor:
         """Returns `images`, with a check of `condition`: now if it is static, else at run time."""
         known = tf.get_static_value(condition)
@@ -112,11 +127,29 @@ class Step(Component):
     """Whether it brings images to a size that does not depend on how large they were."""
     decodes_part: ClassVar[bool] = False
     """Whether its `start` decodes only what it keeps of a JPEG file."""
+    warps: ClassVar[bool] = False
+    """Whether it calls `Stage.warp`."""
+
+    @property
+    def normalises(self) -> bool:
+        """Whether it takes values from 0..1 to a scale of the network's."""
+        return False
+
+    @property
+    def needs_unit_range(self) -> bool:
+        """Whether it is only right for values in 0..1, as when it clips to them."""
+        return False
 
     @property
     def anticipates(self) -> bool:
         """Whether it has an `anticipate`."""
         return False
+
+    def check_ranges(self, *keys: str) -> None:
+        """Raises ValueError if one of these settings is a pair that starts with the greater."""
+        for key in keys:
+            if isinstance(pair := getattr(self, key), tuple) and pair[0] > pair[1]:
+                raise ValueError(f"{key!r} starts with its least value: [{pair[1]}, {pair[0]}].")
 
     def for_input(self, target: ImageShape) -> Step:
         """Returns the step that does this one's work for a network whose input is `target`."""
@@ -147,19 +180,18 @@ class Step(Component):
 
         The channels are static. Where the source's images differ in size, the sides are dynamic.
         Randomness must come from `stage.draws`, so that it follows from each example's position.
-        A step that crops, pads or mirrors must tell `stage.move`.
+        A step that crops, pads or mirrors must tell `stage.move`, and one that warps `stage.warp`.
         """
         raise NotImplementedError
 
 
 STEPS = Registry("preprocessing step", Step)
-STEPS.counterparts |= {
-    "random_resized_crop": "distort_bbox",
-    "color_jitter": "distort_color",
-    "random_horizontal_flip": "random_flip",
+STEPS.synonyms |= {
     "normalize": "normalize_channels",
-    "random_erasing": "cutout",
+    "random_horizontal_flip": "random_flip",
+    "trivial_augment_wide": "trivial_augment",
 }
+STEPS.counterparts |= {"auto_augment": "rand_augment", "aug_mix": "rand_augment"}
 
 
 def as_floats(images: Tensor) -> Tensor:

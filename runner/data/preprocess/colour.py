@@ -4,14 +4,33 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from typing import ClassVar
 
 from runner.config.settings import setting
-from runner.config.types import Index, Many
-from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
+from runner.config.types import Index, Many, Positive
+from runner.data.preprocess.base import STEPS, Moment, Stage, Step, height_and_width
 from runner.errors import Origin, UserError
 from runner.lazy import Tensor, tf
 
 log = logging.getLogger(__name__)
+
+
+class Normalising(Step):
+    """A step that centres values on 0."""
+
+    @property
+    def normalises(self) -> bool:
+        return True
+
+
+@STEPS.register("to_tensor")
+class ToTensor(Step):
+    """Does nothing, since images are on the scale 0..1 from the start. PyTorch's lists have it."""
+
+    takes_uint8: ClassVar[bool] = True
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        return images
 
 
 @STEPS.register("linear_map")
@@ -21,12 +40,17 @@ class LinearMap(Step):
     scale: float = setting(1, "The factor.")
     shift: float = setting(0, "Added afterwards.")
 
+    @property
+    def normalises(self) -> bool:
+        """A smaller factor, without a shift below 0, may be what brings the data to 0..1."""
+        return self.shift < 0 or self.scale >= 255
+
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         return images * float(self.scale) + float(self.shift)
 
 
 @STEPS.register("subtract_channel_means")
-class SubtractChannelMeans(Step):
+class SubtractChannelMeans(Normalising):
     """Subtracts a value from each channel."""
 
     means: Many[float] = setting((), "One for each channel. By default, dataset.task.moment.mean.")
@@ -38,16 +62,39 @@ class SubtractChannelMeans(Step):
 
 
 @STEPS.register("normalize_channels")
-class NormalizeChannels(Step):
-    """Subtracts `dataset.task.moment.mean` and divides by its `std`."""
+class NormalizeChannels(Normalising):
+    """Subtracts a mean and divides by a deviation: its own, or those of `dataset.task.moment`."""
+
+    mean: Many[float] = setting((), "One for each channel, on the scale 0..1.")
+    std: Many[Positive] = setting((), "Likewise. It goes with `mean`.")
+
+    def check_together(self) -> None:
+        if bool(self.mean) != bool(self.std):
+            raise ValueError("give both 'mean' and 'std', or neither for dataset.task.moment's.")
+
+    @property
+    def is_pytorchs(self) -> bool:
+        """Whether it is written as in PyTorch, where no final step follows a list."""
+        return bool(self.mean) or str(self.type).lower() == "normalize"
+
+    def agrees_with(self, other: NormalizeChannels, moment: Moment) -> bool:
+        """Tells whether both use the same values, where `moment` is `dataset.task.moment`."""
+        own, others = ((each if each.mean else moment) for each in (self, other))
+        return all(
+            _shortest(getattr(own, key)) == _shortest(getattr(others, key))
+            for key in ("mean", "std")
+        )
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        if self.mean:
+            mean = _per_channel(self.mean, images, stage, self.origin("mean"))
+            return (images - mean) / _per_channel(self.std, images, stage, self.origin("std"))
         mean = _moment(stage, "mean", 0.5, images, self.origin())
         return (images - mean) / _moment(stage, "std", 1.0, images, self.origin())
 
 
 @STEPS.register("subtract_image_mean")
-class SubtractImageMean(Step):
+class SubtractImageMean(Normalising):
     """Subtracts each image's own mean, over all its pixels and channels."""
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
@@ -55,7 +102,7 @@ class SubtractImageMean(Step):
 
 
 @STEPS.register("standardize_image")
-class StandardizeImage(Step):
+class StandardizeImage(Normalising):
     """Gives each image a mean of 0 and, unless it is nearly flat, a deviation of 1."""
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
@@ -85,6 +132,10 @@ class PermuteChannels(Step):
 class DistortColor(Step):
     """Changes brightness, for RGB saturation and hue, and contrast at random. Clips to 0..1."""
 
+    @property
+    def needs_unit_range(self) -> bool:
+        return True
+
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         def draw(low: float, high: float) -> Tensor:
             return stage.draws.uniform(low, high)[:, None, None, None]
@@ -97,6 +148,11 @@ class DistortColor(Step):
             images = tf.image.hsv_to_rgb(tf.concat([hue, saturation, value], axis=3))
         means = tf.reduce_mean(images, [1, 2], keepdims=True)
         return tf.clip_by_value(means + (images - means) * draw(0.5, 1.5), 0, 1)
+
+
+def _shortest(values: tuple[float, ...]) -> tuple[float, ...]:
+    """Returns one value in place of several equal ones."""
+    return values[:1] if len(set(values)) == 1 else values
 
 
 def _channels(images: Tensor, stage: Stage) -> int:
@@ -120,7 +176,14 @@ def _moment(stage: Stage, key: str, fallback: float, images: Tensor, step: Origi
 
 def _per_channel(values: Sequence[float], images: Tensor, stage: Stage, origin: Origin) -> Tensor:
     """Returns `values` for one row of `images`, given a single one or one for each channel."""
-    if len(values) not in (1, _channels(images, stage)):
+    return one_for_each_channel(values, images, origin, _channels(images, stage))
+
+
+def one_for_each_channel(
+    values: Sequence[float], images: Tensor, origin: Origin, channels: int | None = None
+) -> Tensor:
+    """Returns `values` for one row of `images`, which by default keep their own `channels`."""
+    if len(values) not in (1, channels or images.shape[3]):
         raise UserError(
             f"{len(values)} values are given for images of {images.shape[3]} channels. "
             "Give one for each.",

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated, ClassVar
+from typing import ClassVar, Literal
 
 from runner.config.settings import setting
-from runner.config.types import Count, Index, Limits, Positive
-from runner.data import boxes
-from runner.data.fields import (
-    BOXES,
-)
-from runner.data.preprocess.base import STEPS, ImageShape, Stage, Step, height_and_width
-from runner.data.preprocess.geometry import Sized, resized, rounded
-from runner.data.preprocess.stored import StoredImages
-from runner.lazy import Tensor, tf
-
-Share = Annotated[float, Limits(gt=0, le=1)]
+from runner.config.types import Count, Fraction, Index, Many, Positive
+from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
+from runner.data.preprocess.colour import one_for_each_channel
+from runner.data.preprocess.geometry import Sized, TakesSize, rounded
+from runner.data.preprocess.resized_crops import Share, random_extents, random_starts
+from runner.lazy import Tensor, tf, v1
 
 
 @STEPS.register("central_crop")
@@ -51,7 +46,7 @@ class CropOrPad(Sized):
         return tf.image.resize_with_crop_or_pad(images, *size)
 
 
-class Crop(Sized):
+class Crop(TakesSize):
     """Keeps a window of one size. Subclasses write `cut`."""
 
     def cut(self, images: Tensor, stage: Stage, spare: tuple[Tensor, Tensor]) -> Tensor:
@@ -85,7 +80,10 @@ class CenterCrop(Crop):
 class RandomCrop(Crop):
     """Keeps a window, with every place equally likely."""
 
-    padding: Index = setting(0, "Pixels of zeros to add on every side first.")
+    padding: Index = setting(0, "Pixels to add on every side first.")
+    padding_mode: Literal["constant", "reflect", "symmetric"] = setting(
+        "constant", "Zeros, or a mirror image without or with the outermost pixel."
+    )
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         if self.padding:
@@ -94,7 +92,14 @@ class RandomCrop(Crop):
                 (side + 2 * self.padding for side in height_and_width(images)),
             )
             stage.move(images, -self.padding, -self.padding, *grown)
-            images = tf.pad(images, [(0, 0), border, border, (0, 0)])
+            if self.padding_mode != "constant":
+                images = stage.require(
+                    tf.minimum(*height_and_width(images)) > self.padding,
+                    images,
+                    f"an image is too small to mirror {self.padding} pixels of it. Pad less.",
+                    self.origin("padding"),
+                )
+            images = tf.pad(images, [(0, 0), border, border, (0, 0)], self.padding_mode)
         return super().apply(images, stage)
 
     def cut(self, images: Tensor, stage: Stage, spare: tuple[Tensor, Tensor]) -> Tensor:
@@ -105,95 +110,6 @@ class RandomCrop(Crop):
         for axis, starts, length in zip((1, 2), (top, left), size, strict=True):
             images = tf.gather(images, starts[:, None] + tf.range(length), axis=axis, batch_dims=1)
         return images
-
-
-@STEPS.register("distort_bbox")
-class DistortBbox(Step):
-    """Stretches a random window to the network's size. Szegedy et al. 2015.
-
-    The window covers a tenth of one of the image's boxes. If 100 tries find none that does,
-    the whole image is used, or without boxes as much of its middle as `aspect_ratio` allows.
-    """
-
-    takes_uint8: ClassVar[bool] = True
-    resizes: ClassVar[bool] = True
-    decodes_part: ClassVar[bool] = True
-
-    area: tuple[Share, Share] = setting((0.05, 1), "The least and greatest share of the image.")
-    aspect_ratio: tuple[Positive, Positive] = setting(
-        (0.75, 1.33), "The least and greatest width over height. The default is for a square input."
-    )
-
-    def check_together(self) -> None:
-        for key, (least, greatest) in (("area", self.area), ("aspect_ratio", self.aspect_ratio)):
-            if least > greatest:
-                raise ValueError(f"{key!r} starts with its least value: [{greatest}, {least}].")
-
-    def for_cropped_input(self, target: ImageShape) -> Step:
-        scale = 1 if self.gives("aspect_ratio") else target.width / target.height
-        return self.changed(aspect_ratio=tuple(each * scale for each in self.aspect_ratio))
-
-    def start(self, stored: StoredImages, stage: Stage) -> Tensor:
-        if stored.orientation is None:
-            return super().start(stored, stage)
-        size = stage.target.height, stage.target.width
-        window = self._window(
-            stored.shown_size, _corners(stage, 1)[0], stage.draws.seeds()[0], stage
-        )
-        stage.move(stored, *tf.unstack(window))
-        return resized(stored.window(window[:2], window[2:], size), size)
-
-    def apply(self, images: Tensor, stage: Stage) -> Tensor:
-        size = stage.target.height, stage.target.width
-
-        @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-        def stretch(example: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-            image, corners, seed = example
-            window = self._window(tf.shape(image)[:2], corners, seed, stage)
-            top, left, height, width = tf.unstack(window)
-            return resized(image[None, top : top + height, left : left + width], size)[0], window
-
-        # The windows differ in size, so they are taken one by one.
-        stretched, windows = tf.map_fn(
-            stretch,
-            (images, _corners(stage, tf.shape(images)[0]), stage.draws.seeds()),
-            fn_output_signature=(
-                tf.TensorSpec([*size, images.shape[3]]),
-                tf.TensorSpec([4], tf.int32),
-            ),
-        )
-        stage.move(images, *tf.unstack(windows, axis=1))
-        return stretched
-
-    def _window(self, size: Tensor, corners: Tensor, seed: Tensor, stage: Stage) -> Tensor:
-        """Samples the crop of an image of `size`. Returns its top, left, height and width."""
-        start, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
-            tf.concat([size, [1]], axis=0),
-            tf.boolean_mask(corners, boxes.is_real(corners))[None],
-            seed,
-            min_object_covered=0.1,
-            aspect_ratio_range=self.aspect_ratio,
-            area_range=self.area,
-            max_attempts=100,
-            use_image_if_no_bounding_boxes=True,
-        )
-        start, extent = start[:2], extent[:2]
-        if stage.field(BOXES) is None:
-            # A panorama may have no such window, and stretched whole it would look like no other.
-            least, greatest = self.aspect_ratio
-            longest = rounded(tf.cast(size[::-1], tf.float32) * [1 / least, greatest])
-            middle = tf.clip_by_value(longest, 1, size)
-            is_whole = tf.reduce_all(tf.equal(extent, size))
-            start, extent = tf.unstack(
-                tf.where(is_whole, [(size - middle) // 2, middle], [start, extent])
-            )
-        return tf.concat([start, extent], axis=0)
-
-
-def _corners(stage: Stage, count: Tensor) -> Tensor:
-    """Returns the corners of the boxes in `count` images, [count, B, 4]. Zeros stand for none."""
-    rows = stage.field(BOXES)
-    return tf.zeros([count, 1, 4]) if rows is None else tf.clip_by_value(rows[..., :4], 0, 1)
 
 
 @STEPS.register("cutout")
@@ -212,3 +128,73 @@ class Cutout(Step):
         """Returns bool [N, side]: the square's extent along one side."""
         offsets = tf.range(side) - stage.draws.below(side)[:, None] + self.size // 2
         return (offsets >= 0) & (offsets < self.size)
+
+
+@STEPS.register("random_erasing")
+class RandomErasing(Step):
+    """Overwrites a random rectangle in some of the images. Zhong et al. 2020."""
+
+    p: Fraction = setting(0.5, "The share of the images.")
+    scale: tuple[Fraction, Fraction] = setting(
+        (0.02, 0.33), "The least and greatest share of the image."
+    )
+    ratio: tuple[Positive, Positive] = setting(
+        (0.3, 3.3), "The least and greatest height over width."
+    )
+    value: Literal["random"] | Many[float] = setting(
+        0,
+        "One value, each channel's, or `random` for standard normal noise. 0 is black before "
+        "normalising, and the mean colour after it.",
+    )
+
+    def check_together(self) -> None:
+        self.check_ranges("scale", "ratio")
+        if not self.value:
+            raise ValueError("'value' needs a number, one for each channel, or 'random'.")
+
+    @property
+    def fills_with_a_colour(self) -> bool:
+        """Whether all that it writes is in 0..1."""
+        return isinstance(self.value, tuple) and all(0 <= each <= 1 for each in self.value)
+
+    def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        size, draws = tf.stack(height_and_width(images)), stage.draws
+        ratio = 1 / self.ratio[1], 1 / self.ratio[0]
+        extents, is_found = random_extents(size, size - 1, self.scale, ratio, draws)
+        extents = tf.where((is_found & (draws.uniform() < self.p))[:, None], extents, 0)
+        starts = random_starts(size - extents, draws)
+        seeds = draws.seeds()
+
+        def erased() -> Tensor:
+            is_inside = _windows_as_mask(images, starts, extents)
+            if self.value == "random":
+                return v1.where(is_inside, _noise(images, starts, extents, seeds), images)
+            row = one_for_each_channel(self.value, images, self.origin("value"))
+            return v1.where(is_inside, tf.broadcast_to(row, tf.shape(images)), images)
+
+        result = tf.cond(tf.reduce_any(extents > 0), erased, lambda: images)
+        return tf.ensure_shape(result, images.shape)
+
+
+def _windows_as_mask(images: Tensor, starts: Tensor, extents: Tensor) -> Tensor:
+    """Returns bool in the shape of `images`, true in a window of each. The rest are [N, 2]."""
+    height, width = height_and_width(images)
+    (top, left), (bottom, right) = (tf.split(x, 2, axis=1) for x in (starts, starts + extents))
+    # TensorFlow broadcasts a whole row much faster than the channels of one pixel.
+    ys, xs = tf.range(height), tf.range(width * images.shape[3]) // images.shape[3]
+    rows, columns = (ys >= top) & (ys < bottom), (xs >= left) & (xs < right)
+    return tf.reshape(rows[:, :, None] & columns[:, None], tf.shape(images))
+
+
+def _noise(images: Tensor, starts: Tensor, extents: Tensor, seeds: Tensor) -> Tensor:
+    """Returns zeros in the shape of `images`, with standard normal noise in a window of each."""
+    shape = tf.shape(images)[1:]
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def patch(example: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+        start, extent, seed = example
+        start, extent = tf.pad(start, [(0, 1)]), tf.concat([extent, shape[2:]], axis=0)
+        noise = tf.random.stateless_normal(extent, seed, alg="philox")
+        return tf.pad(noise, tf.stack([start, shape - start - extent], axis=1))
+
+    return tf.map_fn(patch, (starts, extents, seeds), fn_output_signature=tf.float32)

@@ -27,6 +27,11 @@ class Draws:
         """Returns float32 [N], from `low` up to `high`."""
         return low + (high - low) * tf.cast(self._bits(24), tf.float32) / 2**24
 
+    def several(self, count: int) -> Tensor:
+        """Returns float32 [N, count], from 0 up to 1: what `count` calls of `uniform` would."""
+        offsets = tf.constant([self._next_offset() for _ in range(count)], tf.uint64)
+        return tf.cast(_highest(24, self._keys[:, None] + offsets), tf.float32) / 2**24
+
     def below(self, stop: Tensor) -> Tensor:
         """Returns int32 [N], from 0 to `stop` - 1."""
         return tf.cast(self._bits(63) % tf.cast(stop, tf.int64), tf.int32)
@@ -37,9 +42,16 @@ class Draws:
 
     def _bits(self, width: int) -> Tensor:
         """Returns int64 [N], each of `width` new random bits."""
+        return _highest(width, self._keys + _unsigned(self._next_offset()))
+
+    def _next_offset(self) -> int:
         self._count += 1
-        bits = _mix(self._keys + _unsigned(self._count * 0x9E3779B97F4A7C15))
-        return tf.cast(tf.bitwise.right_shift(bits, _unsigned(64 - width)), tf.int64)
+        return self._count * 0x9E3779B97F4A7C15 % 2**64
+
+
+def _highest(width: int, states: Tensor) -> Tensor:
+    """Returns as int64 the highest `width` bits that the generator gives in these `states`."""
+    return tf.cast(tf.bitwise.right_shift(_mix(states), _unsigned(64 - width)), tf.int64)
 
 
 def _unsigned(value: int) -> Tensor:

@@ -1,8 +1,8 @@
-"""Tracks the crops, padding and flips of each image, so that its bounding boxes can follow them."""
+"""Tracks the crops, padding, flips and warps of each image, so that other fields can follow."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runner.data import boxes
 from runner.lazy import Tensor, tf
@@ -16,16 +16,20 @@ _WHOLE = (0.0, 0.0, 1.0, 1.0)
 class Framing:
     """Where a batch of preprocessed images lies within the original images.
 
-    Both attributes are [N, 4]: top, left, bottom and right, as fractions of the original's size.
+    `window` and `seen` are [N, 4]: top, left, bottom and right, as fractions of the original's
+    size. After a warp they are relative to its result instead, and `warp` leads further back. So
+    the chain maps each point either way, and tells whether a step on the way has cut it off.
 
     Attributes:
         window: The region that the current image spans. Padding takes it outside 0..1, and
             mirroring swaps its left and right.
         seen: The region of the original that no crop has cut off.
+        warp: The latest one, if there has been any.
     """
 
     window: Tensor
     seen: Tensor
+    warp: Warp | None = None
 
     @classmethod
     def whole(cls, count: Tensor) -> Framing:
@@ -37,20 +41,55 @@ class Framing:
         """Returns the framing after a step keeps `part`, [N, 4] fractions of the current image."""
         start, extent = _start_and_extent(self.window)
         window = start + extent * part
-        return Framing(window, _within(_ordered(window), self.seen))
+        return Framing(window, _within(_ordered(window), self.seen), self.warp)
+
+    def warped(self, matrices: Tensor) -> Framing:
+        """Returns the framing after a step warps the current images by `matrices`, as in `Warp`."""
+        whole = Framing.whole(tf.shape(matrices)[0])
+        return replace(whole, warp=Warp(self, matrices))
 
     def place(self, rows: Tensor) -> Tensor:
         """Maps boxes [N, B, 6] from the original images to the current ones.
 
         Each is clipped to what is still visible. One that is cropped away becomes a row of zeros.
         """
-        visible = _within(rows[..., :4], self.seen[:, None])
+        corners, share_seen = self._follow(rows[..., :4])
+        is_faint = tf.cast(share_seen < _LEAST_SEEN, tf.float32)
+        kinds = tf.maximum(rows[..., boxes.KIND], boxes.DIFFICULT * is_faint)
+        placed = tf.concat([corners, tf.stack([rows[..., boxes.LABEL], kinds], axis=-1)], axis=-1)
+        return tf.where(share_seen[..., None] > 0, placed, 0.0)
+
+    def _follow(self, corners: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns where boxes [N, B, 4] now lie, and the share of each that is left, [N, B]."""
+        share = 1.0
+        if self.warp:
+            corners, share = self.warp.before._follow(corners)
+            corners = self.warp.enclosing(corners)
+        visible = _within(corners, self.seen[:, None])
         start, extent = _start_and_extent(self.window[:, None])
-        is_faint = boxes.area(visible) < _LEAST_SEEN * boxes.area(rows)
-        kinds = tf.maximum(rows[..., boxes.KIND], boxes.DIFFICULT * tf.cast(is_faint, tf.float32))
-        details = tf.stack([rows[..., boxes.LABEL], kinds], axis=-1)
-        placed = tf.concat([_ordered((visible - start) / extent), details], axis=-1)
-        return tf.where(boxes.is_real(visible)[..., None], placed, 0.0)
+        share *= tf.where(boxes.is_real(visible), boxes.area(visible) / boxes.area(corners), 0.0)
+        return _ordered((visible - start) / extent), share
+
+
+@dataclass(frozen=True)
+class Warp:
+    """An affine change of a batch of images.
+
+    Attributes:
+        before: The framing of the images that were warped.
+        matrices: [N, 2, 3]. Each maps (x, y, 1) in the new image to the (x, y) that it shows of the
+            old one, all as fractions of the sides.
+    """
+
+    before: Framing
+    matrices: Tensor
+
+    def enclosing(self, corners: Tensor) -> Tensor:
+        """Returns the upright boxes around the moved corners of boxes [N, B, 4]."""
+        points = tf.gather(corners, [(1, 0), (3, 0), (1, 2), (3, 2)], axis=2)  # Each is x, y.
+        forward, shift = tf.linalg.inv(self.matrices[..., :2]), self.matrices[:, None, None, :, 2]
+        moved = tf.einsum("nij,nbpj->nbpi", forward, points - shift)[..., ::-1]
+        return tf.concat([tf.reduce_min(moved, axis=2), tf.reduce_max(moved, axis=2)], axis=-1)
 
 
 def _start_and_extent(window: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Annotated, ClassVar, Literal
 
 from runner.config.settings import setting
-from runner.config.types import AnyCase, Count
+from runner.config.types import AnyCase, Count, Fraction
 from runner.data.jpeg import MAX_PIXELS
 from runner.data.preprocess.base import STEPS, ImageShape, Stage, Step, as_floats, height_and_width
 from runner.lazy import Array, Tensor, np, tf, v1
 
 Filter = Annotated[Literal["bilinear", "bicubic"], AnyCase]
+Sides = Count | tuple[Count, Count]
 
 
 class Sized(Step):
@@ -24,6 +25,22 @@ class Sized(Step):
     def size(self, stage: Stage) -> tuple[int, int]:
         """Returns the height and width."""
         return self.height or stage.target.height, self.width or stage.target.width
+
+
+class TakesSize(Sized):
+    """A step whose height and width may also be given as in PyTorch."""
+
+    sides: Sides | None = setting(None, "The height and width, or one number for both.", key="size")
+
+    def check_together(self) -> None:
+        if self.sides and (self.height or self.width):
+            raise ValueError("give either 'size', or 'height' and 'width'.")
+
+    def for_input(self, target: ImageShape) -> Step:
+        if self.sides is None:
+            return self
+        height, width = self.sides if isinstance(self.sides, tuple) else (self.sides, self.sides)
+        return self.changed(height=height, width=width, sides=None)
 
 
 class Stretch(Sized):
@@ -54,33 +71,58 @@ class Stretch(Sized):
 
 
 @STEPS.register("resize")
-class Resize(Stretch):
-    """Resizes to a height and width, as TensorFlow 1 does or, with `antialias`, as Pillow does."""
+class Resize(Stretch, TakesSize):
+    """Resizes as TensorFlow 1 does, or with `antialias` or PyTorch's `size` as Pillow does."""
 
-    antialias: bool = setting(False, "Whether to filter as Pillow does. That clips to 0..1.")
-    method: Filter = setting("bilinear", "The filter. Only `antialias` has a choice.")
+    sides: Sides | None = setting(None, "The short side, or the height and width.", key="size")
+    antialias: bool | None = setting(None, "Whether to filter as Pillow does. It clips to 0..1.")
+    method: Filter | None = setting(None, "Pillow's filter, by default bilinear.")
+    interpolation: Filter | None = setting(None, "PyTorch's name for `method`.")
 
     def check_together(self) -> None:
-        if self.method != "bilinear" and not self.antialias:
-            raise ValueError(f"the method {self.method!r} needs 'antialias: true'.")
+        super().check_together()
+        if self.method and self.interpolation:
+            raise ValueError("'method' and 'interpolation' are one setting. Give one of them.")
+        if self.sides and self.antialias is False:
+            raise ValueError("'size' always antialiases. Give 'height' and 'width' in its place.")
+        if self.fill and isinstance(self.sides, int):
+            raise ValueError("a 'size' of one number keeps the proportions, so remove 'fill'.")
+        if self._filter != "bilinear" and not self._is_pillows:
+            raise ValueError(f"the method {self._filter!r} needs 'antialias: true'.")
+
+    @property
+    def _filter(self) -> str:
+        return self.method or self.interpolation or "bilinear"
+
+    @property
+    def _is_pillows(self) -> bool:
+        return bool(self.antialias or self.sides)
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return self._is_pillows
 
     @property
     def anticipates(self) -> bool:
-        return self.antialias and not self.fill
+        return self._is_pillows and not self.fill
 
     def for_input(self, target: ImageShape) -> Step:
-        if not self.anticipates:
+        if isinstance(self.sides, int):
+            return self.recast(ResizeShort).changed(size=self.sides, method=self._filter)
+        if not self._is_pillows:
             return self
-        return self.changed(height=self.height or target.height, width=self.width or target.width)
+        height, width = self.sides or (self.height or target.height, self.width or target.width)
+        plainly = {"sides": None, "antialias": True, "method": self._filter, "interpolation": None}
+        return self.changed(height=height, width=width, **plainly)
 
     def anticipate(self, pixels: Array) -> Array:
         assert self.height and self.width, "`for_input` sets them."
-        return _resampled_by_pillow(pixels, (self.height, self.width), self.method)
+        return _resampled_by_pillow(pixels, (self.height, self.width), self._filter)
 
     def _scale(self, images: Tensor, size: tuple[int, int]) -> Tensor:
-        if not self.antialias:
+        if not self._is_pillows:
             return resized(images, size)
-        images = _resampled(as_floats(images), size, self.method)
+        images = resampled(as_floats(images), size, self._filter)
         return tf.ensure_shape(images, [None, *size, images.shape[3]])
 
 
@@ -92,6 +134,10 @@ class ResizeShort(Step):
 
     size: Count = setting(..., "The short side, in pixels.")
     method: Filter = setting("bilinear", "The filter.")
+
+    @property
+    def needs_unit_range(self) -> bool:
+        return True
 
     @property
     def anticipates(self) -> bool:
@@ -112,7 +158,7 @@ class ResizeShort(Step):
             "pixels. Lower 'size', or crop or remove the image.",
             self.origin(),
         )
-        return _resampled(images, self._new_size(height, width), self.method)
+        return resampled(images, self._new_size(height, width), self.method)
 
     def _new_size(self, height: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the resized height and width, rounded down as in torchvision."""
@@ -128,24 +174,45 @@ class ResizeShort(Step):
         return (height // width < longest) & (width // height < longest)
 
 
-@STEPS.register("random_flip")
-class RandomFlip(Step):
-    """Mirrors half of the images left to right."""
+class Flip(Step):
+    """Mirrors some of the images along one axis."""
 
     takes_uint8: ClassVar[bool] = True
+    axis: ClassVar[int]
+    """Of [N, height, width, channels]."""
+
+    p: Fraction = setting(0.5, "The share of the images.")
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
-        flips, (height, width) = stage.draws.uniform() < 0.5, height_and_width(images)
-        stage.move(images, 0, tf.where(flips, width, 0), height, tf.where(flips, -width, width))
+        flips, sides = stage.draws.uniform() < self.p, height_and_width(images)
+        starts, extents, side = [0, 0], list(sides), sides[self.axis - 1]
+        starts[self.axis - 1] = tf.where(flips, side, 0)
+        extents[self.axis - 1] = tf.where(flips, -side, side)
+        stage.move(images, *starts, *extents)
 
         def flipped() -> Tensor:
             # TensorFlow's quick kernels reverse the middle of three axes, and pick whole images.
-            rows = tf.reshape(images, [-1, width, images.shape[3]])
-            mirrored = tf.reshape(tf.reverse(rows, [1]), tf.shape(images))
+            inner = images.shape[3] * (sides[1] if self.axis == 1 else 1)
+            lines = tf.reshape(images, [-1, side, inner])
+            mirrored = tf.reshape(tf.reverse(lines, [1]), tf.shape(images))
             mirrored.set_shape(images.shape)
             return mirrored if images.shape[0] == 1 else v1.where(flips, mirrored, images)
 
         return tf.cond(tf.reduce_any(flips), flipped, lambda: images)
+
+
+@STEPS.register("random_flip")
+class RandomFlip(Flip):
+    """Mirrors some of the images left to right."""
+
+    axis: ClassVar[int] = 2
+
+
+@STEPS.register("random_vertical_flip")
+class RandomVerticalFlip(Flip):
+    """Mirrors some of the images top to bottom."""
+
+    axis: ClassVar[int] = 1
 
 
 def resized(images: Tensor, size: tuple[int, int]) -> Tensor:
@@ -154,7 +221,7 @@ def resized(images: Tensor, size: tuple[int, int]) -> Tensor:
     return scaled * (1 / 255) if images.dtype == tf.uint8 else scaled
 
 
-def _resampled(images: Tensor, size: tuple[Tensor, Tensor], method: str) -> Tensor:
+def resampled(images: Tensor, size: tuple[Tensor, Tensor], method: str) -> Tensor:
     """Resizes float32 images as Pillow does, but for its rounding to 8 bits."""
     height, width = height_and_width(images)
 
@@ -173,7 +240,7 @@ def _resampled(images: Tensor, size: tuple[Tensor, Tensor], method: str) -> Tens
 
 
 def _resampled_by_pillow(pixels: Array, size: tuple[int, int], method: str) -> Array:
-    """Resizes one uint8 image of 1 or 3 channels, quicker than `_resampled`. Leaves any other."""
+    """Resizes one uint8 image of 1 or 3 channels, quicker than `resampled`. Leaves any other."""
     from PIL import Image
 
     if pixels.shape[2] not in (1, 3):

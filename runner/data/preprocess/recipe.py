@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,10 +13,10 @@ from runner.config.types import Count, Many
 from runner.data.fields import (
     Field,
 )
+from runner.data.preprocess import checks
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step, as_floats
-from runner.data.preprocess.crops import Crop
 from runner.data.preprocess.draws import Draws
-from runner.data.preprocess.geometry import ResizeShort, Stretch
+from runner.data.preprocess.geometry import Stretch
 from runner.data.preprocess.stored import StoredImages
 from runner.data.sources.base import Source, Split
 from runner.errors import UserError
@@ -25,14 +24,10 @@ from runner.lazy import Tensor, tf, v1
 
 Steps = Many[Annotated[Step, STEPS.field]]
 
-log = logging.getLogger(__name__)
-
 _GREY = [[0.2989], [0.587], [0.114]]
 _MAY_BE_RANDOM = re.compile("Random|TruncatedNormal|PyFunc")
 """The ops by which a plug-in's step may get random numbers from elsewhere than its stage."""
 _FINAL = ("final_cpu", "final_gpu")
-_USUAL_SHARE, _LEAST_SHARE = 0.875, 0.75
-"""How much of the short side a crop keeps: as a rule, and at the least without a warning."""
 
 
 class PartialShape(Settings):
@@ -76,18 +71,25 @@ class Preprocess(Settings):
         has steps of its own. Otherwise it stretches the image.
         """
         steps = self._first_steps(split, fallback)
+        # The final steps come as a pair, or images could be normalised twice.
+        final = self if any(map(self.gives, _FINAL)) else fallback
+        if split == "test" and not may_crop:
+            checks.check_unwarped((*steps, *final.final_cpu, *final.final_gpu))
         if split == "test" and _settings(steps) != _settings(
             self._first_steps("validate", fallback)
         ):
             may_crop = False
         target = self.input_shape(fallback)
-        # The final steps come as a pair, or images could be normalised twice.
-        final = self if any(map(self.gives, _FINAL)) else fallback
-        steps = (*steps, *final.final_cpu, FitToInput(fill=may_crop), *final.final_gpu)
+        checks.check_last_size((*steps, *final.final_cpu), target)
+        last = (*final.final_cpu, FitToInput(fill=may_crop), *final.final_gpu)
+        steps = checks.normalising_once((*steps, *last), moment)
+        checks.check_values(steps)
+        if split == "train":
+            checks.check_normalised_alike(steps, (*self._first_steps("validate", fallback), *last))
         steps = tuple(step.for_input(target) for step in steps)
         if may_crop:
             steps = tuple(step.for_cropped_input(target) for step in steps)
-        _check_crops(steps, target, self.shape)
+        checks.check_crops(steps, target, self.shape.origin("height"))
         return Recipe(steps, target, moment)
 
     def _first_steps(self, split: Split, fallback: Preprocess) -> tuple[Step, ...]:
@@ -101,28 +103,6 @@ class Preprocess(Settings):
 
 def _settings(steps: Sequence[Step]) -> list[tuple[type, dict[str, Any]]]:
     return [(type(step), step.as_dict()) for step in steps]
-
-
-def _check_crops(steps: Sequence[Step], target: ImageShape, shape: PartialShape) -> None:
-    """Compares each `resize_short` with a crop to the input's size that follows it."""
-    for resize, crop in itertools.pairwise(steps):
-        if not (isinstance(resize, ResizeShort) and isinstance(crop, Crop)):
-            continue
-        side = min(crop.height or target.height, crop.width or target.width)
-        remedy = f"Set its 'size' to about {round(side / _USUAL_SHARE)}."
-        if side > resize.size + 2 * getattr(crop, "padding", 0):
-            raise UserError(
-                f"resize_short leaves {resize.size} pixels, and the crop after it needs {side}. "
-                + remedy,
-                resize.origin("size"),
-            )
-        # Where one file gives both sizes, its author meant them.
-        is_apart = not crop.height and shape.origin("height").source != resize.origin().source
-        if is_apart and side < _LEAST_SHARE * resize.size:
-            log.warning(
-                "%s: resize_short leaves %d pixels, of which the input takes only %d. %s",
-                *(resize.origin("size"), resize.size, side, remedy),
-            )
 
 
 class FitToInput(Stretch):
