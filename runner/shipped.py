@@ -12,6 +12,7 @@ import yaml
 _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
 DATASETS = ROOT / "configs" / "datasets"
+MODELS = ROOT / "models"
 TRAINERS = ROOT / "configs" / "trainers"
 
 

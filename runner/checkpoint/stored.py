@@ -26,11 +26,12 @@ DEFLATE_RATIO = 1100
 
 ARITHMETIC = 2
 """Goes up when the same line starts to draw or round differently, so that resuming can say so."""
-CONVENTIONS = 2
+CONVENTIONS = 3
 """Goes up when the same data is read differently. A run keeps the version that it began with.
 
 Under 1, images of 16 bits are read in 8, records do not name their classes, and files of one name
 in several folders are held out or selected all together. timm's resize is for 224 pixels.
+Under 1 and 2, a shipped dataset's moments replace those of a pretrained model that comes before it.
 """
 
 

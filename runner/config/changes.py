@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from runner.config.config import IMPORT, Config, reader_of
+from runner.config.config import IMPORT, Config, reader_of, with_moment_of_dataset
 from runner.config.language import syntax
 from runner.config.language.reader import Section
 from runner.config.language.tree import Items, Table, Tagged, entries
@@ -36,10 +36,10 @@ def restored(text: str) -> Config:
     return config
 
 
-def as_first_shipped(config: Config) -> Config:
-    """Returns a copy with the values that shipped files had in the first release."""
-    config = config.copy()
-    for key, (file, value) in _FORMERLY_FIXED.items():
+def as_formerly_shipped(config: Config, conventions: int) -> Config:
+    """Returns a copy with the values that shipped files gave under those `conventions`."""
+    config = with_moment_of_dataset(config) if conventions < 3 else config.copy()
+    for key, (file, value) in _FORMERLY_FIXED.items() if conventions == 1 else ():
         parent, _, name = key.rpartition(".")
         with suppress(UserError):
             section = reader_of(config).lookup(parent)

@@ -58,6 +58,7 @@ class Config:
         self._root = Table(DEFAULT)
         self._allow_code = allow_code
         self._plugins: dict[str, None] = {}
+        self._moment_of_dataset: Table | None = None
         plugins.load_installed()
         self._merge(Table(DEFAULT))
         for word in words:
@@ -159,7 +160,20 @@ class Config:
                 raise UserError(f"more than {MAX_IMPORTS} imports in all. Use fewer.", origin)
             self._load(file, (*chain, origin), imported)
         self._drop_defaults(table)
+        pretrained = self._moment_of_model() if _lies_in(shipped.DATASETS, table.origin) else None
         self._merge(table)
+        if pretrained is not None:  # Weights need the moments that they were trained with.
+            task = self._root["dataset"]["task"]
+            self._moment_of_dataset = task["moment"]
+            task.put("moment", pretrained, pretrained.origin)
+
+    def _moment_of_model(self) -> Table | None:
+        """Returns a copy of `dataset.task.moment`, if a shipped model's file has set it."""
+        node: Any = self._root
+        for key in ("dataset", "task", "moment"):
+            node = node.get(key) if isinstance(node, Table) else None
+        is_models = isinstance(node, Table) and _lies_in(shipped.MODELS, node.origin)
+        return copy.deepcopy(node) if is_models else None
 
     def _drop_defaults(self, file: Table) -> None:
         """Removes from a shipped file the defaults that something else has set."""
@@ -185,9 +199,18 @@ def without_spellings(config: Config) -> Config:
     return former
 
 
+def with_moment_of_dataset(config: Config) -> Config:
+    """Returns a copy in which a shipped dataset's moments replace those of a model before it."""
+    former = config.copy()
+    if former._moment_of_dataset is not None and former._moment_of_model() is not None:
+        moment = former._root["dataset"]["task"]["moment"]
+        for key in [key for key in moment if _lies_in(shipped.MODELS, moment.origin_of(key))]:
+            moment[key] = former._moment_of_dataset[key]
+    return former
+
+
 def _lies_in(folder: Path, origin: Origin) -> bool:
-    parent = os.path.dirname(origin.source)
-    return origin.kind == "file" and os.path.realpath(parent) == os.path.realpath(folder)
+    return origin.kind == "file" and Path(origin.source).resolve().is_relative_to(folder.resolve())
 
 
 def _read(path: Path) -> Table:

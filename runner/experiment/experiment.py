@@ -13,7 +13,7 @@ from runner.checkpoint import folder
 from runner.checkpoint.convert.rules import Conversion
 from runner.checkpoint.stored import CONVENTIONS, Author, Checkpoint
 from runner.config.audit import audit
-from runner.config.changes import as_first_shipped
+from runner.config.changes import as_formerly_shipped
 from runner.config.config import Config, reader_of
 from runner.config.language.reader import DanglingReference, Reader, Section
 from runner.config.language.tree import Table, from_python
@@ -145,7 +145,7 @@ class Experiment:
         """Returns this experiment as it reads data under a version of CONVENTIONS."""
         if conventions == self.conventions:
             return self
-        other = Experiment(as_first_shipped(self.config) if conventions == 1 else self.config)
+        other = Experiment(as_formerly_shipped(self.config, conventions))
         other.author, other.conventions = self.author, conventions
         return other
 

@@ -35,7 +35,7 @@ def validations(folder):
 
 def test_each_image_is_read_once_and_the_results_are_those_of_plain_training(cli, tiny, reads):
     cli("tiny.yaml train.eval_interval=1 train.recompute=conv", *WORDS, "train")
-    assert sorted(reads) == sorted(2 * list(range(23)))  # Once to train, and once to validate.
+    assert sorted(reads) == sorted([*range(40), *range(23)])  # Once to train, and once to validate.
     assert_same_arrays(dict(latest(tiny).arrays()), once(trained, *PLAIN), 1e-6)
     assert len(validations(tiny)) == 3
 
