@@ -109,7 +109,7 @@ def table(
     draws = {"seeds": journal.SEED, "folds": journal.FOLD}
     draws = {name: key for name, key in draws.items() if any(x.values(key) for x in groups)}
     settings = [{"model.name": x.runs[0].setting("model.name") or "", **x.settings} for x in groups]
-    keys = runs.differing_keys(settings)
+    keys = [key for key in runs.differing_keys(settings) if key != journal.FOLD]
     rows = [
         (
             *(group.name, len(group.runs), *cells(group)),
