@@ -37,6 +37,7 @@ class Request:
     skip_bad: bool = False
     target: str = "labels"
 
+
 _TARGETS = (LABELS, BOXES, VALUES)
 """The fields that `Examples` has room for."""
 

@@ -57,7 +57,7 @@ def error_of(text, *words):
         "0007.jpg,cat\nb.png,golden retriever\n/home/me/set/img/c.jpg,cat",
         ",id,path,breed\n0,0007,0007.jpg,cat\n1,b,b.png,golden retriever\n2,c,c.jpg,cat",
         "file,by,Label\n0007,Ann,cat\nb,Bo,golden retriever\nc,Ann,cat",
-        "file,cat,golden retriever\n0007,1,0\nb,0.0,1.0\nc,TRUE,FALSE",
+        "file,cat,golden retriever\n0007,1,0\nb,0.0,1.000e+00\nc,TRUE,FALSE",
     ],
 )
 def test_the_forms_of_one_table(text):
@@ -188,7 +188,9 @@ def test_a_column_names_the_split(caplog):
     assert listed(named, "validate") == {"c.jpg": ["b"]}
     without = experiment(text.replace("lost,,test\n", "") + "train")
     assert listed(without, "validate") == {"d.jpg": ["a"]}
-    assert not experiment(text.replace("d,a", "d,") + "train").catalog.has_split("validate")
+    assert not experiment(text.replace("d,a", "d,?") + "train").catalog.has_split("validate")
+    flagged = experiment("f,l,is_valid\nb,a,False\nc,b,False\nd,b,True")
+    assert listed(flagged, "validate") == {"d.jpg": ["b"]}
 
 
 @pytest.mark.parametrize("task", ["classify", "multilabel"])

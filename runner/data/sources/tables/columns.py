@@ -4,30 +4,26 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from runner.data.sources.base import Split
 from runner.data.sources.tables.finder import Finder, has_image_suffix
 from runner.data.sources.tables.sheet import Sheet
 
-SPLIT_WORDS: dict[str, Split] = {
+_SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "validate"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1.00", "1,0", "1,00", "true", "yes"), True),
-    **dict.fromkeys(("0", "0.0", "0.00", "0,0", "0,00", "false", "no"), False),
-}
-"""What a column of 0 and 1 may hold, in lower case."""
-IS_VALID = "is_valid"
+_IS_VALID = "is_valid"
 """fastai's column, which is true for validation and false for training."""
 
+_FLAG = re.compile(r"([01])([.,]0+)?(e[-+]?0+)?|(true|yes)|false|no", re.I)
 _IMAGE = re.compile(r"(image|img|photo|picture|file)?[ _-]?(id|name|file|filename|path)?", re.I)
-_LABEL = re.compile(r"labels?|class(es)?|class[ _]?name", re.I)
+_LABEL = re.compile(r"labels?|tags|class(es)?|class[ _]?name", re.I)
 _ROW_NUMBER = re.compile(r"|id|index|#|unnamed: \d+", re.I)
-_SPLIT = ("split", IS_VALID)
+_SPLIT = ("split", _IS_VALID)
 
 
 class Choice(NamedTuple):
@@ -109,9 +105,22 @@ def image_column(sheet: Sheet, finder: Finder) -> int | None:
     return places[0]
 
 
+def flag_in(cell: str) -> bool | None:
+    """Reads 0 or 1, however it is written. Returns None for anything else."""
+    found = _FLAG.fullmatch(cell)
+    return None if found is None else found[1] == "1" or bool(found[4])
+
+
+def split_in(cell: str, column: str = "") -> Split | None:
+    """Returns the split that a cell of the `column` of that name stands for, if any."""
+    if column.lower() != _IS_VALID:
+        return _SPLIT_WORDS.get(cell.lower())
+    return None if (is_valid := flag_in(cell)) is None else "validate" if is_valid else "train"
+
+
 def are_flags(sheet: Sheet, columns: Sequence[int]) -> bool:
     """Tells whether `columns` hold 0 and 1. A few other cells are mistakes, to be reported."""
-    return all(_holds_mostly(sheet, column, FLAGS) for column in columns)
+    return all(_holds_mostly(sheet, column, flag_in) for column in columns)
 
 
 def _named(sheet: Sheet, name: str, asker: str) -> int:
@@ -137,7 +146,7 @@ def _split_column(sheet: Sheet, others: Sequence[int], *, needs_label: bool) -> 
     places = [k for k in others if sheet.header[k].lower() in _SPLIT]
     if not places and len(others) > needs_label:
         unclaimed = (k for k in others if not _LABEL.fullmatch(sheet.header[k]))
-        places = [k for k in unclaimed if _holds_mostly(sheet, k, SPLIT_WORDS)]
+        places = [k for k in unclaimed if _holds_mostly(sheet, k, split_in)]
     if len(places) > 1:
         example = _setting("split", sheet.header[places[0]])
         raise sheet.error(f"has several columns that name a split. Choose one, as in {example}.")
@@ -172,9 +181,9 @@ def _numbers_rows(sheet: Sheet, column: int) -> bool:
     return bool(_ROW_NUMBER.fullmatch(sheet.header[column])) and len(set(cells)) == len(cells)
 
 
-def _holds_mostly(sheet: Sheet, column: int, words: Container[str]) -> bool:
+def _holds_mostly(sheet: Sheet, column: int, read: Callable[[str], object]) -> bool:
     cells = [*filter(None, sheet.sample(column))] or [*filter(None, sheet.columns[column])]
-    return 2 * sum(cell.lower() in words for cell in cells) > len(cells)
+    return 2 * sum(read(cell) is not None for cell in cells) > len(cells)
 
 
 def _stem(cell: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.data.sources.base import Split
-from runner.data.sources.tables.columns import SPLIT_WORDS, image_column
+from runner.data.sources.tables.columns import image_column, split_in
 from runner.data.sources.tables.finder import Finder
 from runner.data.sources.tables.sheet import SUFFIXES, Sheet, is_table
 from runner.data.sources.walking import entries
@@ -44,8 +44,8 @@ def tables_in(folder: Path) -> list[Found]:
     for files in _candidates(folder):
         found = []
         for file in files[:_MOST_TABLES]:
-            home = SPLIT_WORDS.get(file.parent.name.lower()) if file.parent != folder else None
-            words = (SPLIT_WORDS.get(word) for word in re.split(r"[^a-z]", file.stem.lower()))
+            home = split_in(file.parent.name) if file.parent != folder else None
+            words = map(split_in, re.split(r"[^a-z]", file.stem.lower()))
             named = set(filter(None, words))
             finder = Finder(file.parent) if home else whole
             try:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from runner.data.classes import plain
 from runner.data.sources.base import Split
 from runner.data.sources.tables import labels as naming
-from runner.data.sources.tables.columns import FLAGS, IS_VALID, SPLIT_WORDS, Columns, are_flags
+from runner.data.sources.tables.columns import Columns, flag_in, split_in
 from runner.data.sources.tables.finder import Finder
 from runner.data.sources.tables.flaws import Flaw, Flaws
 from runner.data.sources.tables.labels import Labels
@@ -74,10 +74,14 @@ class Rows:
         part, inner = self._locate(row)
         return Origin(str(part.sheet.path), part.sheet.lines[inner])
 
-    def has_label(self, row: int) -> bool:
-        """Tells whether any cell for a row's labels is filled in."""
-        part, inner = self._locate(row)
-        return any(part.sheet.columns[column][inner] for column in part.columns.labels)
+    def label_cells(self, split: Split) -> set[tuple[str, ...]]:
+        """Returns the distinct ways in which the rows of `split` fill in their labels' cells."""
+        cells = itertools.chain.from_iterable(
+            zip(*(sheet.columns[each] for each in columns.labels), strict=True)
+            for sheet, columns, _, _ in self._parts
+        )
+        own = itertools.compress(cells, (each == split for each in self.splits))
+        return set(filter(any, own))
 
     def paths(self, used: Sequence[bool]) -> list[str]:
         """Returns each row's image, or "" if it has no single one: a flaw, if the row is `used`."""
@@ -196,10 +200,8 @@ class Rows:
         """Returns the splits of one part's rows."""
         if (column := part.columns.split) is None:
             return [part.split] * len(part.sheet.lines)
-        cells, words = part.sheet.columns[column], SPLIT_WORDS
-        if part.sheet.header[column].lower() == IS_VALID:
-            words = {word: "validate" if is_set else "train" for word, is_set in FLAGS.items()}
-        meanings = {cell: words.get(cell.lower()) for cell in set(cells)}
+        cells, name = part.sheet.columns[column], part.sheet.header[column]
+        meanings = {cell: split_in(cell, name) for cell in set(cells)}
         for inner, cell in enumerate(cells if None in meanings.values() else ()):
             if meanings[cell] is None:
                 self._add(_NO_SPLIT, start + inner, _cell(part.sheet, column, inner))
@@ -210,7 +212,7 @@ class Rows:
         if len(columns := part.columns.labels) > 1:
             return True
         cells = set(part.sheet.columns[columns[0]]) - {""}
-        return several and are_flags(part.sheet, columns) and all(k.lower() in FLAGS for k in cells)
+        return several and bool(cells) and None not in map(flag_in, cells)
 
     def _flagged(self, start: int, part: Part, used: Sequence[bool]) -> list[Labels]:
         """Reads columns of 0 and 1. An empty cell is 0 only in a column that never writes that."""
@@ -218,7 +220,7 @@ class Rows:
         flags = np.zeros((len(sheet.lines), len(columns)), np.int8)
         for place, column in enumerate(columns):
             cells = sheet.columns[column]
-            meanings = {cell: FLAGS.get(cell.lower(), -1) for cell in set(cells)}
+            meanings = {k: -1 if (flag := flag_in(k)) is None else flag for k in set(cells)}
             meanings[""] = -1 if False in meanings.values() else 0
             flags[:, place] = np.fromiter(map(meanings.__getitem__, cells), np.int8, len(cells))
         for inner, place in np.argwhere(flags < 0).tolist():

@@ -118,12 +118,13 @@ def _splits_to_read(rows: Rows, request: Request, origin: Origin) -> tuple[Split
     """Returns the split whose rows are asked for, and the one that validates what is trained on it.
 
     As in other formats, the test rows stand in for missing validation rows, if they have labels.
+    Withheld ones are often written as -1 or `?`, so some must be those of a training row.
     """
     counts = Counter(rows.splits)
-    tests = (row for row, split in enumerate(rows.splits) if split == "test")
     validation: Split | None = "validate" if counts["validate"] else None
-    if not validation and counts["test"] and any(map(rows.has_label, tests)):
-        validation = "test"
+    if not validation and counts["test"] and (written := rows.label_cells("test")):
+        are_true = not counts["train"] or not written.isdisjoint(rows.label_cells("train"))
+        validation = "test" if are_true else None
     if counts["test"] and request.split != "test":
         use = "are the table's validation data" if validation == "test" else "are not used"
         log.info("%s: the %s test rows %s.", origin, f"{counts['test']:,}", use, extra=_ONCE)
