@@ -154,3 +154,25 @@ def test_a_users_own_test_and_embed_are_no_sections(cli, tiny):
     Path("own.yaml").write_text("test: [1]\nembed: {size: 5}\nsystem.seed: $(embed.size)\n")
     cli("tiny.yaml own.yaml info")
     assert "test.top" in cli("tiny.yaml test.top=0 info", status=2).err
+
+
+def test_multilabel_learns_with_mixup_and_exports(cli, tiny):
+    """Each of three bands of an image is bright if the image has that band's label."""
+    truth = np.unpackbits(np.arange(16, dtype=np.uint8)[:, None], axis=1)[:, -3:]
+    names = [[name for name, has in zip("abc", row, strict=True) if has] for row in truth]
+    Path("new").mkdir()
+    for index, row in enumerate(truth):
+        image = np.repeat(200 * row + index, 12).reshape(6, 6)
+        Image.fromarray(image.astype(np.uint8)).save(f"new/{index:02}.png")
+    rows = (f"new/{index:02}.png,{';'.join(each)}\n" for index, each in enumerate(names))
+    Path("labels.csv").write_text("image,labels\n" + "".join(rows))
+    line = (
+        f"tiny.yaml {INPUTS} dataset.path.train=labels.csv dataset.path.validate=labels.csv "
+        "dataset.task.type=multilabel train.mixup=0.2 train.label_smoothing=0.1 "
+        "train.learning_rate=0.2 system.max_epochs=60 system.checkpoint.save.interval=0 "
+        "export.format=packed train eval test export-model"
+    )
+    out = cli(line).out
+    assert out.startswith("mAP: 100.00%, macro_f1: 100.00% [16 images]\n95% interval")
+    assert "outputs are within" in out
+    assert [sorted(filter(None, row[1::2])) for row in table()[1:]] == names
