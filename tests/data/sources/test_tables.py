@@ -1,6 +1,8 @@
 import csv
 import logging
 import random
+import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +58,7 @@ def error_of(text, *words):
         "0007,cat\nb,golden retriever\nc,cat",
         "0007.jpg,cat\nb.png,golden retriever\n/home/me/set/img/c.jpg,cat",
         ",id,path,breed\n0,0007,0007.jpg,cat\n1,b,b.png,golden retriever\n2,c,c.jpg,cat",
+        "file,breed,Notes\n0007,cat,blurred\nb,golden retriever,\nc,cat,",
         "file,by,Label\n0007,Ann,cat\nb,Bo,golden retriever\nc,Ann,cat",
         "file,cat,golden retriever\n0007,1,0\nb,0.0,1.000e+00\nc,TRUE,FALSE",
     ],
@@ -74,6 +77,7 @@ def test_the_forms_of_one_table(text):
         "file,tags\n0007,\"['a', 'b']\"\nb,[]\nc,\"['b', 'c']\"",
         "file,a,b,c\n0007,1,1,0\nb,0,0,0\nc,0,1,1",
         "file,a,b,c\n0007,1,1,\nb,,,\nc,,1,1",
+        "file,a,b,notes,c\n0007,1,1,,0\nb,0,0,too dark,0\nc,0,1,,1",
         "file,tag\n0007,a\nb,\nc,c\nc,b\n0007,b",
     ],
 )
@@ -108,6 +112,25 @@ def test_columns_that_are_not_evident_are_listed_and_can_be_named():
     assert "images in the columns 'left' and 'right'" in error_of(text)
     named = "dataset.format={type: table, image: right, label: kind}"
     assert listed(experiment(text, named)) == PETS
+
+
+def test_the_remedy_for_columns_of_0_and_1_can_be_pasted():
+    text = 'file,by,label,"it\'s: a, b",no,07\nb,Ann,1,0,0,1\nc,Bo,0,1,1,1'
+    (remedy,) = shlex.split(re.search(r"0 and 1 with (.*)\. The col", error_of(text, MULTI))[1])
+    assert experiment(text, MULTI, remedy).classes.names == ("label", "it's: a, b", "no", "07")
+    assert experiment("f,label,logo\nb,1,0\nc,1,1", MULTI).classes.names == ("label", "logo")
+
+
+def test_a_name_that_is_cut_at_its_spaces_is_pointed_out(caplog):
+    assert experiment("f,tags\nb,a b\nc,b\nd,a", MULTI).classes.names == ("a", "b")
+    assert "several labels" not in caplog.text
+    experiment(text := "f,tags\nb,cat\nc,sea lion", MULTI).source("train")
+    remedy = re.search(r"t.csv:3: 'sea lion' is taken as several labels.* set '(.*)'", caplog.text)
+    assert experiment(text, MULTI, remedy[1]).classes.names == ("cat", "sea lion")
+
+
+def test_a_file_is_the_same_by_its_absolute_path():
+    assert "rows that disagree" in error_of(f"f,l\nimg/c.jpg,a\n{Path.cwd()}/set/img/c.jpg,b")
 
 
 def test_all_flaws_are_reported_with_their_lines():
@@ -145,6 +168,8 @@ def test_skip_bad_leaves_rows_out_and_a_plain_repeat_counts_once(caplog):
         ('f,l\nb,"a\nc,b', "t.csv:2: is no row"),
         ("f,l\nb,1\nc,1.0\nd,2", "t.csv:3: '1.0', and '1'"),
         ("f,l\nb,a\nc,a\u200b\nd,b", r"t.csv:3: 'a\\u200b', and 'a'"),
+        ("f,l\nb,a b\nc,a-b\nd,a b.\ne,\uff41 b", "spelt two ways: 3"),
+        ("f,l\nb,a\nc,#N/A\nd,nan\ne,b", "missing value: 2.*\n.*t.csv:3: '#N/A'"),
         ("f,l,use\nb,a,train\nc,b,trian\nd,b,train", "t.csv:3: 'trian'"),
         ("f,l,split\nb,a,train\nc,b,train\nb,a,test", "t.csv:4: .*train: a; here test: a"),
         ("f,l\nx,u\ny,v", "no column that names images below"),
@@ -174,6 +199,7 @@ def test_joined_labels_are_told_from_names_of_several_words(names, are_joined):
 
 def test_labels_are_text_and_numbers_are_sorted_by_value():
     assert experiment("f,l\nb,10\nc,9\nd,007").classes.names == ("007", "9", "10")
+    assert experiment("f,l\nb,A-\nc,A\nd,-1\ne,1").classes.count == 4
     exact = "dataset.format={type: table, exact: true}"
     assert experiment("f,l\nb,A\nc,a\nd,A a", exact).classes.names == ("A", "A a", "a")
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
+import shlex
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from runner.config.language.syntax import plain_scalar
+from runner.data.fields import LABEL_SET, TARGETS
 from runner.data.sources.base import Split
 from runner.data.sources.tables.finder import Finder, has_image_suffix
 from runner.data.sources.tables.sheet import Sheet
@@ -22,6 +26,7 @@ _IS_VALID = "is_valid"
 _FLAG = re.compile(r"([01])([.,]0+)?(e[-+]?0+)?|(true|yes)|false|no", re.I)
 _IMAGE = re.compile(r"(image|img|photo|picture|file)?[ _-]?(id|name|file|filename|path)?", re.I)
 _LABEL = re.compile(r"labels?|tags|class(es)?|class[ _]?name", re.I)
+_NOTES = re.compile(r"notes|comments?|remarks?", re.I)
 _ROW_NUMBER = re.compile(r"|id|index|#|unnamed: \d+", re.I)
 _SPLIT = ("split", _IS_VALID)
 
@@ -49,9 +54,11 @@ class Columns(NamedTuple):
 
 
 def columns_of(
-    sheet: Sheet, finder: Finder, choice: Choice, inputs: Collection[str], *, has_labels: bool
+    sheet: Sheet, finder: Finder, choice: Choice, fields: Collection[str]
 ) -> tuple[Sheet, Columns]:
-    """Returns the columns to read, and the `sheet` without a header if that proves to be a row."""
+    """Returns the columns of the `fields`, and the `sheet` without a header if that is a row."""
+    inputs = [name for name in fields if name not in TARGETS]
+    has_labels = len(inputs) < len(fields)
     if not sheet.lines and not any(map(has_image_suffix, sheet.header)):
         raise sheet.error("has no rows below its header.")
     if choice.image:
@@ -74,7 +81,8 @@ def columns_of(
     else:
         split = _split_column(sheet, others, needs_label=has_labels and not labels)
     if has_labels and not labels:
-        labels = _label_columns(sheet, image, [each for each in others if each != split])
+        others = [each for each in others if each != split]
+        labels = _label_columns(sheet, image, others, several=LABEL_SET in fields)
     return sheet, Columns(image, labels if has_labels else (), split, given)
 
 
@@ -118,11 +126,6 @@ def split_in(cell: str, column: str = "") -> Split | None:
     return None if (is_valid := flag_in(cell)) is None else "validate" if is_valid else "train"
 
 
-def are_flags(sheet: Sheet, columns: Sequence[int]) -> bool:
-    """Tells whether `columns` hold 0 and 1. A few other cells are mistakes, to be reported."""
-    return all(_holds_mostly(sheet, column, flag_in) for column in columns)
-
-
 def _named(sheet: Sheet, name: str, asker: str) -> int:
     """Returns the column that has a `name`, or else that number, from 1."""
     places = [k for k, own in enumerate(sheet.header) if own == name]
@@ -153,27 +156,34 @@ def _split_column(sheet: Sheet, others: Sequence[int], *, needs_label: bool) -> 
     return next(iter(places), None)
 
 
-def _label_columns(sheet: Sheet, image: int, others: Sequence[int]) -> list[int]:
-    """Returns the only column left, the one that is called `label`, or those of 0 and 1."""
+def _label_columns(sheet: Sheet, image: int, others: Sequence[int], *, several: bool) -> list[int]:
+    """Returns the only column left, the one that is called `label`, or those of 0 and 1.
+
+    Args:
+        several: Whether an image may have any number of labels. `label` may then be a class.
+    """
     stems = list(map(_stem, sheet.sample(image)))
     others = [k for k in others if list(map(_stem, sheet.sample(k))) != stems]
-    others = [k for k in others if not _numbers_rows(sheet, k)] or others
+    others = [k for k in others if not (_numbers_rows(sheet, k) or _has_notes(sheet, k))] or others
     if not others:
         raise sheet.error("has no column of labels. Add one.")
-    if len(others) == 1 or (are_flags(sheet, others) and not _called_label(sheet, others)):
+    flags = [k for k in others if _holds_mostly(sheet, k, flag_in)]
+    called = [k for k in others if _LABEL.fullmatch(sheet.header[k])]
+    if len(others) == 1 or (flags == others and (several or not called)):
         return others
-    if len(called := _called_label(sheet, others)) == 1:
+    if len(called) == 1 and not (several and called[0] in flags):
         return called
-    flags = [sheet.header[k] for k in others if are_flags(sheet, [k])]
-    several = f", or those of 0 and 1 with label: [{', '.join(flags)}]" if len(flags) > 1 else ""
-    raise sheet.error(
-        "has several columns that may hold the labels. Choose one, as in "
-        f"{_setting('label', sheet.header[(called or others)[0]])}{several}."
-    )
+    example = next(k for k in (*called, *others) if k not in flags or flags == others)
+    remedy = f"Choose one, as in {_setting('label', sheet.header[example])}"
+    if len(flags) > 1:
+        names = (sheet.header[k] for k in flags)
+        remedy += f", or those of 0 and 1 with {_setting('label', *names)}"
+    raise sheet.error(f"has several columns that may hold the labels. {remedy}.")
 
 
-def _called_label(sheet: Sheet, columns: Sequence[int]) -> list[int]:
-    return [column for column in columns if _LABEL.fullmatch(sheet.header[column])]
+def _has_notes(sheet: Sheet, column: int) -> bool:
+    is_named_so = _NOTES.fullmatch(sheet.header[column])
+    return bool(is_named_so) and not _holds_mostly(sheet, column, flag_in)
 
 
 def _numbers_rows(sheet: Sheet, column: int) -> bool:
@@ -182,6 +192,7 @@ def _numbers_rows(sheet: Sheet, column: int) -> bool:
 
 
 def _holds_mostly(sheet: Sheet, column: int, read: Callable[[str], object]) -> bool:
+    """Tells whether `read` understands a column. A few other cells are mistakes, to be reported."""
     cells = [*filter(None, sheet.sample(column))] or [*filter(None, sheet.columns[column])]
     return 2 * sum(read(cell) is not None for cell in cells) > len(cells)
 
@@ -190,6 +201,13 @@ def _stem(cell: str) -> str:
     return os.path.splitext(cell)[0].rpartition("/")[2] if has_image_suffix(cell) else cell
 
 
-def _setting(key: str, column: str) -> str:
-    """Returns the argument that chooses a column, as a shell takes it."""
-    return f"'dataset.format={{type: table, {key}: {column}}}'"
+def _setting(key: str, *columns: str) -> str:
+    """Returns the argument that chooses the `columns`, as a shell takes it."""
+    names = ", ".join(map(_as_yaml, columns))
+    value = f"[{names}]" if len(columns) > 1 else names
+    return shlex.quote(f"dataset.format={{type: table, {key}: {value}}}")
+
+
+def _as_yaml(name: str) -> str:
+    is_plain = re.fullmatch(r"\w[\w -]*", name) and plain_scalar(name) == name
+    return name if is_plain else json.dumps(name, ensure_ascii=False)

@@ -53,6 +53,8 @@ class Finder:
     def _list(self, folder: str) -> tuple[str, frozenset[str]]:
         """Returns how the paths in a cell's `folder` begin, and the names in it."""
         path = os.path.normpath(os.path.join(self.root, os.path.expanduser(folder)))
+        if (inner := Path(os.path.abspath(path))).is_relative_to(root := self.root.absolute()):
+            path = str(self.root / inner.relative_to(root))  # So one file has one path.
         with suppress(OSError, ValueError):
             return "" if path == os.curdir else os.path.join(path, ""), frozenset(os.listdir(path))
         return "", frozenset()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
@@ -14,6 +15,8 @@ Labels = tuple[str, ...]
 _MARKS, _COMMA, _SPACE = "[;|]", ",", r"\s"
 _LIST = re.compile(r"\[(.*)\]", re.DOTALL)
 """How pandas writes a cell that holds a list."""
+_BLANK = re.compile(r"#N/A|#[A-Z/0]+[!?]|N/A|n/a|NA|<NA>|NaN|nan|NULL|null|\?")
+"""What spreadsheets, pandas, R and databases write where they have no value."""
 _WHOLE = re.compile(r"(-?\d{1,18})([.,]0+)?")
 
 
@@ -52,6 +55,17 @@ def seems_joined(names: Collection[str]) -> str | None:
     return next(iter(phrases)) if vocabulary & free and len(phrases) >= len(vocabulary) else None
 
 
+def seems_cut(meanings: Mapping[str, Labels]) -> str | None:
+    """Returns a cell that was `divided` at its spaces, and may well be one name, if there is one."""
+    cut = next((cell for cell, own in meanings.items() if len(own) > 1 and "," not in cell), None)
+    return None if seems_joined(meanings.keys() - {""}) else cut
+
+
+def stands_for_blank(name: str) -> bool:
+    """Tells whether a label is what some program writes in place of an empty cell."""
+    return bool(_BLANK.fullmatch(name))
+
+
 def misspelt(counts: Mapping[Labels, int]) -> dict[str, str]:
     """Returns the commonest spelling of each label that has another, given the rows' `counts`."""
     totals: Counter[str] = Counter()
@@ -75,7 +89,12 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _essence(name: str) -> str:
-    """Returns what two spellings share: all but letter case, spacing and what cannot be seen."""
+    """Returns what two spellings share.
+
+    That is all but letter case and width, what divides words, a full stop, and what cannot be seen.
+    """
+    name = unicodedata.normalize("NFKC", name).removesuffix(".")
     if number := _WHOLE.fullmatch(name):
         return number[1]
-    return "".join(filter(str.isprintable, " ".join(loosely(name).split())))
+    words = re.sub(r"(?<=\w)-(?=[^\W\d])", " ", loosely(name)).split()
+    return "".join(filter(str.isprintable, " ".join(words)))

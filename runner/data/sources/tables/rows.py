@@ -23,6 +23,7 @@ from runner.lazy import Array, np
 log = logging.getLogger(__name__)
 
 EXACT = "'dataset.format={type: table, exact: true}'"
+_NO_SPACES = "'dataset.format={type: table, separator: ;}'"
 _MULTILABEL = "If an image may have any number of labels, set dataset.task.type=multilabel."
 
 _MISSING = Flaw("Rows whose file is missing", "Mend the names, or put the files below the table.")
@@ -31,6 +32,9 @@ _NO_SPLIT = Flaw("Rows of no known split", "Write train, val or test.")
 _NO_FLAG = Flaw("Cells that are neither 0 nor 1", "Write one of those.")
 _NO_NUMBER = Flaw("Cells that are no number", "Write one, such as 1234.5.")
 _NO_LABEL = Flaw("Rows with no label", f"Give each one. {_MULTILABEL}")
+_BLANK = Flaw(
+    "Labels that stand for a missing value", f"Write the label. If that is a class, set {EXACT}."
+)
 _SEVERAL = Flaw("Rows with several labels", _MULTILABEL, can_be_skipped=False)
 _SPELLING = Flaw(
     "Labels that are spelt two ways",
@@ -127,6 +131,13 @@ class Rows:
                 self._check_not_joined(labels, names)
             if any(len(each) != 1 for each in counts):
                 self._check_single(labels, used)
+        elif not separator and (cut := naming.seems_cut(meanings)):
+            log.warning(
+                "%s: %r is taken as several labels. If it is one, set %s.",
+                *(self.place(labels.index(meanings[cut])), cut, _NO_SPACES),
+            )
+        if not exact and (blanks := set(filter(naming.stands_for_blank, names))):
+            self._add_blanks(labels, used, blanks)
         if not exact and (usual := naming.misspelt(counts)):
             self._add_spellings(labels, used, usual)
         return labels
@@ -258,6 +269,11 @@ class Rows:
                 name = brief(part.sheet.columns[part.columns.image][inner])
                 detail = f"{name} has {listing(own)}" if own else name
                 self._add(_SEVERAL if own else _NO_LABEL, row, detail)
+
+    def _add_blanks(self, labels: Sequence[Labels], used: Sequence[bool], blanks: set[str]) -> None:
+        for row, own in itertools.compress(enumerate(labels), used):
+            if found := blanks.intersection(own):
+                self._add(_BLANK, row, brief(min(found)))
 
     def _add_spellings(
         self, labels: Sequence[Labels], used: Sequence[bool], usual: dict[str, str]

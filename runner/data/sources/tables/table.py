@@ -13,7 +13,7 @@ from typing import ClassVar
 from runner.config.settings import setting
 from runner.config.types import Many
 from runner.data.classes import plain
-from runner.data.fields import IMAGE, LABEL_SET, LABELS, NO_CLASS, TARGETS, VALUES, NamedArrays
+from runner.data.fields import IMAGE, LABEL_SET, LABELS, NO_CLASS, VALUES, NamedArrays
 from runner.data.sources.base import FORMATS, Format, Request, Source, Split
 from runner.data.sources.images import ImageFiles, read_file
 from runner.data.sources.tables import folder
@@ -98,12 +98,8 @@ class Table(Format):
                     raise
 
     def _part(self, sheet: Sheet, finder: Finder, split: Split, request: Request) -> Part:
-        inputs = [name for name in request.fields if name not in TARGETS]
-        choice, has_labels = (
-            Choice(self.image, self.label, self.split),
-            len(inputs) < len(request.fields),
-        )
-        sheet, columns = columns_of(sheet, finder, choice, inputs, has_labels=has_labels)
+        choice = Choice(self.image, self.label, self.split)
+        sheet, columns = columns_of(sheet, finder, choice, request.fields)
         roles = {"files": [columns.image], "labels": columns.labels}
         roles["splits"] = [] if columns.split is None else [columns.split]
         shown = {
