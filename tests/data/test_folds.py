@@ -93,7 +93,7 @@ def test_each_fold_is_a_run_of_its_own_and_a_leak_is_pointed_out(cli, tiny):
     assert json.loads((second / "eval.json").read_text())["count"] == 20
     cli(f"{line}2/2 system.search_path.checkpoint=alone train")
     assert_same_arrays(*(arrays_of(Path(at, "checkpoint-1.hdf5")) for at in (second, "alone")))
-    assert all(name in cli("tiny.yaml runs").out for name in (first.name, second.name))
+    assert all(name in cli(f"{line}2/2 runs").out for name in (first.name, second.name))
     error = cli(f"{line}1/2 system.search_path.checkpoint=alone train", status=2).err
     assert "trained with dataset.fold=2/2, so it cannot go on with dataset.fold=1/2" in error
     warning = cli(f"{line}1/2 system.search_path.checkpoint=alone eval").err

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from runner import outputs
+from runner.checkpoint.folder import RunFolder
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.config.settings import Settings, setting
+from runner.config.system import System
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import section
 from runner.report.comparison import overview, replicates, runs
@@ -89,6 +91,8 @@ def _root(experiment: Experiment) -> Path:
     if (folder := experiment.section(ReportSettings).folder) is not None:
         return Path(os.path.expanduser(folder))
     if experiment.has("model") and experiment.has("dataset"):
-        is_swept = experiment.section(SweepSettings).space
-        return folder_of(experiment) if is_swept else experiment.run_folder.path
+        if experiment.section(SweepSettings).space:
+            return folder_of(experiment)
+        # As the section has it, it is above the folders of all folds.
+        return RunFolder(experiment.section(System).search_path.checkpoint.save[0]).path
     return Path()
