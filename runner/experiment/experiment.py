@@ -18,16 +18,16 @@ from runner.config.config import Config, reader_of
 from runner.config.language.reader import DanglingReference, Reader, Section
 from runner.config.language.tree import Table, from_python
 from runner.config.settings import Settings
-from runner.config.system import SearchPath, System
+from runner.config.system import System
 from runner.data.catalog import Catalog
 from runner.data.classes import Classes
-from runner.data.dataset import Dataset, Paths
+from runner.data.dataset import Dataset
 from runner.data.fields import IMAGE, TARGETS, Kinds, kinds_of
 from runner.data.inventory import Inventory
 from runner.data.sources import Source
 from runner.data.sources.base import Split
-from runner.data.sources.layouts import name_from
-from runner.errors import DEFAULT, Origin, UserError, listing
+from runner.errors import DEFAULT, Origin, UserError
+from runner.experiment import locations
 from runner.experiment.evaluation import EvalSettings
 from runner.experiment.inputs import open_inputs, shape_of
 from runner.experiment.sections import SECTIONS, DependsOnTask, NamesLayers, is_users_own
@@ -180,11 +180,7 @@ class Experiment:
         system = self.section(System)
         if not (self.has("dataset") and self._root.child("dataset").get("fold")):
             return system
-        name = f"{self.name}/fold-{str(self.dataset.fold).replace('/', '-of-')}"
-        root = reader_of(self.config, {"dataset.name": name}).root
-        own = SearchPath.read(root.child("system").child("search_path"))
-        paths = system.search_path.changed(checkpoint=own.checkpoint, plot=own.plot)
-        return system.changed(search_path=paths)
+        return locations.for_fold(system, self.config, self.name, str(self.dataset.fold))
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -201,8 +197,7 @@ class Experiment:
         section = reader.root.child("dataset")
         if (name := section.get("name")) is not None or not _has("dataset", reader.root):
             return name
-        paths = Paths.coerce(section.get("path") or section.child("path"))
-        return next(map(name_from, (*paths.train, *paths.validation)), "data")
+        return locations.name_of(section)
 
     @cached_property
     def task(self) -> Task:
@@ -292,23 +287,8 @@ class Experiment:
         return source
 
     def checkpoint(self, *, required: bool = False) -> Checkpoint | None:
-        """Returns what `system.checkpoint.load` names.
-
-        With `required`, finding nothing is an error unless loading is turned off. A fold that has
-        no checkpoint yet starts from any weights that were converted for the whole dataset.
-        """
-        settings, folders = self.system.checkpoint, self.system.search_path.checkpoint.load
-        found = folder.find(settings.load, folders, settings.origin("load"))
-        shared = self.section(System).search_path.checkpoint.load
-        if found is None and settings.load is not None and shared != folders:
-            having = [each for each in shared if folder.CONVERTED in folder.RunFolder(each).files()]
-            found = folder.find(folder.CONVERTED, having, DEFAULT) if having else None
-        if found is None and required and settings.load is not None:
-            raise UserError(
-                f"there is no checkpoint in {listing(folders)}. Run train first, or set "
-                "system.checkpoint.load to a checkpoint's path, or to null for untrained weights."
-            )
-        return found
+        """Returns what `system.checkpoint.load` names. If `required`, it must find that."""
+        return locations.find_checkpoint(self.system, self.section(System), required=required)
 
     def epoch_checkpoints(self) -> Iterator[tuple[float, Checkpoint]]:
         """Yields the sound checkpoints in `eval.range`, each with its epoch."""

@@ -82,5 +82,5 @@ def test_a_loop_over_seeds_leads_to_their_mean(cli, tiny):
     (row,) = means()
     assert row["runs"] == f"{tiny}{{/earlier-1,}}"
     assert float(row["val_loss_std"]) == pytest.approx(np.std([x.loss for x in scores], ddof=1))
-    words = "system.seed=2 reset-num-epochs train eval report"
+    words = "system.seed=2 reset-num-epochs train report"
     assert "from the weights of another seed" in cli("", *line, *words.split()).err

@@ -34,6 +34,7 @@ _NAMES: Mapping[Split, tuple[str, ...]] = {
 }
 _HOLDERS = ("annotations", "labels", "images")
 _GENERIC = {*_NAMES["train"], *_NAMES["validate"], "annotations", "labels", "imagesets", "main"}
+_AROUND_TABLES = {"data", "dataset", "images", "meta", "metadata"}
 _COCO = re.compile(r"(?:instances_)?(train|val|valid|validation|test)(\d*)\.json")
 _IMAGENET = re.compile(r"ilsvrc2012_img_(train|val)(\.tar)?")
 _WRAPPER = re.compile(r"data|ilsvrc.*|cls-loc|imagenet.*|\d+\.\d+\.\d+")
@@ -71,14 +72,15 @@ def splits_in(path: Path, target: str, *, as_published: bool = True) -> SplitFil
     return {}
 
 
-def name_from(path: str) -> str:
+def name_from(path: str, *, is_table: bool = False) -> str:
     """Names a dataset after its path, skipping generic parts: `flowers/train` gives `flowers`."""
     whole = Path(os.path.abspath(os.path.expanduser(path)))
     fixed = list(itertools.takewhile(lambda part: "*" not in part, whole.parts[1:]))
     # Tools give the annotations of all datasets the same name, so that is not enough.
-    is_annotation = whole.suffix.lower() in (".json", ".txt") and "*" not in str(whole)
-    file = [Path(fixed.pop()).stem] if is_annotation else []
-    folder = next((part for part in reversed(fixed) if part.lower() not in _GENERIC), "data")
+    is_annotation = is_table or whole.suffix.lower() in (".json", ".txt")
+    file = [Path(fixed.pop()).stem] if is_annotation and "*" not in str(whole) else []
+    generic = _GENERIC | _AROUND_TABLES if is_table else _GENERIC
+    folder = next((part for part in reversed(fixed) if part.lower() not in generic), "data")
     return "-".join([folder, *file])
 
 

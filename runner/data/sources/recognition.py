@@ -84,11 +84,15 @@ def format_of(request: Request, given: Format | None = None) -> Format:
     return found
 
 
-def is_for_plugin(folder: Path, given: Format | None) -> bool:
-    """Tells whether a plug-in's format is to read `folder`, which it must then get as it is."""
+def is_for_plugin(path: Path, given: Format | None) -> bool:
+    """Tells whether a plug-in's format is to read `path`, which it must then get as it is.
+
+    Any plug-in's format may read what is not there to be looked at.
+    """
     if given:
         return given.is_asked_first
-    return any(each.is_asked_first and each.recognises(folder, b"") for _, each in _formats())
+    plugins = (each for _, each in _formats() if each.is_asked_first)
+    return any(not path.exists() or each.recognises(path, head_of(path)) for each in plugins)
 
 
 def is_recognised(folder: Path, fields: Kinds) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from runner import Config, UserError
+from runner import Config, UserError, plugin
 from runner.data.fields import LABEL_SET, kinds_of
 from runner.data.sources import Request, open_source
 from runner.data.sources.tables.labels import seems_joined
@@ -239,6 +239,26 @@ def test_a_folder_with_a_table_for_each_split(tables, task):
     found = Experiment(Config("folder.yaml", "dataset.path.train=all", f"dataset.task.type={task}"))
     assert listed(found) == {"1.jpg": ["a"], "2.jpg": ["b"]}
     assert listed(found, "validate") == {"3.jpg": ["a"], "4.jpg": ["b"]}
+
+
+def test_tables_of_one_name_have_runs_of_their_own(caplog):
+    def name(path, *words):
+        write(path, "f,l")
+        return Experiment(Config("folder.yaml", f"dataset.path.train={path}", *words)).name
+
+    @plugin.register("rows")
+    class Rows(plugin.Format):
+        def recognises(self, path, head):
+            return path.stem == "rows"
+
+        def open(self, request):
+            raise NotImplementedError
+
+    paths = "cats/labels.csv", "dogs/data/labels.csv", "cats/other.TSV"
+    assert list(map(name, paths)) == ["cats-labels", "dogs-labels", "cats-other"]
+    # The runs on a plug-in's files stay where they are.
+    assert (name("a/rows.csv"), name("a/b.csv", "dataset.format=rows")) == ("rows.csv", "b.csv")
+    assert not caplog.text
 
 
 def test_a_numeric_column_is_a_further_input():

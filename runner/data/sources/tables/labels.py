@@ -56,7 +56,7 @@ def seems_joined(names: Collection[str]) -> str | None:
 
 
 def seems_cut(meanings: Mapping[str, Labels]) -> str | None:
-    """Returns a cell that was `divided` at its spaces, and may well be one name, if there is one."""
+    """Returns a cell that was `divided` at its spaces and may well be one name, if any."""
     cut = next((cell for cell, own in meanings.items() if len(own) > 1 and "," not in cell), None)
     return None if seems_joined(meanings.keys() - {""}) else cut
 
