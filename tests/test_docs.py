@@ -18,7 +18,8 @@ def blocks(page, language):
 def test_the_python_examples_run(capsys):
     for block in blocks("docs/python.md", "python"):
         exec(block, {})
-    assert float(capsys.readouterr().out.splitlines()[1]) > 0.9
+    lines = capsys.readouterr().out.splitlines()
+    assert next(float(line) for line in lines if line.startswith("0.")) > 0.9
 
 
 def test_the_readmes_network_trains(cli):
