@@ -58,7 +58,7 @@ class Config:
         self._root = Table(DEFAULT)
         self._allow_code = allow_code
         self._plugins: dict[str, None] = {}
-        self._moment_of_dataset: Table | None = None
+        self._overruled_moments: dict[tuple[str, Origin], Any] = {}
         plugins.load_installed()
         self._merge(Table(DEFAULT))
         for word in words:
@@ -164,16 +164,23 @@ class Config:
         self._merge(table)
         if pretrained is not None:  # Weights need the moments that they were trained with.
             task = self._root["dataset"]["task"]
-            self._moment_of_dataset = task["moment"]
+            for key, value in task["moment"].items():
+                if key in pretrained:
+                    self._overruled_moments[key, pretrained.origin_of(key)] = value
             task.put("moment", pretrained, pretrained.origin)
 
     def _moment_of_model(self) -> Table | None:
         """Returns a copy of `dataset.task.moment`, if a shipped model's file has set it."""
+        moment = self._moment()
+        origins = (origin for history in moment.history.values() for origin in history)
+        return copy.deepcopy(moment) if any(_lies_in(shipped.MODELS, x) for x in origins) else None
+
+    def _moment(self) -> Table:
+        """Returns `dataset.task.moment`, or an empty table if that is no mapping."""
         node: Any = self._root
         for key in ("dataset", "task", "moment"):
             node = node.get(key) if isinstance(node, Table) else None
-        is_models = isinstance(node, Table) and _lies_in(shipped.MODELS, node.origin)
-        return copy.deepcopy(node) if is_models else None
+        return node if isinstance(node, Table) else Table(DEFAULT)
 
     def _drop_defaults(self, file: Table) -> None:
         """Removes from a shipped file the defaults that something else has set."""
@@ -202,10 +209,9 @@ def without_spellings(config: Config) -> Config:
 def with_moment_of_dataset(config: Config) -> Config:
     """Returns a copy in which a shipped dataset's moments replace those of a model before it."""
     former = config.copy()
-    if former._moment_of_dataset is not None and former._moment_of_model() is not None:
-        moment = former._root["dataset"]["task"]["moment"]
-        for key in [key for key in moment if _lies_in(shipped.MODELS, moment.origin_of(key))]:
-            moment[key] = former._moment_of_dataset[key]
+    moment = former._moment()
+    for key in moment:
+        moment[key] = former._overruled_moments.get((key, moment.origin_of(key)), moment[key])
     return former
 
 

@@ -74,7 +74,9 @@ def test_tensors_that_cannot_be_joined_are_named(cli):
     assert "correct convert.join or convert.permute" in result.err
 
 
-@pytest.mark.parametrize("files", ["vit_base imagenet", "imagenet vit_base", "vit_base digits"])
+@pytest.mark.parametrize(
+    "files", ["vit_base imagenet", "imagenet vit_base", "vit_base digits", "folder vit_base digits"]
+)
 def test_pretrained_weights_keep_their_moments_in_either_order(files):
     config = Config(*(f"{name}.yaml" for name in files.split()))
     assert config["dataset.task.moment"] == {"mean": 0.5, "std": 0.5}
@@ -84,3 +86,5 @@ def test_a_run_of_the_first_release_keeps_the_moments_that_it_was_trained_with()
     config = Config("timm_resnet18.yaml", "folder.yaml", "dataset.task.moment.std=2")
     assert Experiment(config).task.moment.mean == (0.485, 0.456, 0.406)
     assert Experiment(config).under(1).task.moment.as_dict() == {"mean": (0.45,), "std": (2,)}
+    config = Config("timm_resnet18.yaml", "dataset.task.moment.std=2", "folder.yaml")
+    assert Experiment(config).under(1).task.moment.as_dict() == {"mean": (0.45,), "std": (0.25,)}
