@@ -29,6 +29,7 @@ WITHOUT_REPEATS = {
     "fashion_gated": "conv0, pool0, flatten, dropout, logits",
     "fashion_small": "conv0, pool0, flatten, dropout, logits",
     "fashion_yolo": "conv1, conv2, conv4, conv6, boxes",
+    "hf_resnet50": _RESNET,
     "mobilenet_v1": "stem, b2, pool, flatten, logits",
     "mobilenet_v2": "b2, b3, pool, flatten, dropout, logits",
     "resnet18": _RESNET,
@@ -60,6 +61,8 @@ def line_of(model):
         cuts.append(f"model.graph.with=[{WITHOUT_REPEATS[model]}]")
     if WITHOUT_REPEATS.get(model) == _RESNET:
         cuts.append("model.layers.stage2.graph.with=[block0]")
+    if model in ("dinov2_small", "vit_base"):
+        cuts.append("model._depth=1")
     # Preprocessing stays on the host, and takes long to build.
     return [f"{model}.yaml", *data, "dataset.task.preprocess.train=[]", "train.optimizer=sgd"], cuts
 

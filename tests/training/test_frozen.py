@@ -41,8 +41,8 @@ def test_each_image_is_read_once_and_the_results_are_those_of_plain_training(cli
 
 
 def test_cached_validation_scores_what_eval_does_after_an_exact_resume(cli, tiny):
-    for stop in ("4", "null"):
-        cli(f"tiny.yaml train.eval_interval=1 system.max_steps={stop}", *WORDS, "train", "eval")
+    cli("tiny.yaml system.max_steps=7", *WORDS, "train")
+    cli("tiny.yaml train.eval_interval=1", *WORDS, "train", "eval")
     assert_same_arrays(dict(latest(tiny).arrays()), trained(*WORDS))
     loss = json.loads(Path(tiny, "eval.json").read_text())["loss"]
     assert validations(tiny)[-1] == pytest.approx(loss, abs=1e-6)
