@@ -7,7 +7,7 @@ key may exist only for a `$(...)` to refer to.
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from runner.config.language.reader import Reader, Section
@@ -27,11 +27,17 @@ elsewhere: Nothing, because other code checks the keys.
 """
 
 
-def check_keys(section: Section, known: Collection[str], subject: str, extras: Extras) -> None:
+def check_keys(
+    section: Section,
+    known: Collection[str],
+    subject: str,
+    extras: Extras,
+    remedies: Mapping[str, str] | None = None,
+) -> None:
     """Refuses or warns of each key of `section` that is not `known`, as `extras` says.
 
     Keys that start with `_`, or that a `$(...)` refers to, are exempt. `subject` names the section
-    in the message.
+    in the message, and `remedies` has advice for keys that belong elsewhere.
     """
     if extras == "elsewhere":
         return
@@ -42,7 +48,8 @@ def check_keys(section: Section, known: Collection[str], subject: str, extras: E
             continue
         section.excuse(key)
         origin = section.origin_of(key)
-        message = f"{subject} has no setting {brief(key)}. {suggest(key, known)}"
+        remedy = (remedies or {}).get(key) or suggest(key, known)
+        message = f"{subject} has no setting {brief(key)}. {remedy}"
         if (
             extras == "refuse"
             or (extras != "ignore" and key_id[0].kind == "argument")

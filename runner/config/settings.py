@@ -115,7 +115,8 @@ class Settings:
         """Returns the settings in `section`, or raises a UserError that points at each mistake."""
         subject, findings = cls.subject(section), Findings()
         with findings.gathering():
-            check_keys(section, cls.declared(), subject, cls.treatment_of_extras(section))
+            extras = cls.treatment_of_extras(section)
+            check_keys(section, cls.declared(), subject, extras, cls.remedies())
         is_explained = bool(findings.errors)  # A stray key may be a missing one, misspelt.
         missing = [k for k, v in cls.declared().items() if v.default is ... and k not in section]
         settings = cls.__new__(cls)
@@ -161,6 +162,11 @@ class Settings:
     def treatment_of_extras(cls, section: Section) -> Extras:
         """Returns how undeclared keys in `section` are treated, such as refused or ignored."""
         return cls.extras
+
+    @classmethod
+    def remedies(cls) -> dict[str, str]:
+        """Returns advice for keys that users are likely to give here, and that belong elsewhere."""
+        return {}
 
     def check_together(self) -> None:
         """Raises ValueError if settings that are each valid contradict each other."""

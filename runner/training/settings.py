@@ -13,6 +13,7 @@ from runner.checkpoint.best import PATIENCE
 from runner.config.audit import Extras
 from runner.config.changes import as_override
 from runner.config.language.reader import Section
+from runner.config.language.referred import referred_keys
 from runner.config.language.tree import from_python
 from runner.config.settings import Settings, setting
 from runner.config.types import AnyCase, Before, Count, Limits, Many, NonNegative, Positive
@@ -36,6 +37,8 @@ _OPTIMIZER = {"type": "adamw", "weight_decay": 0.05}
 _AUTO = "auto"
 _ADDED_LATER = frozenset({"balance", "cutmix", "layer_decay", "weight_decay"})
 """Keys that the first release lacked, so a user's file may have a variable of its own there."""
+_NAMING = (("system", "search_path"), ("model", "name"), ("train", "hooks"), ("export", "path"))
+"""Where a `$(...)` only names a run or its files after a setting."""
 
 
 def _schedule(value: Any) -> Any:
@@ -139,8 +142,9 @@ class TrainSettings(Settings):
     @classmethod
     def read(cls, section: Section) -> Any:
         """Passes over a user's variable, as when a regularizer reads `$(train.weight_decay)`."""
-        referred = section.reader.referred
-        variables = [k for k in section if k in _ADDED_LATER and section.table.id_of(k) in referred]
+        given = [key for key in section if key in _ADDED_LATER]
+        referred = referred_keys(section.reader.root.table, but_from=_NAMING) if given else set()
+        variables = [key for key in given if section.table.id_of(key) in referred]
         for key in variables:
             log.info(
                 "%s: a $(...) refers to train.%s, so it is taken for a variable, and no setting.",

@@ -48,6 +48,28 @@ def test_a_files_own_variable_named_weight_decay_stays_one(tiny):
     assert experiment.network.nodes[0].layer.weights_regularizer.scale == 0.1
 
 
+def test_a_setting_that_only_names_the_run_folder_takes_effect(tiny):
+    folder = "system.search_path.checkpoint=runs/$(train.balance)"
+    experiment = Experiment(Config("tiny.yaml", "train.balance=weights", folder))
+    assert experiment.section(TrainSettings).balance == "weights"
+
+
+def test_weight_decay_in_an_optimizer_without_it_points_to_the_setting(cli, tiny):
+    word = "train.optimizer={type: adam, weight_decay: 0.1}"
+    assert "Set train.weight_decay" in cli("tiny.yaml", word, "check", status=2).err
+
+
+def test_every_head_learns_at_the_full_rate(tiny):
+    words = [
+        "model.outputs=[output, size]",
+        "model.layers.amount={type: fully_connected, num_outputs: 1}",
+        "model.graph=[{from: input, with: [conv, pool, flat, drop, logits], to: output},"
+        " {from: flat, with: amount, to: size}]",
+    ]
+    factors = rate_factors(Experiment(Config("tiny.yaml", *words)).network, 0.5)
+    assert factors == {"tiny/conv": 0.5, "tiny/logits": 1, "tiny/amount": 1}
+
+
 def test_layer_decay_slows_the_earlier_layers(tiny):
     (plain, _), (decayed, _) = moved(), moved("train.layer_decay=0.25")
     factors = {name: 0.25 if "conv" in name else 1 for name in plain}

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from runner.config.language.splice import REFERENCE_START
 from runner.config.language.tree import KeyId, Node, Table, Tagged, entries, key_in, walk
 
 
-def referred_keys(root: Table) -> set[KeyId]:
-    """Returns every key on the path of some reference below `root`."""
+def referred_keys(root: Table, but_from: Collection[tuple[str, str]] = ()) -> set[KeyId]:
+    """Returns every key on the path of some reference below `root`.
+
+    Args:
+        but_from: Pairs of a section and a key in it, under which references do not count.
+    """
     found: set[KeyId] = set()
-    for _, node in walk(root):
-        for _, raw in entries(node):
+    for place, node in walk(root):
+        for key, raw in entries(node):
             text = raw.text if isinstance(raw, Tagged) else raw
-            if not isinstance(text, str):
+            if not isinstance(text, str) or (*place, key)[:2] in but_from:
                 continue
             for start, end in REFERENCE_START.findall(text):
                 path = "".join(start.split())

@@ -22,20 +22,32 @@ def _groups(network: Network) -> list[list[str]]:
     """Returns the layers with weights as the stem, then each block, then the head.
 
     The layers before the first block are the stem. Those after the last belong to it, except for
-    the last layer, which is the head. In a network without blocks, each layer is a group.
+    the head, which has the last layer of every branch. Without blocks, each layer is a group.
     """
     residual = {_module(node.name) for node in network.nodes if isinstance(node.layer, Add)}
     names = [node.name for node in network.nodes if node.layer.has_state]
     blocks = [_block(name, residual) for name in names]
     inside = [index for index, block in enumerate(blocks) if block]
+    last = _last_with_weights(network)
     groups: dict[str, list[str]] = {}
     for index, (name, block) in enumerate(zip(names, blocks, strict=True)):
-        if inside and index < inside[0]:
-            block = network.name
-        elif inside and inside[-1] < index < len(names) - 1:
-            block = blocks[inside[-1]]
+        if inside and name not in last:
+            if index < inside[0]:
+                block = network.name
+            elif index > inside[-1]:
+                block = blocks[inside[-1]]
         groups.setdefault(block or name, []).append(name)
-    return list(groups.values())
+    head = [name for group in groups.values() if not last.isdisjoint(group) for name in group]
+    return [*filter(last.isdisjoint, groups.values()), head]
+
+
+def _last_with_weights(network: Network) -> set[str]:
+    """Returns the layers with weights that lead to no other such layer."""
+    earlier: set[str] = set()
+    for node in reversed(network.nodes):
+        if node.layer.has_state or node.name in earlier:
+            earlier.update(node.inputs)
+    return {node.name for node in network.nodes if node.layer.has_state} - earlier
 
 
 def _block(layer: str, residual: set[str]) -> str | None:

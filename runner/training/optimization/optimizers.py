@@ -36,6 +36,10 @@ class Optimizer(Component):
 
     use_locking: bool = setting(False, "Accepted for mayo's sake; it has no effect.")
 
+    @classmethod
+    def remedies(cls) -> dict[str, str]:
+        return {"weight_decay": "Set train.weight_decay, which works with every optimizer."}
+
     def apply(self, gradients: Gradients, rate: Tensor) -> Any:
         """Returns the op that makes one step, and adds the variables that it keeps to the graph."""
         return self.build(rate).apply_gradients([each[:2] for each in gradients])
