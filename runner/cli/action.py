@@ -73,7 +73,7 @@ class Line:
 
     def store(self, name: str, state: Checkpoint) -> None:
         """Saves `state` as the latest checkpoint, and has later actions go on from it."""
-        experiment = self.experiment
+        experiment = self.experiment.under(state.metadata.conventions)
         metadata = replace(
             state.metadata, author=experiment.author, config=experiment.config.to_yaml()
         )

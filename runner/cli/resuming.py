@@ -49,7 +49,8 @@ def remaining(actions: Sequence[PlannedAction]) -> list[PlannedAction]:
                     *(folder.path, shlex.join(["runner", *metadata.author.line])),
                 )
             continue
-        changed = changes(metadata.config, planned.experiment.config.to_yaml())
+        config = planned.experiment.under(metadata.conventions).config
+        changed = changes(metadata.config, config.to_yaml())
         if _LOAD in changed or (is_finished and (changed or not _has_nothing_to_redo(actions))):
             break
         if is_finished and not planned.action.resumes and _has_other_data(planned, metadata):

@@ -144,7 +144,8 @@ def test_test_names_the_class_of_every_image(cli, tiny):
 @pytest.mark.grappler(True)
 def test_each_shipped_trainer_learns(cli, tiny, trainer):
     result = cli(
-        f"tiny.yaml train= {trainer} system.max_epochs=30 system.checkpoint.save=false train eval"
+        f"tiny.yaml train= {trainer} system.max_epochs=30 system.checkpoint.save=false",
+        *("dataset.task.preprocess.validate=[]", "train", "eval"),
     )
     assert float(re.match(r"top1: ([\d.]+)", result.out)[1]) > 90
     assert "warning" not in result.err

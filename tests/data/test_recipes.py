@@ -56,7 +56,8 @@ def test_a_run_of_the_first_release_keeps_timms_resize():
     )
     then = now.under(1)
     assert [each.task.recipe("test").steps[0].size for each in (then, now)] == [235, 210]
-    assert changes(then.config.to_yaml(), now.config.to_yaml()) == {}
+    changed = changes(then.config.to_yaml(), now.config.to_yaml())
+    assert set(changed) == {"dataset.task.moment.mean", "dataset.task.moment.std"}
 
 
 def test_padding_makes_room_for_a_crop():

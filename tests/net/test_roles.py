@@ -26,7 +26,10 @@ def test_weight_decay_shrinks_weights_and_spares_the_rest(tiny):
         session.train()
         found = {name: float(session.state().read(name).mean()) for name in ones}
     assert found == pytest.approx(
-        {name: 0.9 if name.endswith(("weights", "channel_scale")) else 1 for name in ones}
+        {
+            name: 0.9 if name.endswith(("weights", "channel_scale", "class_token")) else 1
+            for name in ones
+        }
     )
 
 

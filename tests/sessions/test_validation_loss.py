@@ -65,7 +65,7 @@ def test_the_metric_picks_the_best_and_stops_early(cli, misled):
     assert f"best epoch: {best}\n" in result.out
     assert f"loss {min(losses):#.4g} " in result.out.partition("checkpoints/")[2]
     assert Path("eval_all.csv").read_text().startswith("epoch,top1,top5,loss\n")
-    assert "validation loss</text>" in Path("report.html").read_text()
+    assert "validation</text>" in Path("report.html").read_text()
     assert "already finished" in cli(f"{LINE} {words} train").err
     assert "Going on from" in cli(f"{LINE} {words} eval.metric=top5 train").err
 

@@ -144,8 +144,7 @@ def steps_on(device, optimizer):
     with tf.Graph().as_default() as graph, tf.device(device):
         w = v1.Variable(np.linspace(-2, 2, 41), dtype=tf.float32, name="w")
         gradient = Gradient(tf.sin(3 * w) + w, w, Role.WEIGHTS)
-        settings = trainer(optimizer=optimizer)
-        step = settings.chosen_optimizer.apply_with_decay([gradient], tf.constant(0.1))
+        step = trainer(optimizer=optimizer).chosen_optimizer.apply([gradient], tf.constant(0.1))
         variables = {each.op.name: each for each in v1.global_variables()}
         config = v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
         with v1.Session(config=config) as session:

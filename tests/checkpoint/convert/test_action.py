@@ -34,7 +34,7 @@ def weights(tiny):
         "bn.num_batches_tracked": 9,
     }
     np.savez("weights.npz", **state)
-    rules = re.findall(r"```yaml\n(.*?)```", DOCS.read_text(), re.DOTALL)[0]
+    rules = re.findall(r"```yaml\n(convert:\n.*?)```", DOCS.read_text(), re.DOTALL)[0]
     Path("from_torch.yaml").write_text(rules.replace("weights.pth", "weights.npz"))
     names = ("conv/weights", "conv/biases", "logits/weights", "logits/biases")
     return {f"tiny/{k}": v for k, v in zip(names, (kernel, biases, head, biases[:3]), strict=True)}

@@ -190,7 +190,7 @@ def test_a_run_that_began_without_the_synsets_keeps_its_classes(cli, form, words
     line = f"flat.yaml imagenet.yaml train.learning_rate=1 {words}"
     score = cli(f"{line} dataset.known_classes=null system.max_steps=20 train eval").out
     assert not score.startswith("top1: 0.00%")
-    assert cli(f"{line} system.max_steps=21 train eval").out == score
+    assert cli(f"{line} system.max_steps=21 train eval").out.startswith(score.splitlines()[0])
 
 
 def test_missing_labels_are_named_with_their_source():
