@@ -33,6 +33,15 @@ def means():
     return list(csv.DictReader(Path("report.means.csv").read_text().splitlines()))
 
 
+def test_mlflows_copy_of_a_run_is_no_further_run(cli):
+    for seed in range(2):
+        write_run(f"a-{seed}", 0.5, seed)
+        write_run(f"mlruns/1/{seed}/artifacts", 0.5, seed)
+    result = cli("runs")
+    assert "a-{0,1}" in result.out and "mlruns" not in result.out + result.err
+    assert "1/0/artifacts" in cli("report.folder=mlruns runs").out
+
+
 def test_groups_are_ranked_by_their_means(cli):
     tracked = {"train.hooks.0.type": "mlflow", "train.hooks.0.name": "x", "system.log.level": "off"}
     for seed, top1 in enumerate((0.5, 0.6, 0.9)):

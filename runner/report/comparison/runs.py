@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 _MOST_SETTINGS = 12
 _INCIDENTAL = ("system.search_path.", "system.checkpoint.", "system.log.", "sweep.", "report.")
+_MLFLOW_FOLDERS = ("mlruns", "mlartifacts")
+"""Where MLflow's client and its server keep their copies of the runs' files."""
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,7 @@ def differing_keys(settings: Sequence[Mapping[str, str]]) -> list[str]:
 
 def _candidates(root: Path) -> Iterator[Path]:
     for folder, below, files in os.walk(root):
-        below[:] = sorted(name for name in below if not name.startswith("."))
+        below[:] = sorted(x for x in below if not x.startswith(".") and x not in _MLFLOW_FOLDERS)
         if journal.MANIFEST in files or journal.METRICS in files:
             yield Path(folder)
 
