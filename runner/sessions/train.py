@@ -119,6 +119,7 @@ class Train(Session):
         if trainer.steps_left() and not trainer.progress.step:
             trainer.restart_average()
         advice.note_fresh_statistics(trainer)
+        advice.warn_of_unconverted_weights(trainer)
         advice.warn_of_large_batch(trainer)
         advice.warn_of_single_values(trainer)
         advice.warn_of_missing_updates(trainer)

@@ -19,15 +19,16 @@ from tests.tools import once
 pytestmark = pytest.mark.grappler(False)
 
 
-def test_a_large_batch_and_a_slow_decay_are_warned_of(cli, tiny):
-    line = "tiny.yaml model.layers.conv.normalizer_fn=batch_norm"
+def test_a_large_batch_a_slow_decay_and_a_forgotten_convert_are_warned_of(cli, tiny):
+    line = "tiny.yaml model.layers.conv.normalizer_fn=batch_norm convert.from=theirs.pth"
     error = cli(f"{line} system.batch_size_per_gpu=64 quantize.yaml train").err
     assert "batch of 64 is larger than the 40 training examples, so 2 epochs end at step 2" in error
     assert "keep 100% of their first values after 2 steps" in error
     assert "normalizer_params.decay to 0.1 in tiny/conv" in error
     assert "nothing updates the overriders" in error
+    assert "random weights, and not from those of theirs.pth" in error
     error = cli(f"{line} quantize.yaml system.max_steps=1 reset-num-epochs train").err
-    assert "batch" not in error and "nothing updates" not in error
+    assert "batch" not in error and "nothing updates" not in error and "random" not in error
 
 
 @pytest.mark.parametrize(("batch", "layer"), [(1, "logits"), (1, "conv"), (2, "logits")])

@@ -18,6 +18,17 @@ _MOST_LEFT = 0.2
 """The share of their first values that moving statistics may keep without a warning."""
 
 
+def warn_of_unconverted_weights(trainer: Trainer) -> None:
+    """Warns if the run starts from random weights although `convert.from` names trained ones."""
+    config = trainer.experiment.config
+    if trainer.engine.loaded is None and "convert.from" in config and config["convert.from"]:
+        log.warning(
+            "training starts from random weights, and not from those of %s. Put convert before "
+            "train to use those, or set convert.from=null to train from nothing.",
+            config["convert.from"],
+        )
+
+
 def warn_of_large_batch(trainer: Trainer) -> None:
     """Warns if one step takes more than an epoch, so that the epochs come to few steps."""
     epochs = trainer.experiment.system.max_epochs
