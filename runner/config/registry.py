@@ -13,6 +13,9 @@ from runner.config.settings import Component, Named, setting
 from runner.config.types import Before
 from runner.errors import DEFAULT, Origin, UserError, brief, nearest, suggest
 
+_CALL = re.compile(r"(?:\w+\.)*(\w+)\(.*", re.DOTALL)
+"""A call that is pasted from Python, which YAML may have cut at a comma."""
+
 
 class Imported(Component):
     """Stands in for a function or class of the user's own, with the keywords to call it with."""
@@ -111,6 +114,12 @@ class Registry(dict[str, type[C]], Generic[C]):
         snake = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
         if self.synonyms and (own := self.synonyms.get(snake, snake)) in self._built_in:
             return self._built_in[own]
+        if call := _CALL.fullmatch(name.strip()):
+            raise UserError(
+                f"{brief(name)} is written as a call in Python. Write {{type: {call[1]}}}, with "
+                "each argument as a further key.",
+                origin,
+            )
         is_import = "." in name or ":" in name
         if is_import and allow_code:
             return code.import_name(name, origin, allowed=True)

@@ -71,6 +71,13 @@ def audit(cli, monkeypatch):
     return lambda line: cli(line, "data-info").out
 
 
+def test_classes_that_begin_alike_are_named_in_full(before):
+    pets("pets/train")
+    for name in ("cat", "dog"):
+        Path("pets/train", name).rename(f"pets/train/pet, {name}")
+    assert "2 classes ('pet, cat', 'pet, dog')." in before(f"{PETS} train")[0]
+
+
 def test_clean_data_gets_one_line_and_no_finding(before, audit):
     pets("pets/train")
     pets("pets/val", 3, seed=1)

@@ -217,6 +217,7 @@ def test_a_plugins_name_wins_over_pytorchs(monkeypatch):
         ([NORMALIZE, {"type": "Resize", "size": 8}], {}, "needs values in 0..1"),
         ([{"type": "linear_map", "scale": 2}, "RandAugment"], {}, "needs values in 0..1"),
         ("RandAugment", {"split": "test", "may_crop": False}, "turns or shears"),
+        ("v2.RandomCrop(32, padding=4)", {}, "a call in Python. Write {type: RandomCrop}"),
         ("AutoAugment", {}, "Did you mean 'rand_augment'"),
         ({"type": "Normalize", "mean": 0.5}, {}, "both 'mean' and 'std'"),
         ({"type": "RandAugment", "magnitude": 31}, {}, "allow 0 to 30"),

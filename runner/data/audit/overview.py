@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from runner.data.audit.findings import ADJECTIVES
 from runner.data.catalog import Catalog
@@ -31,8 +31,15 @@ def announce(catalog: Catalog, splits: Mapping[Split, Source], names: Mapping[in
     if shown := [name for label, name in names.items() if label >= catalog.has_background]:
         text += f", {len(shown):,} {'class' if len(shown) == 1 else 'classes'}"
         if catalog.classes.names:
-            text += f" ({listing((name.split(',')[0] for name in shown), _MOST_NAMES)})"
+            text += f" ({listing(_short(shown), _MOST_NAMES)})"
     log.info("%s.", text, extra={"once": True})
+
+
+def _short(names: Sequence[str]) -> list[str]:
+    """Cuts names at their first comma, as ImageNet's need, unless the first few then coincide."""
+    short = [name.split(",")[0] for name in names]
+    first = short[:_MOST_NAMES]
+    return short if len(set(first)) == len(first) else list(map(repr, names))
 
 
 def stored_split(catalog: Catalog, split: Split) -> Split:

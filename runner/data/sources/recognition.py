@@ -223,7 +223,7 @@ def _what_was_seen(path: Path, head: bytes, fields: Kinds) -> str:
     formats = f"The formats are {listing(sorted(FORMATS), 20)}."
     if not path.is_dir():
         if path.suffix.lower() in unread.TABLE_SUFFIXES:
-            return f"is a table, and no CSV file. {unread.TABLE_REMEDY}"
+            return f"is a kind of table that runner does not read. {unread.TABLE_REMEDY}"
         cause = "is empty" if not head and path.is_file() else "is in no format that runner reads"
         return f"{cause}. {formats}"
     names = [each.name + os.sep * each.is_dir() for each in entries(str(path))]

@@ -66,7 +66,8 @@ def columns_of(
     elif (found := image_column(sheet, finder)) is None:
         raise sheet.error(
             f"has no column that names images below {finder.root.absolute()}. Put the table in a "
-            "folder above its images, or give their paths."
+            "folder above its images, or give their paths. Names that are numbers need their "
+            "leading zeros, which a spreadsheet may drop."
         )
     else:
         image = found
