@@ -112,7 +112,15 @@ class Convolution(Sliding):
 
     def convolve(self, x: Tensor, filters: Tensor) -> Tensor:
         """Applies the `filters` of one group."""
-        return tf.nn.convolution(x, filters, self.stride, self.border, dilations=self.dilation)
+        border, sides = self.border, x.shape[1:3]
+        if border == "SAME" and any(n < k for n, k in zip(sides, self._extent, strict=True)):
+            # If oneDNN pads a map that is smaller than the window, the filters' gradient takes
+            # some 50 times as long.
+            axes = zip(sides, self._extent, self.stride, strict=True)
+            totals = (max(0, k - 1 - (n - 1) % stride) for n, k, stride in axes)
+            x = tf.pad(x, [(0, 0), *((n // 2, n - n // 2) for n in totals), (0, 0)])
+            border = "VALID"
+        return tf.nn.convolution(x, filters, self.stride, border, dilations=self.dilation)
 
 
 class Channelwise(Sliding):
