@@ -24,7 +24,7 @@ from docopt import docopt
 from small_sets import blood_cells, cifar_subset
 
 PEER = Path(__file__).resolve().parent / "contenders/finetune_torch.py"
-WORKS = {"cifar": (cifar_subset, 96, 5), "bccd": (blood_cells, 64, 3)}
+WORKS = {"cifar": (cifar_subset, 96, 5), "bccd": (blood_cells, 96, 2)}
 """What makes each set, the side of its images, and its epochs."""
 
 

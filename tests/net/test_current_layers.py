@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from runner import UserError
+from runner.lazy import tf
 from tests.tools import network_of, run_layer
 
 X = np.random.default_rng(0).normal(0, 3, (2, 3, 4, 8))
@@ -68,3 +69,11 @@ def test_a_module_may_have_an_argument_named_repeat():
 def test_mistakes_in_repeat(count, message):
     with pytest.raises(UserError, match=message):
         repeated(["block1"], repeat=count)
+
+
+@pytest.mark.parametrize(("size", "stride", "rate"), [(5, 1, 1), (4, 2, 1), (3, 1, 2), (6, 3, 1)])
+def test_a_map_smaller_than_the_window_is_padded_as_tensorflow_pads_it(size, stride, rate):
+    layer = {"type": "convolution", "num_outputs": 2, "activation_fn": None}
+    found, w, _ = run_layer(layer | {"kernel_size": size, "stride": stride, "rate": rate}, X)
+    expected = tf.nn.convolution(np.float32(X), w["weights"], stride, "SAME", dilations=rate)
+    np.testing.assert_allclose(found, expected + w["biases"], atol=1e-4)
