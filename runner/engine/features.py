@@ -9,7 +9,7 @@ from contextlib import closing
 from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.data.fields import IMAGE, Field, Values
 from runner.data.pipeline.cached import CachedExamples
-from runner.data.sources.base import Split
+from runner.data.sources.base import Source, Split
 from runner.engine.engine import Engine
 from runner.engine.inference import Predictor
 from runner.experiment.experiment import Experiment
@@ -27,10 +27,10 @@ class FeatureCache:
         examples: Its inputs and the task's targets. They are all masked until `fill` has run.
     """
 
-    def __init__(self, experiment: Experiment, split: Split, rest: Network) -> None:
-        self._experiment, self._split, self.rest = experiment, split, rest
-        self._source, self._is_filled = experiment.source(split), False
-        self.examples = CachedExamples(_fields(experiment, split, rest), len(self._source))
+    def __init__(self, experiment: Experiment, split: Split, source: Source, rest: Network) -> None:
+        self._experiment, self._split, self._source, self.rest = experiment, split, source, rest
+        self._is_filled = False
+        self.examples = CachedExamples(_fields(experiment, source, rest), len(source))
 
     @classmethod
     def of(
@@ -42,7 +42,7 @@ class FeatureCache:
         network, source = experiment.network, experiment.source(split)
         overridden = {each.layer for each in experiment.parameters.values() if each.state}
         rest = without_frozen_front(network, frozen, overridden)
-        front = network.up_to(*(name for name in rest.inputs if name not in network.inputs))
+        front = _front(network, rest)
         if not (rest.nodes and any(node.layer.has_state for node in front.nodes)):
             return None
         if experiment.task.recipe(split).is_random(source):
@@ -51,7 +51,7 @@ class FeatureCache:
                 split,
             )
             return None
-        needed = CachedExamples.bytes_for(_fields(experiment, split, rest), len(source)) / 2**20
+        needed = CachedExamples.bytes_for(_fields(experiment, source, rest), len(source)) / 2**20
         if needed > megabytes:
             log.info(
                 "The frozen layers run in every epoch. To keep their outputs for the %s split, "
@@ -59,7 +59,7 @@ class FeatureCache:
                 *(split, needed + 1),
             )
             return None
-        return cls(experiment, split, rest)
+        return cls(experiment, split, source, rest)
 
     def fill(
         self, state: Callable[[], Checkpoint], between_batches: Callable[[], None] = lambda: None
@@ -70,8 +70,7 @@ class FeatureCache:
         """
         if self._is_filled:
             return
-        experiment, network = self._experiment, self._experiment.network
-        layers = [name for name in self.rest.inputs if name not in network.inputs]
+        experiment, front = self._experiment, _front(self._experiment.network, self.rest)
         read = state().read
         weights = {name: read(name) for name in experiment.parameters}
         engine = Engine(experiment)
@@ -80,8 +79,8 @@ class FeatureCache:
             Checkpoint.in_memory(weights, Metadata()),
             self._source,
             self._split,
-            fields=[name for name in self.examples.arrays if name not in layers],
-            network=network.up_to(*layers),
+            fields=[name for name in self.examples.arrays if name not in front.outputs],
+            network=front,
         )
         log.info("Running the frozen layers once, on %d images.", len(self._source))
         with closing(engine):
@@ -90,8 +89,13 @@ class FeatureCache:
         self._is_filled = True
 
 
-def _fields(experiment: Experiment, split: Split, rest: Network) -> dict[str, Field]:
+def _front(network: Network, rest: Network) -> Network:
+    """Returns the part of `network` whose outputs `rest` starts from."""
+    return network.up_to(*(name for name in rest.inputs if name not in network.inputs))
+
+
+def _fields(experiment: Experiment, source: Source, rest: Network) -> dict[str, Field]:
     """Returns what an example must have for `rest` to be trained or scored on it."""
-    stored = {**experiment.source(split).fields, IMAGE: Values(rest.shapes[IMAGE])}
+    stored = {**source.fields, IMAGE: Values(rest.shapes[IMAGE])}
     names = (*rest.inputs, *experiment.task.targets)
     return {name: stored.get(name) or Values(rest.shapes[name]) for name in names}

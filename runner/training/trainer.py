@@ -104,7 +104,8 @@ class Trainer:
         self.input_wait = 0.0
         self._scorer: Scorer | None = None
         self._cache_size = self.settings.feature_cache * caches_features
-        self._features = self._feature_cache(experiment, "train") if self._repeats_input() else None
+        may_cache = self._cache_size and self.settings.freeze and self._repeats_input()
+        self._features = self._feature_cache(experiment, "train") if may_cache else None
         self._validation_features: FeatureCache | None = None
         with self.engine.building(on_towers=True):
             self._build()
