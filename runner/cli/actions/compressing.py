@@ -1,4 +1,4 @@
-"""Actions that work on overriders (pruners and quantizers), and that export the result."""
+"""Actions that work on overriders (pruners and quantizers)."""
 
 from __future__ import annotations
 
@@ -14,8 +14,6 @@ from runner.compress.search import Search
 from runner.compress.search_settings import SearchSettings
 from runner.errors import UserError
 from runner.experiment.experiment import Experiment
-from runner.export.session import Export
-from runner.export.settings import ExportSettings
 from runner.lazy import np
 from runner.overriders.chains import GRADIENT
 from runner.overriders.site import HostValues
@@ -124,21 +122,3 @@ def search(line: Line) -> dict[str, float]:
     rows = [(each.layer, name, each.value, found[name]) for name, each in starts.items()]
     Table(("layer", "variable", "from", "result"), rows).show()
     return found
-
-
-def _export_needs(experiment: Experiment) -> Asset:
-    experiment.section(ExportSettings).check()
-    return Asset.NOTHING
-
-
-@ACTIONS.register("export-model", Asset.NETWORK | Asset.WEIGHTS, also_needs=_export_needs)
-def export_model(line: Line) -> Path:
-    """Write the trained network in export.format: saved_model, tflite, onnx or packed."""
-    with Export(line.experiment, line.state) as session:
-        print(summary := session.export(), flush=True)
-    if (
-        line.experiment.section(ExportSettings).format != "packed"
-        and summary.size > 2 * summary.ideal
-    ):
-        log.info("This format stores every weight in full. export.format=packed is the smallest.")
-    return summary.path
