@@ -29,7 +29,7 @@ from runner.cli.main import main as runner
 from runner.data.fields import IMAGE, LABELS
 from runner.engine.engine import Engine
 from runner.engine.inference import Predictor, trained
-from runner.export.formats import run_tflite
+from runner.export import runtimes
 from runner.report import figures
 
 LENET = "lenet5.yaml fashion_mnist.yaml"
@@ -106,7 +106,7 @@ def int8(photos: Path, labels: Path) -> None:
     predictor = Predictor(engine, start, source, "validate", fields=[IMAGE, LABELS])
     with closing(engine):
         for batch in predictor.batches("int8"):
-            outputs = run_tflite(small, {"images": batch.fields[IMAGE]})["outputs"]
+            outputs = runtimes.load(small)({"images": batch.fields[IMAGE]})["outputs"]
             hits += list(outputs.argmax(1) == batch.fields[LABELS] - 1)
     ratio = exact.stat().st_size / small.stat().st_size
     print(

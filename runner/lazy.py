@@ -1,4 +1,4 @@
-"""TensorFlow, NumPy and h5py, imported on first use so that help and error messages are fast."""
+"""The large libraries, imported on first use so that help and error messages are fast."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ __all__ = [
     "h5py",
     "hushed",
     "np",
+    "onnxruntime",
     "prepare_tensorflow",
     "tf",
     "v1",
@@ -134,10 +135,17 @@ def _tensorflow() -> ModuleType:
     return importlib.import_module("tensorflow")
 
 
+def _onnxruntime() -> ModuleType:
+    """Imports onnxruntime, which would otherwise report each use to its makers."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return importlib.import_module("onnxruntime")
+
+
 if TYPE_CHECKING:
     import h5py
     import numpy as np
     import numpy.typing
+    import onnxruntime
     import tensorflow as tf
     from tensorflow.compat import v1
 
@@ -145,6 +153,7 @@ if TYPE_CHECKING:
 else:
     h5py = _LazyModule(lambda: importlib.import_module("h5py"))
     np = _LazyModule(lambda: importlib.import_module("numpy"))
+    onnxruntime = _LazyModule(_onnxruntime)
     tf = _LazyModule(_tensorflow)
     v1 = _LazyModule(lambda: _tensorflow().compat.v1)
     Array = Any

@@ -1,5 +1,6 @@
 import compileall
 import gc
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +48,7 @@ class Result:
 
 
 def pytest_configure(config):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import onnxruntime themselves.
     # Building a graph makes many objects that last, which the default of 700 scans over and over.
     gc.set_threshold(50_000, 5, 10)
     if not hasattr(config, "workerinput"):

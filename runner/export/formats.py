@@ -1,9 +1,8 @@
-"""The formats of `export-model`. Each writes a file, and runs it in the format's own runtime."""
+"""The formats of `export-model`. Each writes a file, which `runtimes.py` opens."""
 
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +12,7 @@ from typing import Any, ClassVar
 
 from runner.checkpoint.formats import packed
 from runner.data.fields import NamedArrays
+from runner.export import runtimes
 from runner.lazy import Array, Tensor, np, tf
 
 ABOUT = "assets.extra/runner.json"
@@ -61,6 +61,8 @@ class Exporter:
     suffix: ClassVar[str]
     modules: ClassVar[tuple[str, ...]] = ()
     """What it needs from the extra of its own name."""
+    has_runtime: ClassVar[bool] = True
+    """Whether the file runs without runner, and so has a latency."""
 
     def write(self, model: Model, path: Path) -> None:
         """Makes a file or a folder."""
@@ -68,7 +70,7 @@ class Exporter:
 
     def run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
         """Returns the outputs of what `write` made."""
-        raise NotImplementedError
+        return runtimes.load(path)(inputs)
 
 
 class SavedModel(Exporter):
@@ -80,11 +82,6 @@ class SavedModel(Exporter):
         tf.saved_model.save(module, str(path), signatures=module.serve)
         (path / ABOUT).parent.mkdir()
         (path / ABOUT).write_text(json.dumps(model.about))
-
-    def run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
-        loaded = tf.saved_model.load(str(path))
-        outputs = loaded.signatures["serving_default"](**_constants(inputs))
-        return {name: each.numpy() for name, each in outputs.items()}
 
 
 class TfLite(Exporter):
@@ -100,9 +97,6 @@ class TfLite(Exporter):
             converter.inference_input_type = converter.inference_output_type = tf.int8
         path.write_bytes(converter.convert())
 
-    def run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
-        return run_tflite(path, inputs)
-
 
 class Onnx(Exporter):
     suffix = ".onnx"
@@ -114,15 +108,10 @@ class Onnx(Exporter):
         proto.metadata_props.add(key="runner", value=json.dumps(model.about))
         path.write_bytes(proto.SerializeToString())
 
-    def run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
-        runtime = importlib.import_module("onnxruntime")
-        session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-        names = [each.name for each in session.get_outputs()]
-        return dict(zip(names, session.run(names, dict(inputs)), strict=True))
-
 
 class Packed(Exporter):
     suffix = ".packed.hdf5"
+    has_runtime = False
 
     def write(self, model: Model, path: Path) -> None:
         packed.write(path, model.arrays, model.about)
@@ -140,21 +129,9 @@ EXPORTERS: Mapping[str, Exporter] = {
 }
 
 
-def run_tflite(path: Path, inputs: NamedArrays) -> NamedArrays:
-    """Runs a TFLite file on float inputs, in LiteRT if that is installed."""
-    has_litert = importlib.util.find_spec("ai_edge_litert")
-    module = importlib.import_module("ai_edge_litert.interpreter") if has_litert else tf.lite
-    function = module.Interpreter(model_path=str(path)).get_signature_runner()
-    given = {}
-    for name, details in function.get_input_details().items():
-        x, (step, zero) = inputs[name], details["quantization"]
-        given[name] = np.round(x / step + zero).clip(-128, 127).astype(np.int8) if step else x
-    outputs = function(**given)
-    for name, details in function.get_output_details().items():
-        step, zero = details["quantization"]
-        if step:
-            outputs[name] = step * (outputs[name].astype(np.float32) - zero)
-    return outputs
+def size_of(path: Path) -> int:
+    """Returns the bytes of an export, which is a file or a folder."""
+    return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
 
 
 def _constants(arrays: NamedArrays) -> dict[str, Tensor]:

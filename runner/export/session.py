@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import logging
 import re
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -23,10 +25,10 @@ from runner.engine.engine import Engine
 from runner.engine.inference import load_for_inference, trained
 from runner.errors import RunError, UserError, listing
 from runner.experiment.experiment import Experiment
-from runner.export import outliers
-from runner.export.formats import EXPORTERS, Model
+from runner.export import latency, outliers, runtimes
+from runner.export.formats import EXPORTERS, Model, size_of
 from runner.export.settings import ExportSettings
-from runner.export.summary import Difference, Summary
+from runner.export.summary import Difference, Latency, Summary
 from runner.lazy import Array, Tensor, hushed, np, tf
 from runner.net import passes
 from runner.net.context import Mode
@@ -43,7 +45,7 @@ from runner.tasks import Task
 log = logging.getLogger(__name__)
 
 _UNKNOWN_OP = re.compile(r"'tf\.(\w+)' op is neither|No Op registered for (\w+)")
-_COMPARED = 8
+_COMPARED, _DRAFT_CALIBRATION = 8, 2
 _CPU = "/device:CPU:0"
 """Where both sides of the check run. A GPU multiplies in TF32, which alone can exceed `_EXACT`."""
 _EXACT, _ROUNDED = 1e-3, 0.3
@@ -62,6 +64,7 @@ class Export(Session):
         self._names = {name: name for name in (*network.inputs, *network.outputs)}
         if list(self._names) == [INPUT, OUTPUT]:
             self._names = {INPUT: "images", OUTPUT: "outputs"}
+        self._exporter, self._left_out = EXPORTERS[self._settings.format], list[int]()
         self._check_batch_size_is_free()
         with self._engine.building():
             self._build()
@@ -72,15 +75,33 @@ class Export(Session):
         """Returns the sizes. If it fails, whatever was at the path is left as it was."""
         path, values = self._settings.destination(self._network.name), HostValues(self.state().read)
         self._left_out = self._find_outliers() if self._settings.int8 else []
-        model = self._model(values)
+        model = self._model(values, self._settings.calibration)
         inputs = next(self._usual_batches(_COMPARED + len(self._left_out)))
         with outputs.one_warning():
             with outputs.replacing(path, moves_folder=True) as draft:
-                found = self._write_and_run(model, draft, inputs)
+                with self._converting(model), tf.device(_CPU):
+                    self._exporter.write(model, draft)
+                    found = self._exporter.run(model, draft, inputs)
                 differences = self._compare(found, self._predict(inputs))
-                size = sum(x.stat().st_size for x in (draft, *draft.rglob("*")) if x.is_file())
+                size, timed = size_of(draft), self._latency(draft)
             outputs.write_text(Path(f"{path}.json"), json.dumps(model.about, indent=2) + "\n")
-        return Summary(path, *self._count_weights(model, values), size, differences)
+        return Summary(path, *self._count_weights(model, values), size, differences, timed)
+
+    def draft(self, folder: Path) -> Path:
+        """Writes the network somewhere new within `folder`, only to be timed and weighed.
+
+        Nothing checks it, and int8's ranges are too rough to predict with.
+        """
+        model = self._model(HostValues(self.state().read), _DRAFT_CALIBRATION)
+        path = Path(tempfile.mkdtemp(dir=folder), f"draft{self._exporter.suffix}")
+        with self._converting(model), tf.device(_CPU):
+            self._exporter.write(model, path)
+        return path
+
+    def _latency(self, path: Path) -> Latency | None:
+        if not self._exporter.has_runtime:
+            return None
+        return Latency(latency.measure([path])[0], runtimes.kind_of(path).runtime())
 
     def _check_batch_size_is_free(self) -> None:
         experiment = self._experiment
@@ -185,8 +206,11 @@ class Export(Session):
             ],
         }
 
-    def _model(self, values: HostValues) -> Model:
-        """Bakes the weights' overriders into their `values`. Those on activations stay as ops."""
+    def _model(self, values: HostValues, examples: int) -> Model:
+        """Bakes the weights' overriders into their `values`. Those on activations stay as ops.
+
+        int8 finds its ranges on that many `examples`.
+        """
         settings, parameters = self._settings, self._experiment.parameters
         # TFLite does the int8 rounding itself. Its imitation counts steps, which int8 cannot hold.
         network = self._network.keeping_overriders(
@@ -200,19 +224,18 @@ class Export(Session):
             # Loaded under these overriders again, the values must not go through them twice.
             switches = (name for name, p in parameters.items() if p.role is Role.SWITCH)
             arrays |= {k: np.array(False) for k in switches if k.startswith(f"{each.scope}/")}
-        calibration = partial(self._usual_batches, settings.calibration) if settings.int8 else None
+        calibration = partial(self._usual_batches, examples) if settings.int8 else None
         build = partial(self._outputs_of, network)
         shapes = {name: tuple(each.shape[1:]) for name, each in self._given.items()}
         return Model(arrays, build, shapes, self._about(), calibration)
 
-    def _write_and_run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
-        kind = EXPORTERS[self._settings.format]
+    @contextmanager
+    def _converting(self, model: Model) -> Iterator[None]:
+        """Hides a converter's messages, and traces its failure to a layer."""
         try:
             with hushed(tells_of_failure=False), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                kind.write(model, path)
-                with tf.device(_CPU):
-                    return kind.run(model, path, inputs)
+                yield
         except (OSError, UserError, RunError):
             raise
         except Exception as error:  # Each converter has errors of its own, which name the op.

@@ -1,4 +1,4 @@
-"""What `export-model` prints: how close the export comes to the session, and how large it is."""
+"""What `export-model` prints: how close the export comes to the session, its size and speed."""
 
 from __future__ import annotations
 
@@ -29,6 +29,18 @@ class Difference(NamedTuple):
         return f"{self.share:.2%}" if self.share >= 1e-4 else "under 0.01%"
 
 
+class Latency(NamedTuple):
+    """The time of one example, and the name of the runtime that took it."""
+
+    seconds: float
+    runtime: str
+
+    def __str__(self) -> str:
+        milliseconds = 1000 * self.seconds
+        figure = f"{milliseconds:.3g}" if milliseconds < 100 else f"{milliseconds:,.0f}"
+        return f"{figure} ms in {self.runtime} (one thread, batch 1)"
+
+
 @dataclass(frozen=True)
 class Summary:
     """What an export came to. `ideal` counts only the bits of the weights that are kept."""
@@ -39,6 +51,7 @@ class Summary:
     ideal: int
     size: int
     differences: Mapping[str, Difference]
+    latency: Latency | None = None
 
     def __str__(self) -> str:
         worst = max(self.differences.values())
@@ -52,7 +65,7 @@ class Summary:
             f"session's{detail}\ndensity: {self.density:.2%} of {self.weights:,} weights\n"
             f"theoretical size: {self._compared(self.ideal)}\n"
             f"real size: {self._compared(self.size)}"
-        )
+        ) + (f"\nlatency: {self.latency}" if self.latency else "")
 
     def _compared(self, size: int) -> str:
         ratio = 4 * self.weights / max(size, 1) or 1

@@ -12,7 +12,7 @@ import pytest
 
 import runner
 from runner import Config, Evaluate, Train
-from runner.export.formats import run_tflite
+from runner.export import runtimes
 from runner.lazy import tf
 from tests import tools
 from tests.test_docs import ROOT, blocks
@@ -69,8 +69,8 @@ def test_it_learns_both_outputs_and_every_export_keeps_their_names(data, capsys)
         "exports/totals.onnx", providers=["CPUExecutionProvider"]
     )
     assert_same_arrays(dict(zip(found, session.run(list(found), inputs), strict=True)), found, 1e-4)
-    assert_same_arrays(run_tflite(Path("exports/totals.tflite"), inputs), found, 1e-4)
-    rounded = run_tflite(Path("exports/totals.int8.tflite"), inputs)
+    assert_same_arrays(runtimes.load(Path("exports/totals.tflite"))(inputs), found, 1e-4)
+    rounded = runtimes.load(Path("exports/totals.int8.tflite"))(inputs)
     assert abs(rounded["total"] - found["total"]).mean() < 0.2
     about = json.loads(Path("exports/totals.onnx.json").read_text())
     assert about["inputs"] == {"input": [8, 8, 1], "price": [2]}

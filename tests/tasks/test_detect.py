@@ -9,7 +9,8 @@ from PIL import Image
 import runner
 from runner.data.boxes import padded
 from runner.experiment.experiment import Experiment
-from runner.export.formats import EXPORTERS, run_tflite
+from runner.export import runtimes
+from runner.export.formats import EXPORTERS
 from runner.lazy import tf, v1
 from tests import scenes
 from tests.tools import assert_same_arrays, latest, once
@@ -46,7 +47,7 @@ def score_of_export(path):
     examples = [experiment.source("validate").read(np.array([index])) for index in range(24)]
     images = np.concatenate([each["input"] for each in examples]) / np.float32(255)
     targets = np.concatenate([padded(each["boxes"], 2) for each in examples])
-    outputs = run_tflite(path, {"images": v1.image.resize_bilinear(images, (16, 16)).numpy()})
+    outputs = runtimes.load(path)({"images": v1.image.resize_bilinear(images, (16, 16)).numpy()})
     return experiment.task.score(
         experiment.task.judge({"output": outputs["outputs"]}, {"boxes": targets})
     )["mAP"]
