@@ -83,6 +83,11 @@ def axis_of(axis: int, shape: Shape) -> int:
     return axis - 1 if axis > 0 else len(shape) + axis
 
 
+def is_last_axis(axis: int, shape: Shape) -> bool:
+    """Tells whether an `axis` of the batched tensor is that of the channels."""
+    return axis_of(axis, shape) == len(shape) - 1
+
+
 def slide(
     shape: Shape, kernel: Sequence[int], stride: Sequence[int], border: str
 ) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar
 from runner.config.registry import Imported, Registry
 from runner.config.settings import Component, setting
 from runner.lazy import Tensor, tf
+from runner.net.channels.flow import Channels, Flow
 
 
 class Activation(Component):
@@ -14,6 +15,8 @@ class Activation(Component):
 
     is_rectifier: ClassVar[bool] = False
     """Whether it is non-decreasing and maps 0 to 0, so that a max pool can move before it."""
+    mixes_channels: ClassVar[bool] = False
+    """Whether a channel's result may depend on other channels."""
 
     def apply(self, x: Tensor) -> Tensor:
         """Returns a tensor of the shape of `x`."""
@@ -27,6 +30,13 @@ OptionalActivation = Annotated[Activation | None, ACTIVATIONS.field]
 def activate(activation: Activation | None, x: Tensor) -> Tensor:
     """Applies `activation`, if there is one."""
     return x if activation is None else activation.apply(x)
+
+
+def route_through(activation: Activation | None, flow: Flow, channels: Channels) -> Channels:
+    """Returns the `channels`, which `flow` is told to keep if `activation` mixes them."""
+    if activation is not None and activation.mixes_channels:
+        flow.keep(channels)
+    return channels
 
 
 @ACTIVATIONS.register("relu")
@@ -111,6 +121,8 @@ class Softsign(Activation):
 class Softmax(Activation):
     """The softmax over the last axis."""
 
+    mixes_channels: ClassVar[bool] = True
+
     def apply(self, x: Tensor) -> Tensor:
         return tf.nn.softmax(x)
 
@@ -155,6 +167,8 @@ class HardSwish(Activation):
 @ACTIVATIONS.adapter
 class _Imported(Imported, Activation):
     """An activation that the user names by its Python import path."""
+
+    mixes_channels: ClassVar[bool] = True
 
     def apply(self, x: Tensor) -> Tensor:
         return self.function(x, **self.keywords)

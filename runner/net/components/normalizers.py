@@ -10,6 +10,7 @@ from runner.config.registry import Registry
 from runner.config.settings import Component, setting
 from runner.config.types import Count, Fraction, NonNegative, Positive
 from runner.lazy import Tensor, tf, v1
+from runner.net.channels.flow import Channels, Flow, Resize
 from runner.net.components.initializers import Ones, Zeros
 from runner.net.context import Context
 from runner.net.shapes import Shape, ShapeError, channels_of
@@ -34,6 +35,11 @@ class Normalizer(Component):
     def check_input(self, x: Shape) -> None:
         """Raises ShapeError if examples of shape `x` cannot be normalised."""
         channels_of(x)
+
+    def constrain(self, flow: Flow, channels: Channels) -> Resize:
+        """Tells `flow` which `channels` share statistics. Returns its settings for fewer."""
+        flow.keep(channels)
+        return lambda count: {}
 
 
 NORMALIZERS = Registry("normalizer", Normalizer)
@@ -86,6 +92,9 @@ class BatchNorm(Affine):
             for (name, old), new in zip(moving.items(), statistics, strict=True):
                 context.update(name, old + (1 - self.decay) * (new - old))
         return y if x.shape.rank == 4 else tf.reshape(y, [-1, *x.shape[1:]])
+
+    def constrain(self, flow: Flow, channels: Channels) -> Resize:
+        return lambda count: {}
 
     def as_affine(self, context: Context, channels: int) -> tuple[Tensor, Tensor]:
         """Returns the float32 scale and shift that each channel gets in evaluation."""
@@ -143,6 +152,10 @@ class GroupNorm(PerExample):
                 f"cannot normalise {x[-1]} channels in {self.groups} groups. Set the normalizer's "
                 f"'groups' to a divisor of {x[-1]}."
             )
+
+    def constrain(self, flow: Flow, channels: Channels) -> Resize:
+        flow.bundle(channels, size := len(channels) // self.groups)
+        return lambda count: {"groups": count(channels) // size}
 
     def standardize(self, x: Tensor) -> Tensor:
         places = x.shape[1:-1].num_elements()

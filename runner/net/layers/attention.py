@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from runner.config.settings import setting
 from runner.config.types import Count
-from runner.lazy import Tensor, tf
+from runner.lazy import Tensor, np, tf
+from runner.net.channels.flow import Channels, Flow
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Cost
 from runner.net.layers.simple import Dropout
@@ -56,6 +58,15 @@ class Attention(Learnt):
         shares = Dropout(keep_prob=self.keep_prob).apply(context, shares)
         heads = tf.reshape(tf.transpose(shares @ values, [0, 2, 1, 3]), [-1, *shape[:-1], width])
         return context.response(self.dense(context.child("output"), heads, shape[-1]))
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        heads = flow.make(self._width(x))
+        flow.bundle(heads, size := len(heads) // self.num_heads)
+        flow.reads("qkv/weights", inputs[0])
+        flow.gives("qkv", np.tile(heads, 3))
+        flow.reads("output/weights", heads)
+        flow.resize(lambda count: {"num_heads": count(heads) // size, "head_size": size})
+        return flow.tie(flow.make(x[-1]), inputs[0])
 
     def cost(self, x: Shape, y: Shape) -> Cost:
         tokens, width = count_tokens(x), self._width(x)

@@ -11,6 +11,7 @@ from runner.config.language.reader import Section
 from runner.config.registry import Registry
 from runner.config.settings import Component, setting
 from runner.lazy import Array, Tensor, tf
+from runner.net.channels.flow import Channels, Flow
 from runner.net.context import Context
 from runner.net.shapes import Padding, Shape, ShapeError, image
 from runner.report.metrics import Scale
@@ -78,6 +79,16 @@ class Layer(Component):
     def couples_examples(self) -> bool:
         """Whether training on two halves of a batch differs from training on the whole."""
         return False
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        """Tells `flow` what removing channels does to the layer, and returns those of its output.
+
+        With None, the layer keeps all of its inputs' channels, and its own.
+
+        Args:
+            x: The shape of one example of the first input.
+        """
+        return inputs[0] if self.passes_channels else None
 
     def channels_on(self, inputs: Sequence[Array | None]) -> Array | None:
         """Follows the channels that a gate has switched off through this layer.

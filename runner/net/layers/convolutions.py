@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Sequence
 
 from runner.config.audit import Extras
 from runner.config.language.reader import Section
 from runner.config.settings import setting
 from runner.config.types import Count
-from runner.lazy import Tensor, tf
+from runner.lazy import Tensor, np, tf
+from runner.net.channels.flow import Channels, Flow
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Cost
 from runner.net.layers.weighted import Weighted
@@ -101,6 +103,22 @@ class Convolution(Sliding):
         filters = tf.split(self.weights(context, "groupwise_weights", shape), groups, 3)
         return tf.concat(list(map(self.convolve, tf.split(x, groups, 3), filters)), 3)
 
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        groups, channels = self.num_groups, flow.make(self.num_groups * self.num_outputs)
+        if groups == 1:
+            flow.reads("weights", inputs[0])
+            flow.resize(lambda count: {"num_outputs": count(channels)})
+        elif groups > x[2] // groups:  # Of many small groups, whole ones go.
+            flow.bundle(inputs[0], x[2] // groups)
+            flow.bundle(channels, self.num_outputs)
+            flow.tie(inputs[0][:: x[2] // groups], channels[:: self.num_outputs])
+            flow.resize(lambda count: {"num_groups": count(channels) // self.num_outputs})
+        else:  # Groups must stay of one size, so each loses the same places.
+            flow.reads("groupwise_weights", flow.tie(*np.split(inputs[0], groups)))
+            flow.tie(*np.split(channels, groups))
+            flow.resize(lambda count: {"num_outputs": count(channels) // groups})
+        return self.route_output(flow, channels)
+
     def cost(self, x: Shape, y: Shape) -> Cost:
         window = math.prod(self.kernel_size) * x[2] // self.num_groups
         return Cost(window * math.prod(y), (window + 1) * y[2], math.prod(x) + math.prod(y))
@@ -149,6 +167,9 @@ class DepthwiseConvolution(Channelwise):
     def linear(self, context: Context, x: Tensor) -> Tensor:
         shape = [*self.kernel_size, x.shape[3], self.depth_multiplier]
         return self.convolve(x, self.weights(context, "depthwise_weights", shape, channel_axes=2))
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return self.route_output(flow, np.repeat(inputs[0], self.depth_multiplier))
 
     def cost(self, x: Shape, y: Shape) -> Cost:
         window = math.prod(self.kernel_size)

@@ -7,19 +7,20 @@ salient channels stay on. The gate's settings are in `runner.overriders.gates`.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import ClassVar
 
 from runner.config.settings import setting
 from runner.lazy import Tensor, tf
+from runner.net.channels.flow import Channels, Flow
 from runner.net.components.activations import activate
 from runner.net.components.initializers import Constant, TruncatedNormal
 from runner.net.components.normalizers import BatchNorm
 from runner.net.context import Context, Parameter
 from runner.net.layers.base import LAYERS
 from runner.net.layers.convolutions import Convolution
-from runner.net.shapes import Padding
+from runner.net.shapes import Padding, Shape
 from runner.overriders.gates import SCALES, Choice, Gate, summarize
 from runner.report.metrics import Scale
 from runner.roles import Role
@@ -52,6 +53,9 @@ class GatedConvolution(Convolution):
             isinstance(norm, BatchNorm) and norm.scale
         ):
             raise ValueError("a parametric gate needs normalizer_fn: batch_norm, with scale: true.")
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> None:
+        return None  # Its channels compete for the gate, so removing one changes the others.
 
     def hidden_units(self) -> int:
         """Returns the size of the predictor's hidden layer, or 0."""

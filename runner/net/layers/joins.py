@@ -9,9 +9,10 @@ from typing import ClassVar
 from runner.config.audit import Extras
 from runner.config.settings import setting
 from runner.lazy import Array, Tensor, np, tf
+from runner.net.channels.flow import Channels, Flow
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
-from runner.net.shapes import Shape, ShapeError, axis_of, show
+from runner.net.shapes import Shape, ShapeError, axis_of, is_last_axis, show
 
 
 def _misfit(verb: str, inputs: Sequence[Shape], rule: str) -> ShapeError:
@@ -33,6 +34,9 @@ class Concat(Layer):
     def apply_all(self, context: Context, inputs: Sequence[Tensor]) -> Tensor:
         return tf.concat(inputs, self.axis)
 
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return np.concatenate(inputs) if is_last_axis(self.axis, x) else flow.tie(*inputs)
+
 
 @LAYERS.register("add")
 class Add(Layer):
@@ -47,6 +51,9 @@ class Add(Layer):
 
     def apply_all(self, context: Context, inputs: Sequence[Tensor]) -> Tensor:
         return functools.reduce(tf.add, inputs)
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return flow.tie(*inputs)
 
     def channels_on(self, inputs: Sequence[Array | None]) -> Array | None:
         gated = [each for each in inputs if each is not None]
@@ -68,6 +75,10 @@ class Mul(Layer):
 
     def apply_all(self, context: Context, inputs: Sequence[Tensor]) -> Tensor:
         return inputs[0] * inputs[1]
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        narrow, wide = sorted(inputs, key=len)
+        return flow.tie(narrow, wide) if len(narrow) == len(wide) else wide
 
     def channels_on(self, inputs: Sequence[Array | None]) -> Array | None:
         gated = [each for each in inputs if each is not None]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from runner.config.language.reader import Section
 from runner.config.settings import setting
 from runner.config.types import Index, NonNegative, Positive
 from runner.lazy import Tensor, tf
-from runner.net.components.activations import OptionalActivation, activate
+from runner.net.channels.flow import Channels, Flow
+from runner.net.components.activations import OptionalActivation, activate, route_through
 from runner.net.components.normalizers import BatchNorm, GroupNorm, LayerNorm, Normalizer
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
@@ -35,6 +37,10 @@ class Normalization(Layer, Normalizer):
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
         return activate(self.activation_fn, context.response(self.normalize(context, x)))
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        flow.resize(self.constrain(flow, inputs[0]))
+        return route_through(self.activation_fn, flow, inputs[0])
 
     @classmethod
     def read(cls, section: Section) -> Any:

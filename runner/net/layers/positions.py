@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 from runner.config.settings import setting
 from runner.lazy import Array, Tensor, np, tf
+from runner.net.channels.flow import Channels, Flow
 from runner.net.components.initializers import INITIALIZERS, Initializer, TruncatedNormal
 from runner.net.context import Context
 from runner.net.layers.attention import count_tokens
@@ -54,6 +56,9 @@ class PositionEmbedding(Layer):
         patches = _plus(x, _resized(tf.reshape(positions[1:], stored), shape))
         patches = tf.reshape(patches, [-1, count_tokens(shape), shape[-1]])
         return tf.concat([tf.zeros_like(patches[:, :1]) + token, patches], 1)
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return flow.tie(flow.make(x[-1]), inputs[0])
 
     def cost(self, x: Shape, y: Shape) -> Cost:
         weights = math.prod(self._stored_shape(x)) + 2 * self.class_token * x[-1]

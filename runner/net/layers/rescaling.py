@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
 from runner.config.settings import setting
 from runner.config.types import Count
 from runner.lazy import Tensor, tf
-from runner.net.components.activations import ACTIVATIONS, Activation
+from runner.net.channels.flow import Channels, Flow
+from runner.net.components.activations import ACTIVATIONS, Activation, route_through
 from runner.net.components.initializers import Constant
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Cost, Layer
@@ -58,6 +60,14 @@ class SqueezeExcitation(Learnt):
         hidden = self.dense(context.child("reduce"), means, self._hidden(channels))
         factors = self.dense(context.child("expand"), self.activation_fn.apply(hidden), channels)
         return context.response(x * tf.reshape(self.gate_fn.apply(factors), [-1, 1, 1, channels]))
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        hidden = route_through(self.activation_fn, flow, flow.make(self._hidden(x[2])))
+        flow.reads("reduce/weights", inputs[0])
+        flow.gives("reduce", hidden)
+        flow.reads("expand/weights", hidden)
+        flow.resize(lambda count: {"hidden_size": count(hidden)})
+        return route_through(self.gate_fn, flow, inputs[0])
 
     def cost(self, x: Shape, y: Shape) -> Cost:
         weights = 2 * x[2] * self._hidden(x[2])

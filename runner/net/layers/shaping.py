@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 from runner.config.audit import Extras
 from runner.config.settings import setting
 from runner.config.types import Before, Count, Limits, Many
-from runner.lazy import Tensor, tf
+from runner.lazy import Tensor, np, tf
+from runner.net.channels.flow import Channels, Flow
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
-from runner.net.shapes import Margins, Shape, ShapeError, axis_of, image, margins, show
+from runner.net.shapes import (
+    Margins,
+    Shape,
+    ShapeError,
+    axis_of,
+    image,
+    is_last_axis,
+    margins,
+    show,
+)
 
 
 class Reshaping(Layer):
@@ -27,6 +38,9 @@ class Flatten(Reshaping):
 
     def shape(self, x: Shape) -> Shape:
         return (math.prod(x),)
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return np.tile(inputs[0], math.prod(x[:-1]))
 
 
 @LAYERS.register("squeeze")
@@ -44,6 +58,9 @@ class Squeeze(Reshaping):
                 "size 1. Pool globally first, or flatten."
             )
         return tuple(size for index, size in enumerate(x) if index not in dropped)
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return inputs[0] if x[-1] > 1 else None
 
 
 @LAYERS.register("reduce_mean")
@@ -66,6 +83,9 @@ class ReduceMean(Layer):
     def apply(self, context: Context, x: Tensor) -> Tensor:
         return tf.reduce_mean(x, self.axis, self.keepdims)
 
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return None if any(is_last_axis(axis, x) for axis in self.axis) else inputs[0]
+
 
 @LAYERS.register("slice")
 class Slice(Layer):
@@ -87,6 +107,9 @@ class Slice(Layer):
         before = [slice(None)] * (1 + axis_of(self.axis, tuple(x.shape[1:])))
         return x[(*before, slice(self.start, self.stop))]
 
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return None if is_last_axis(self.axis, x) else inputs[0]
+
 
 @LAYERS.register("pad")
 class Pad(Layer):
@@ -100,6 +123,9 @@ class Pad(Layer):
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
         return x
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return inputs[0]
 
 
 @LAYERS.register("crop")
@@ -126,6 +152,9 @@ class Crop(Layer):
         (top, bottom), (left, right) = self.cropping
         return x[:, top : x.shape[1] - bottom, left : x.shape[2] - right]
 
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return inputs[0]
+
 
 @LAYERS.register("space_to_depth")
 class SpaceToDepth(Layer):
@@ -144,3 +173,6 @@ class SpaceToDepth(Layer):
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
         return tf.nn.space_to_depth(x, self.block_size) if self.block_size > 1 else x
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return np.tile(inputs[0], self.block_size**2)

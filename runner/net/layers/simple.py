@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
 from runner.config.audit import Extras
 from runner.config.settings import setting
 from runner.lazy import Tensor, tf
 from runner.net import randomness
-from runner.net.components.activations import ACTIVATIONS, Activation, OptionalActivation, activate
+from runner.net.channels.flow import Channels, Flow
+from runner.net.components.activations import (
+    ACTIVATIONS,
+    Activation,
+    OptionalActivation,
+    activate,
+    route_through,
+)
 from runner.net.context import Context
 from runner.net.layers.base import LAYERS, Layer
 from runner.net.shapes import Shape, channels_of
@@ -28,6 +36,9 @@ class Identity(Layer):
     def apply(self, context: Context, x: Tensor) -> Tensor:
         return activate(self.activation_fn, context.response(x, has_own_scope=False))
 
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return route_through(self.activation_fn, flow, inputs[0])
+
 
 @LAYERS.register("activation")
 class ActivationLayer(Layer):
@@ -40,6 +51,9 @@ class ActivationLayer(Layer):
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
         return self.mode.apply(x)
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return route_through(self.mode, flow, inputs[0])
 
 
 @LAYERS.register("softmax")

@@ -9,7 +9,8 @@ from typing import Annotated, Any, ClassVar
 from runner.config.settings import setting
 from runner.config.types import Count
 from runner.lazy import Tensor, tf
-from runner.net.components.activations import OptionalActivation, activate
+from runner.net.channels.flow import Channels, Flow
+from runner.net.components.activations import OptionalActivation, activate, route_through
 from runner.net.components.initializers import INITIALIZERS, Initializer
 from runner.net.components.normalizers import NORMALIZERS, Normalizer
 from runner.net.components.regularizers import REGULARIZERS, Regularizer
@@ -88,6 +89,13 @@ class Activated(Layer):
         """Applies the normalizer, if there is one."""
         normalizer = self.normalizer_fn
         return x if normalizer is None else normalizer.normalize(context.child(normalizer.scope), x)
+
+    def route_output(self, flow: Flow, channels: Channels) -> Channels:
+        """Returns the output `channels`, once `flow` knows of the normalizer and the activation."""
+        if (normalizer := self.normalizer_fn) is not None:
+            resize = normalizer.constrain(flow, channels)
+            flow.resize(lambda count: {"normalizer_fn": normalizer.changed(**resize(count))})
+        return route_through(self.activation_fn, flow, channels)
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
         return self.finish(context, *self.before_bias(context, x))
@@ -187,6 +195,12 @@ class FullyConnected(Weighted):
 
     def with_bias(self, y: Tensor, bias: Tensor | None) -> Tensor:
         return add_bias_by_rows(y, bias)
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        flow.reads("weights", inputs[0])
+        channels = flow.make(self.num_outputs)
+        flow.resize(lambda count: {"num_outputs": count(channels)})
+        return self.route_output(flow, channels)
 
     def cost(self, x: Shape, y: Shape) -> Cost:
         return Cost(x[-1] * math.prod(y), x[-1] * y[-1], math.prod(x) + math.prod(y))

@@ -1,0 +1,1 @@
+"""Which of a network's channels must be removed together, and removing them."""
