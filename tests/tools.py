@@ -49,7 +49,7 @@ def run_layer(definition, *inputs, training=False, position=0):
 
     with tf.Graph().as_default(), v1.Session() as session:
         given = {name: tf.constant(x, tf.float32) for name, x in zip(names, inputs, strict=True)}
-        node = Node("net/layer", layer, names, layer.origin())
+        node = Node("net/layer", layer, names, layer.origin(), None)
         tensors, effects = run_segment([node], given, Mode(read, training, 0, position))
         output, losses, updates = session.run([tensors[node.name], effects.losses, effects.updates])
     assert output.shape[1:] == layer.shape_all([layer.padded_shape(x.shape[1:]) for x in inputs])

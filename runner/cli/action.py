@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import enum
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from runner.checkpoint import writer
 from runner.checkpoint.best import warn_unless_best
@@ -81,6 +81,18 @@ class Line:
         log.info("Saved %s.", self.state)
 
 
+class Sequel(NamedTuple):
+    """How an action that makes a new network changes the line for the actions after it.
+
+    Attributes:
+        settings: Keys with their new values, which are known beforehand and give a new run folder.
+        file: The name of the network's file, which the action writes into that folder.
+    """
+
+    settings: Mapping[str, Any]
+    file: str
+
+
 Workers = Literal["chief", "each", "together"]
 Function = Callable[[Line], Any]
 
@@ -94,6 +106,7 @@ class Action:
         needs_classes: Whether its network must have the data's number of classes.
         resumes: Whether it saves before it is done, and goes on from there when run again.
         workers: Who runs it in a cluster: the chief alone, each worker separately, or all jointly.
+        sequel: For an action after which the line goes on with another network, tells how.
     """
 
     name: str
@@ -104,6 +117,7 @@ class Action:
     resumes: bool = False
     workers: Workers = "chief"
     needs_classes: bool = True
+    sequel: Callable[[Experiment], Sequel] | None = None
 
 
 @dataclass(frozen=True)
@@ -113,6 +127,8 @@ class PlannedAction:
     Attributes:
         continues: Whether it goes on from the state that the actions before it left.
         start: The state to resume from, saved by an interrupted run of the same command line.
+        reread: After a `Sequel`, returns the experiment once the new network's file is written.
+            Until then, `experiment` has the old network's layers, which is enough to check it.
     """
 
     action: Action
@@ -120,6 +136,11 @@ class PlannedAction:
     author: Author
     continues: bool
     start: Checkpoint | None = None
+    reread: Callable[[], Experiment] | None = None
+
+    def final_experiment(self) -> Experiment:
+        """Returns the experiment to run the action with, once those before it are done."""
+        return self.reread() if self.reread else self.experiment
 
 
 class Actions(dict[str, Action]):
@@ -135,12 +156,13 @@ class Actions(dict[str, Action]):
         resumes: bool = False,
         workers: Workers = "chief",
         needs_classes: bool = True,
+        sequel: Callable[[Experiment], Sequel] | None = None,
     ) -> Callable[[Function], Function]:
         """Returns a decorator that registers a function under a name not yet taken."""
 
         def add(function: Function) -> Function:
             action = Action(
-                name, function, needs, makes, also_needs, resumes, workers, needs_classes
+                name, function, needs, makes, also_needs, resumes, workers, needs_classes, sequel
             )
             claim(self, "action", name, action)
             return function

@@ -17,7 +17,7 @@ from runner.data.sources.base import SPLITS, Source, Split
 from runner.errors import UserError
 from runner.experiment.experiment import Experiment
 
-_TRAINING_ACTIONS = ("train", "search", "sweep")
+_TRAINING_ACTIONS = ("train", "search", "shrink", "sweep")
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,9 @@ def _run_all(actions: Sequence[PlannedAction], team: Team) -> dict[str, Any]:
     """
     line, results = None, {}
     for planned in actions:
-        line = line if line and planned.continues else Line(planned.experiment, planned.start)
-        line.experiment, line.is_chief = planned.experiment, team.is_chief
+        experiment = planned.final_experiment()
+        line = line if line and planned.continues else Line(experiment, planned.start)
+        line.experiment, line.is_chief = experiment, team.is_chief
         line.experiment.author = planned.author
         if team.is_chief:
             messages.set_level(planned.experiment.system.log.level)

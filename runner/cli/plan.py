@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from runner import shipped
@@ -39,12 +41,14 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[PlannedAction]:
     for each in dict.fromkeys(each for action, each in pairs if Asset.NETWORK in action.needs):
         warn_if_renamed(each)
     runs = [_run_of(each) for _, each in pairs]
+    runs_left = [line.runs_begun.get(index, run) for index, run in enumerate(runs)]
     return [
         PlannedAction(
             action,
             experiment,
             Author(tuple(map(redacted, words)), index, action.name),
-            continues=index > 0 and runs[index] == runs[index - 1],
+            continues=index > 0 and runs[index] == runs_left[index - 1],
+            reread=line.rereaders.get(index),
         )
         for index, (action, experiment) in enumerate(pairs)
     ]
@@ -55,12 +59,17 @@ class _Reading(Findings):
 
     Attributes:
         pairs: Each action, with the configuration as it stands at its place.
+        runs_begun: By the index of an action that has a sequel, the run that goes on after it.
+        rereaders: By the index of an action that comes after one of those, its `reread`.
     """
 
     def __init__(self, words: Sequence[str], allow_code: bool) -> None:
         super().__init__()
         self.pairs: list[tuple[Action, Experiment]] = []
+        self.runs_begun: dict[int, tuple[Any, ...]] = {}
+        self.rereaders: dict[int, Callable[[], Experiment]] = {}
         self._config = Config(allow_code=allow_code)
+        self._replay: _Replay | None = None
         self._experiments: list[Experiment] = []
         self._is_current = self._lacks_a_file = False
         is_split = False  # Spaces may have cut the last word short, as in `key 2` or `key=[a, b]`.
@@ -84,11 +93,22 @@ class _Reading(Findings):
     def _take(self, word: str) -> None:
         if _configures(word):
             self._is_current = False
-            (self._config.load if names_file(word) else self._config.override)(word)
-        else:
-            action = _action(word)
-            if not self._lacks_a_file:
-                self.pairs.append((action, self._experiment()))
+            _apply(self._config, word)
+            self._replay = self._replay and self._replay.then(word)
+            return
+        action, index = _action(word), len(self.pairs)
+        if self._lacks_a_file:
+            return
+        self.pairs.append((action, experiment := self._experiment()))
+        if self._replay:
+            self.rereaders[index] = self._replay.experiment
+        if action.sequel and experiment.has("model") and experiment.has("dataset"):
+            sequel, self._is_current = action.sequel(experiment), False
+            _apply(self._config, sequel.settings)
+            path = self._experiment().run_folder.path / sequel.file
+            replay = self._replay or _Replay(experiment.config)
+            self._replay = replay.then(path, sequel.settings)
+            self.runs_begun[index] = _run_of(self._experiment())
 
     def _experiment(self) -> Experiment:
         """Returns the configuration as it stands. Actions in a row share one."""
@@ -117,6 +137,37 @@ class _Reading(Findings):
         with self.gathering():
             readers = [reader for each in self._experiments for reader in each.readers]
             audit(readers, SECTIONS, top_only=not are_read)
+
+
+_Change = str | Path | Mapping[str, Any]
+"""A word that configures, the path of a file, or values by their dotted keys."""
+
+
+@dataclass(frozen=True)
+class _Replay:
+    """A configuration, and the `changes` to make to it once all of their files are there."""
+
+    config: Config
+    changes: tuple[_Change, ...] = ()
+
+    def then(self, *changes: _Change) -> _Replay:
+        return _Replay(self.config, self.changes + changes)
+
+    def experiment(self) -> Experiment:
+        config = self.config.copy()
+        for each in self.changes:
+            _apply(config, each)
+        return Experiment(config)
+
+
+def _apply(config: Config, change: _Change) -> None:
+    if isinstance(change, Mapping):
+        for key, value in change.items():
+            config[key] = value
+    elif isinstance(change, Path) or names_file(change):
+        config.load(change)
+    else:
+        config.override(change)
 
 
 def _configures(word: str) -> bool:

@@ -49,7 +49,7 @@ def remaining(actions: Sequence[PlannedAction]) -> list[PlannedAction]:
                     *(folder.path, shlex.join(["runner", *metadata.author.line])),
                 )
             continue
-        config = planned.experiment.under(metadata.conventions).config
+        config = planned.final_experiment().under(metadata.conventions).config
         changed = changes(metadata.config, config.to_yaml())
         if _LOAD in changed or (is_finished and (changed or not _has_nothing_to_redo(actions))):
             break

@@ -16,7 +16,7 @@ from runner.config.language.merge import merge
 from runner.config.language.names import NAMES
 from runner.config.language.override import parse_value
 from runner.config.language.reader import DanglingReference, Reader
-from runner.config.language.spelling import text_of
+from runner.config.language.spelling import text_of, value_of
 from runner.config.language.tree import Items, Table, drop_spellings, from_python
 from runner.config.settings import fill_defaults
 from runner.config.system import System
@@ -170,10 +170,11 @@ class Config:
             task.put("moment", pretrained, pretrained.origin)
 
     def _moment_of_model(self) -> Table | None:
-        """Returns a copy of `dataset.task.moment`, if a shipped model's file has set it."""
+        """Returns a copy of `dataset.task.moment`, if it is `fixed` or a shipped model's."""
         moment = self._moment()
         origins = (origin for history in moment.history.values() for origin in history)
-        return copy.deepcopy(moment) if any(_lies_in(shipped.MODELS, x) for x in origins) else None
+        is_shipped = any(_lies_in(shipped.MODELS, origin) for origin in origins)
+        return copy.deepcopy(moment) if is_shipped or value_of(moment.get("fixed")) else None
 
     def _moment(self) -> Table:
         """Returns `dataset.task.moment`, or an empty table if that is no mapping."""
@@ -197,6 +198,13 @@ def reader_of(config: Config, given: Mapping[str, Any] | None = None) -> Reader:
     """Returns a Reader of `config`. `given` maps dotted paths to the values that `$(...)` gets."""
     for_null = {"system.preprocess.num_threads": usable_cores()}
     return Reader(config._root, allow_code=config.allow_code, given=given, for_null=for_null)
+
+
+def with_section_of(config: Config, key: str, other: Config) -> Config:
+    """Returns a copy in which the top-level section `key` is that of `other`."""
+    mixed = config.copy()
+    mixed._root.put(key, copy.deepcopy(other._root.get(key)), other._root.origin_of(key))
+    return mixed
 
 
 def without_spellings(config: Config) -> Config:

@@ -60,9 +60,14 @@ def differences(yaml: str, experiment: Experiment, split: Split) -> list[str]:
     notes: list[str] = []
     with earlier(experiment, yaml) as then:
         if then is not None:
-            notes += _changed(_preprocessing(then, split), _preprocessing(experiment, split))
+            notes += preprocessing_differences(then, experiment, split)
             notes += _changed_layers(then.network, experiment.network)
     return notes
+
+
+def preprocessing_differences(then: Experiment, now: Experiment, split: Split) -> list[str]:
+    """Names how the images of `split` are preprocessed otherwise `now` than `then`."""
+    return _changed(_preprocessing(then, split), _preprocessing(now, split))
 
 
 def _changed(then: Facts, now: Facts, prefix: str = "") -> list[str]:

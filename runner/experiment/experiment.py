@@ -67,6 +67,7 @@ class Experiment:
         readers: They know which keys have been read so far.
         author: The line and the action that it is being run for, which checkpoints record.
         conventions: The version of CONVENTIONS by which its data is read.
+        teacher: A network and its state for training to learn from, in place of `train.distill`'s.
         unsized_layers: Those whose size stands in for an unknown number of classes.
     """
 
@@ -78,6 +79,7 @@ class Experiment:
         self.config = config.copy()
         self.readers: list[Reader] = []
         self.author, self.conventions = Author(), CONVENTIONS
+        self.teacher: tuple[Experiment, Checkpoint] | None = None
         self.unsized_layers: Collection[str] = ()
         self._root = self._read()
         self._sections: dict[type, Any] = {}
@@ -146,7 +148,7 @@ class Experiment:
         if conventions == self.conventions:
             return self
         other = Experiment(as_formerly_shipped(self.config, conventions))
-        other.author, other.conventions = self.author, conventions
+        other.author, other.teacher, other.conventions = self.author, self.teacher, conventions
         return other
 
     def has(self, section: str) -> bool:
@@ -310,6 +312,7 @@ class Experiment:
             return self
         other = Experiment(self.config)
         other.author, other.conventions, other.catalog = self.author, self.conventions, catalog
+        other.teacher = self.teacher
         return other
 
     def _check_layers_alone(self) -> None:

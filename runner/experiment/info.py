@@ -8,8 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from runner.experiment.experiment import Experiment
+from runner.net.channels.dead import without_dead_channels
 from runner.net.estimates import Activity, Estimate, estimate
-from runner.overriders.channels import Gater
+from runner.net.forward import declare
+from runner.net.lean import overridden_arrays
+from runner.net.network import Network
+from runner.overriders.chains import ACTIVATION
+from runner.overriders.channels import Gater, NetworkSlimmer
+from runner.overriders.pruners import FilterPruner
 from runner.overriders.site import HostValues
 from runner.report.tables import Table
 
@@ -28,8 +34,17 @@ def tables(
         (f"{p.name}:0", list(p.shape), math.prod(p.shape)) for p in parameters if p.trainable
     ]
     others = [(f"{p.name}:0", list(p.shape)) for p in parameters if not p.trainable]
-    shares = {"active": activity.active, "density": activity.density} if activity.totals else {}
-    costs = estimate(network, experiment.parameters, experiment.attachments, values, activity)
+    exported = _as_exported(experiment, values)
+
+    def left(name: str) -> float:
+        return math.prod(exported.shapes[name]) / math.prod(network.shapes[name])
+
+    shares = {
+        "active": lambda name: activity.active(name) * left(name),
+        "density": lambda name: activity.density(name) * left(name),
+    }
+    shares = shares if activity.totals or exported is not network else {}
+    costs = estimate(exported, experiment.parameters, experiment.attachments, values, activity)
     cells = {
         name: cost._asdict() if cost else dict.fromkeys(Estimate._fields)
         for name, cost in costs.items()
@@ -53,6 +68,18 @@ def tables(
         "nontrainables": Table(("nontrainable", "shape"), others),
         "layers": Table(columns, layers).with_totals(*summed),
     }
+
+
+def _as_exported(experiment: Experiment, values: HostValues | None) -> Network:
+    """Returns the network without the channels that a slimmer or a filter pruner has removed."""
+    members = (member for each in experiment.attachments for member in each.chain.members)
+    if values is None or not any(isinstance(x, NetworkSlimmer | FilterPruner) for x in members):
+        return experiment.network
+    arrays = overridden_arrays(experiment.parameters, experiment.attachments, values)
+    network = experiment.network.keeping_overriders(lambda target, _: target == ACTIVATION)
+    if any(each.shape != arrays[name].shape for name, each in declare(network, 1).items()):
+        return experiment.network  # Its state has a batch axis, so it cannot be exported.
+    return without_dead_channels(network, arrays)[0]
 
 
 def trained_weights(experiment: Experiment) -> dict[str, int]:

@@ -41,7 +41,7 @@ SECTIONS: dict[str, type[Settings]] = {
 }
 
 
-_ADDED_LATER = ("devices", "test", "embed")
+_ADDED_LATER = ("devices", "test", "embed", "shrink")
 """Sections that the first release lacked, so a user's file may have a value of its own there."""
 
 

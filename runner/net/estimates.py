@@ -14,6 +14,8 @@ from runner.net.layers.convolutions import DepthwiseConvolution
 from runner.net.layers.gated import GatedConvolution
 from runner.net.layers.weighted import Weighted
 from runner.net.network import Network, Node
+from runner.overriders.chains import Chain
+from runner.overriders.pruners import FilterPruner
 from runner.overriders.site import HostValues
 from runner.overriders.updating import Attachment
 from runner.roles import Role
@@ -23,7 +25,7 @@ BITS = 32
 
 @dataclass
 class Activity:
-    """How often each output channel has been on, in layers that gate or prune channels.
+    """How often each output channel has been on, in layers that gate channels.
 
     `totals` maps a layer to [channels]: the sum, over all `examples`, of how far each was on.
     """
@@ -71,6 +73,7 @@ def estimate(
     """Returns the cost of each layer that is of a kind that is counted.
 
     Args:
+        network: It may have fewer channels than the one that `parameters` are of.
         values: The overriders' state, which is needed only if there are `attachments`.
     """
     activation_bits: dict[str, float] = {}
@@ -79,7 +82,10 @@ def estimate(
         if each.kind == "activation":
             activation_bits[each.layer] = each.chain.bits(site) or BITS
         elif each.kind == "variable":
-            compressed[each.scope] = each.chain.density(site), each.chain.bits(site) or BITS
+            # A filter pruner saves only the filters that `network` has lost.
+            others = [x for x in each.chain.members if not isinstance(x, FilterPruner)]
+            density = Chain(others).density(site) if others else 1
+            compressed[each.scope] = density, each.chain.bits(site) or BITS
     for node in network.nodes:
         if node.layer.passes_channels and node.inputs[0] in activation_bits:
             activation_bits.setdefault(node.name, activation_bits[node.inputs[0]])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
+from runner.config.language.reader import Section
 from runner.errors import Origin, UserError, listing, suggest
 from runner.net.layers import LAYERS, Cost, Layer
 from runner.net.modules import Model, flatten
@@ -21,6 +22,7 @@ class Node:
 
     Attributes:
         inputs: The names of the layers, or of the network's inputs, that it reads.
+        definition: The mapping that `layer` was read from.
         overriders: The chain of overriders on each target, such as `weights`.
     """
 
@@ -28,6 +30,7 @@ class Node:
     layer: Layer
     inputs: tuple[str, ...]
     origin: Origin
+    definition: Section
     overriders: Mapping[str, Chain] = field(default_factory=dict)
 
     @property
@@ -70,7 +73,7 @@ class Network:
                 changes = [each for each in origins if each.source != place.origin.source]
                 note = f" It was changed by {listing(changes)}." if changes else ""
                 raise UserError(f"layer {place.name!r} {error}{note}", place.origin) from None
-            nodes.append(Node(place.name, layer, place.inputs, place.origin))
+            nodes.append(Node(place.name, layer, place.inputs, place.origin, place.definition))
         return cls(model.name, tuple(nodes), shapes, model.inputs, outputs)
 
     def node(self, name: str) -> Node:

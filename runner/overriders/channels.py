@@ -34,7 +34,7 @@ class NetworkSlimmer(Pruner):
             raise self.refusal(site, "the activation of a layer whose normalizer has 'scale: true'")
         self.penalize(site, self.weight * tf.reduce_sum(tf.abs(site.store.peek(gamma))))
         is_on = self.state(site, "mask", x.shape[-1:], True)
-        return _gated(self, x, tf.tile(is_on[None], [tf.shape(x)[0], 1]), site)
+        return x * tf.cast(is_on, tf.float32)
 
     def scores(self, x: Array, site: Site) -> Array | None:
         return self._candidates(site) if self.global_threshold else None
@@ -68,7 +68,9 @@ class Gater(Overrider):
     def apply(self, x: Tensor, site: Site) -> Tensor:
         if x.shape.rank != 4:
             raise self.refusal(site, "feature maps")
-        return _gated(self, x, self.choose(x, site), site)
+        is_on = self.choose(x, site)
+        site.store.note_channels(tf.cast(is_on | ~self.state(site, "enable"), tf.float32))
+        return x * tf.cast(is_on, tf.float32)[:, None, None]
 
 
 @OVERRIDERS.register("channel_gater")
@@ -98,9 +100,3 @@ class RandomChannelGater(Gater):
         shape = [tf.shape(x)[0], x.shape[3]]
         draws = site.store.uniform(self.name_at(site), shape)
         return tf.ones(shape, tf.bool) if draws is None else draws < self.ratio
-
-
-def _gated(overrider: Overrider, x: Tensor, is_on: Tensor, site: Site) -> Tensor:
-    """Zeroes the channels of `x` where `is_on`, [N, channels], is false, and records which."""
-    site.store.note_channels(tf.cast(is_on | ~overrider.state(site, "enable"), tf.float32))
-    return x * tf.reshape(tf.cast(is_on, tf.float32), [-1, *[1] * (x.shape.rank - 2), x.shape[-1]])

@@ -113,6 +113,11 @@ class Task(Component):
         """Returns each example's loss, as float32 [N]."""
         raise NotImplementedError
 
+    def divergence(self, outputs: Tensors, teacher: Tensors, temperature: float) -> Tensor:
+        """Returns how far each example's outputs are from a `teacher`'s, as [N], to distill."""
+        errors = tf.square(outputs[self.output] - teacher[self.output])
+        return tf.reduce_mean(errors, list(range(1, errors.shape.rank)))
+
     def running_metrics(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
         """Returns what to show during training, each as [N]."""
         return {}

@@ -91,6 +91,11 @@ class Classify(Task):
         # TensorFlow's fused op would have a wrong gradient for an example of no class.
         return -tf.reduce_sum(shares * tf.nn.log_softmax(logits), axis=1)
 
+    def divergence(self, outputs: Tensors, teacher: Tensors, temperature: float) -> Tensor:
+        """The KL divergence of softened probabilities. Scaled so, its gradient keeps its size."""
+        own, wanted = (tf.nn.log_softmax(x[self.output] / temperature) for x in (outputs, teacher))
+        return temperature**2 * tf.reduce_sum(tf.exp(wanted) * (wanted - own), axis=1)
+
     def running_metrics(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
         return {"accuracy": tf.equal(tf.argmax(outputs[self.output], 1), self._labels(fields))}
 

@@ -75,6 +75,9 @@ class Detect(Task):
         truth = self._encode(grid, fields[BOXES], label_smoothing)
         return self._grid.losses(grid, truth, self.loss_weights, self.train_iou_threshold)
 
+    def divergence(self, outputs: Tensors, teacher: Tensors, temperature: float) -> Tensor:
+        return self._grid.divergence(outputs[self.output], teacher[self.output], self.loss_weights)
+
     def running_metrics(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
         grid = outputs[self.output]
         truth = self._encode(grid, fields[BOXES], smoothing=0)

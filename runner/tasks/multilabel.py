@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any, ClassVar, NamedTuple
 
@@ -70,6 +71,12 @@ class Multilabel(Task):
         truth = self._many_hot(fields, logits.shape[1])
         targets = truth + label_smoothing * (0.5 - truth)
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), axis=1)
+
+    def divergence(self, outputs: Tensors, teacher: Tensors, temperature: float) -> Tensor:
+        """The KL divergence of each class's softened probability, as a mean over the classes."""
+        own, wanted = (each[self.output] / temperature for each in (outputs, teacher))
+        entropy = partial(tf.nn.sigmoid_cross_entropy_with_logits, tf.sigmoid(wanted))
+        return temperature**2 * tf.reduce_mean(entropy(own) - entropy(wanted), axis=1)
 
     def running_metrics(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
         """Returns the F1 of each image's labels, which is 1 if it rightly gets none."""

@@ -103,6 +103,24 @@ class Grid:
         present = tf.reduce_sum(by_box * tf.reduce_sum(truth.slots, 2), 1)
         return present + weights.absent * tf.reduce_sum(is_empty * objectness**2, 1)
 
+    def divergence(self, outputs: Tensor, teacher: Tensor, weights: LossWeights) -> Tensor:
+        """Returns each image's loss, as [N], with a `teacher`'s outputs for the truth.
+
+        A slot's box and class count as far as the teacher sees an object there. Mehta and Ozturk
+        2018.
+        """
+
+        def parts(slots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            codes = tf.concat([tf.sigmoid(slots[..., :2]), slots[..., 2:4]], 2)
+            return codes, tf.sigmoid(slots[..., 4:5]), tf.nn.softmax(slots[..., 5:])
+
+        own, wanted = (parts(self._slots(each)) for each in (outputs, teacher))
+        box, objectness, label = (
+            tf.reduce_sum((a - b) ** 2, 2) for a, b in zip(own, wanted, strict=True)
+        )
+        contents = weights.coordinate * box + weights.label * label
+        return tf.reduce_sum(objectness + wanted[1][..., 0] * contents, 1)
+
     def recall(self, outputs: Tensor, truth: Truth, threshold: float, least: float) -> Tensor:
         """Returns the share of each image's boxes that their slots detect, or 1 if it has none.
 

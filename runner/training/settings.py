@@ -23,6 +23,7 @@ from runner.experiment.sections import section
 from runner.net import segments
 from runner.net.network import Network
 from runner.tasks import Task
+from runner.training.distillation import OptionalDistill
 from runner.training.hooks.base import HOOKS, Hook, HookSettings
 from runner.training.optimization.ema import OptionalEma
 from runner.training.optimization.optimizers import OPTIMIZERS, AdamW, Optimizer
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 
 _OPTIMIZER = {"type": "adamw", "weight_decay": 0.05}
 _AUTO = "auto"
-_ADDED_LATER = frozenset({"balance", "cutmix", "layer_decay", "weight_decay"})
+_ADDED_LATER = frozenset({"balance", "cutmix", "distill", "layer_decay", "weight_decay"})
 """Keys that the first release lacked, so a user's file may have a variable of its own there."""
 _NAMING = (("system", "search_path"), ("model", "name"), ("train", "hooks"), ("export", "path"))
 """Where a `$(...)` only names a run or its files after a setting."""
@@ -121,6 +122,9 @@ class TrainSettings(Settings):
     )
     balance: Annotated[Literal["weights", "sampling"] | None, AnyCase, Before(_off)] = setting(
         None, "Make classes count alike: by weights on their losses, or by sampling them equally."
+    )
+    distill: OptionalDistill = setting(
+        None, "Also learn from a teacher: its file, its checkpoint, or a mapping."
     )
     freeze: Many[str] = setting((), "Globs of layers that do not learn. A leading ! exempts.")
     feature_cache: NonNegative = setting(

@@ -21,6 +21,7 @@ from runner.report.metrics import LOSS
 from runner.tasks.objective import Objective
 from runner.tflex.loops import mean_in_turn
 from runner.training.balance import Balance
+from runner.training.distillation import Teacher
 from runner.training.mixup import mix, with_shares
 from runner.training.optimization.layer_decay import rate_factors
 from runner.training.optimization.optimizers import Gradient
@@ -69,7 +70,9 @@ class TrainingStep:
         method, task = self._settings.balance, experiment.task
         balance = Balance.of(task.learns[0], source.label_sets) if method else None
         weigh = balance.weights if balance and method == "weights" else None
-        self._objective = Objective(task, self._settings.label_smoothing, weigh)
+        self._teacher, self._teacher_weights = self._load_teacher()
+        taught = self._teacher.taught(task) if self._teacher else task
+        self._objective = Objective(taught, self._settings.label_smoothing, weigh)
         frequencies = balance.by_example if balance and method == "sampling" else None
         order = Shuffled(len(source), self._system.seed, frequencies)
         division = Division(engine.input_devices)
@@ -123,7 +126,7 @@ class TrainingStep:
         """Returns what a replica's towers share in a step: weights, and the factor on the loss."""
         scale = self._loss_scales[replica]
         factor = scale.factor.read_value() if scale else tf.ones([])
-        return self._engine.read_weights(replica), factor
+        return {**self._engine.read_weights(replica), **self._teacher_weights[replica]}, factor
 
     def mixed(self, part: Part) -> Sequence[Part]:
         """Returns a tower's `part` alone, or if pairs are blended, the two that `mix` makes."""
@@ -146,6 +149,8 @@ class TrainingStep:
         mode = Mode(lambda p: weights[p.name], True, system.seed, batch.position, self._frozen)
         mode = replace(mode, dtype=system.precision, watch=watch)
         tape = Tape(self._network, self._segments, batch.fields, mode)
+        if self._teacher is not None:
+            batches = self._teacher.annotate(weights, batches)
         metrics = self._objective.measure(tape.outputs, batches, self.size)
         parameters = self._engine.experiment.parameters.values()
         learners = [p.name for p in parameters if p.trainable and p.layer not in self._frozen]
@@ -155,6 +160,15 @@ class TrainingStep:
         for name, value in (*gradients.items(), *outcome.updates.items()):
             value.set_shape(weights[name].shape)  # Packing needs it, and a layer's ops may lose it.
         return outcome
+
+    def _load_teacher(self) -> tuple[Teacher | None, Sequence[Tensors]]:
+        """Returns the teacher, if there is one, and each replica's copy of its weights."""
+        mirror = self._engine.mirror
+        if self._settings.distill is None:
+            return None, mirror.each(lambda _: {})
+        teacher = Teacher(self._engine.experiment, self._settings.distill)
+        teacher.check_size(len(mirror.devices))
+        return teacher, mirror.each(lambda _: teacher.constants())
 
     def _learn(self, replica: int, gradients: Tensors, updates: Tensors, rate: Tensor) -> Any:
         """Returns the op that changes a replica's variables, and then their moving averages."""

@@ -103,7 +103,9 @@ class Trainer:
         self._schedule = self.settings.chosen_schedule
         self.input_wait = 0.0
         self._scorer: Scorer | None = None
-        self._cache_size = self.settings.feature_cache * caches_features
+        # A teacher needs the images, which the features would replace.
+        needs_images = self.settings.distill is not None or not caches_features
+        self._cache_size = 0 if needs_images else self.settings.feature_cache
         may_cache = self._cache_size and self.settings.freeze and self._repeats_input()
         self._features = self._feature_cache(experiment, "train") if may_cache else None
         self._validation_features: FeatureCache | None = None

@@ -98,12 +98,15 @@ def check_removal(network, parameters):
     return dependencies
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_removing_zero_channels_of_a_shipped_network_changes_no_output(name):
+def shipped_network(name):
     config = Config(f"{name}.yaml", "dataset.task.num_classes=7")
     side = {"alexnet": 64, "dinov2_small": 28}.get(name, 32)
-    model = Model.read(reader_of(config).root.child("model"))
-    network = Network.of(model, {"input": (side, side, 3)})
+    return Network.of(Model.read(reader_of(config).root.child("model")), {"input": (side, side, 3)})
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_removing_zero_channels_of_a_shipped_network_changes_no_output(name):
+    network = shipped_network(name)
     dependencies = check_removal(network, declare(network, 1))
     assert dependencies.groups or name == "fashion_gated"
 

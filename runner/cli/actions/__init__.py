@@ -12,6 +12,7 @@ from runner.cli.actions import (
     plotting,
     preparing,
     scoring,
+    shrinking,
     training,
 )
 
@@ -27,5 +28,6 @@ __all__ = [
     "plotting",
     "preparing",
     "scoring",
+    "shrinking",
     "training",
 ]

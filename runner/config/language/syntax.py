@@ -87,6 +87,19 @@ def dump(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100, indent=4)
 
 
+def inline(data: Any) -> str:
+    """Is like `dump`, but gives one line that can stand within braces or brackets."""
+    text = yaml.dump(
+        [data],
+        Dumper=_Dumper,
+        sort_keys=False,
+        allow_unicode=True,
+        width=MAX_FILE_BYTES,
+        default_flow_style=True,
+    )
+    return text.strip()[1:-1]
+
+
 def parse(text: str, origin: Origin, *, spellings: bool = False, comments: bool = True) -> Any:
     """Returns the tree of the one YAML document in `text`, or None if there is none.
 

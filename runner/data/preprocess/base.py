@@ -35,6 +35,7 @@ class Moment(Settings):
 
     mean: Many[float] = setting((), "The mean of each channel.")
     std: Many[Positive] = setting((), "The standard deviation of each channel.")
+    fixed: bool = setting(False, "The weights need these, so a shipped dataset's give way to them.")
 
 
 class Stage:

@@ -39,7 +39,12 @@ def without_dead_channels(
         return network, {name: arrays[name] for name in parameters}
     dependencies = Dependencies(network, parameters)
     readers = [each for each in dependencies.axes if each.is_read]
-    is_dead, maps = _find_dead(dependencies, readers, silent, arrays)
+    # Two images show where a gate or a normalizer carries one into a channel from its neighbours.
+    maps, others = (_outputs_on_noise(network, arrays, seed) for seed in (0, 1))
+    is_dead = _unfed(dependencies, readers, silent)
+    for each in (each for each in readers if each.source):
+        source = str(each.source)
+        is_dead[each.units[~_are_equal(maps[source], others[source])]] = False
     kept = dependencies.all_units()
     for group in dependencies.groups:
         dead = group.units[is_dead[group.units]]
@@ -101,41 +106,28 @@ def _silent_channels(
     return dict(silent)
 
 
-def _find_dead(
-    dependencies: Dependencies,
-    readers: list[Axis],
-    silent: Mapping[str, Array],
-    arrays: Mapping[str, Array],
-) -> tuple[Array, dict[str, Array]]:
-    """Returns which units no reader gets anything of the image from, as bool [units].
-
-    It also returns each layer's output for some image, as [places, channels].
-    """
+def _unfed(dependencies: Dependencies, readers: list[Axis], silent: Mapping[str, Array]) -> Array:
+    """Returns which units have no path from an input to any of their `readers`, as bool [units]."""
     network, units = dependencies.network, dependencies.units
     is_fed = {name: np.ones(len(units[name]), bool) for name in network.inputs}
     for node in network.nodes:
         fed_units = np.concatenate([units[name][is_fed[name]] for name in node.inputs])
         is_reached = dependencies.made_by(node.name) | np.isin(units[node.name], fed_units)
         is_fed[node.name] = is_reached & ~silent.get(node.name, np.array(False))
-
-    # A gate or a normalizer may carry the image into a channel from its neighbours.
-    maps, others = (_outputs_on_noise(network, arrays, seed) for seed in (0, 1))
-    is_dead = dependencies.all_units()
+    is_unfed = dependencies.all_units()
     for each in readers:
-        if each.source is None:
-            is_dead[each.units] = False
-        else:
-            is_alike = _are_equal(maps[each.source], others[each.source])
-            is_dead[each.units[is_fed[each.source] | ~is_alike]] = False
-    return is_dead, maps
+        is_unfed[each.units[is_fed[each.source]] if each.source else each.units] = False
+    return is_unfed
 
 
 def _outputs_on_noise(network: Network, arrays: Mapping[str, Array], seed: int) -> dict[str, Array]:
+    """Returns each layer's output for one random image, as [places, channels]."""
     random = np.random.default_rng(seed)
-    inputs = {name: random.normal(size=(1, *network.shapes[name])) for name in network.inputs}
+    inputs = {k: random.normal(size=(1, *network.shapes[k])) for k in network.inputs}
+    mode = Mode(lambda each: tf.constant(arrays[each.name], each.graph_dtype))
     with tf.device("/device:CPU:0"):
-        tensors, _ = forward(network, inputs, Mode(lambda each: tf.constant(arrays[each.name])))
-    return {name: np.reshape(x, (-1, x.shape[-1])) for name, x in tensors.items()}
+        tensors, _ = forward(network, inputs, mode)
+    return {name: np.reshape(x[0], (-1, x.shape[-1])) for name, x in tensors.items()}
 
 
 def _are_equal(maps: Array, others: Array) -> Array:

@@ -14,8 +14,10 @@ from runner.data.fingerprint import Fingerprint
 from runner.errors import listing
 from runner.experiment import computation
 from runner.experiment.sections import SECTIONS
+from runner.report.metrics import AMOUNT
 from runner.report.progress import meter
 from runner.tflex.choice import describe
+from runner.training import distillation
 from runner.training.hooks.base import Ending, Hook
 from runner.training.optimization.schedules import Clock
 from runner.training.settings import TrainSettings
@@ -42,7 +44,8 @@ class ProgressBar(Hook):
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._shown = trainer, dict[str, float]()
         nodes = trainer.experiment.network.nodes
-        self._layer_scales = {k: v for node in nodes for k, v in node.layer.scales.items()}
+        self._other_scales = {k: v for node in nodes for k, v in node.layer.scales.items()}
+        self._other_scales |= {distillation.NAME: AMOUNT} if trainer.settings.distill else {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -62,7 +65,7 @@ class ProgressBar(Hook):
         progress, task = self._trainer.progress, self._trainer.experiment.task
         parts = [f"epoch {progress.shown_epoch:.2f}", f"step {progress.step}"]
         for name, value in self._shown.items():
-            scale = self._layer_scales.get(name) or task.scale_of(name)
+            scale = self._other_scales.get(name) or task.scale_of(name)
             parts.append(f"{name} {scale.format(value, decimals=1)}")
         return ", ".join(parts)
 

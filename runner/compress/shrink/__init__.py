@@ -1,0 +1,1 @@
+"""`shrink`: removing channels to meet a budget, and retraining with the original as the teacher."""

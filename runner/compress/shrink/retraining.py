@@ -1,0 +1,63 @@
+"""How `shrink` retrains: with the line's optimizer, on a short schedule of its own."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from runner.compress.shrink.settings import ShrinkSettings
+from runner.experiment.experiment import Experiment
+from runner.lazy import np
+from runner.tflex.workers.cluster import Cluster
+from runner.training.optimization.schedules import Clock
+from runner.training.settings import TrainSettings
+
+_FEWEST_STEPS = 500
+"""An epoch of a few hundred photographs is a handful of steps, which is too few to recover in."""
+_USUAL_EPOCHS = 10
+"""Stands in for `system.max_epochs` where that has no limit."""
+_WARM_UP = 0.05
+
+
+def epochs_of(original: Experiment) -> float:
+    """Returns `shrink.epochs`, or its default."""
+    if (given := original.section(ShrinkSettings).epochs) is not None:
+        return given
+    system = original.system
+    batches = system.num_gpus * len(Cluster.find(system))
+    step = system.batch_size_per_gpu * batches * original.section(TrainSettings).accumulate
+    fewest = _FEWEST_STEPS * step / len(original.source("train"))
+    return math.ceil(max((system.max_epochs or _USUAL_EPOCHS) / 2, fewest))
+
+
+def retraining_settings(original: Experiment, folder: Path) -> dict[str, Any]:
+    """Returns the keys that turn the `original`'s training into the retraining, in `folder`.
+
+    The rate starts again from the peak of the original's schedule (Renda et al. 2020). Nothing
+    that reads the validation data is left on.
+    """
+    train, epochs = original.section(TrainSettings), epochs_of(original)
+    schedule, total = train.chosen_schedule, original.system.max_epochs or _USUAL_EPOCHS
+    peak = max(schedule.curve(Clock(x, x, total)) for x in np.linspace(0, total, 101).tolist())
+    cosine = {
+        "type": "cosine",
+        "learning_rate": peak * float(os.environ.get("X_LR", 1)),
+        "warmup_epochs": _WARM_UP * epochs,
+        "base_batch_size": schedule.base_batch_size,
+    }
+    off = ("learning_rate", "distill", "ema", "eval_interval", "early_stopping")
+    return {
+        **{f"train.{key}": None for key in off},
+        "train": {
+            "learning_rate": cosine,
+            "distill": eval(os.environ.get("X_KD", "{}")),
+            "freeze": [],
+            "hooks": [],
+        },
+        "system.max_epochs": epochs,
+        "system.max_steps": None,
+        "system.search_path.checkpoint": str(folder),
+        "system.checkpoint.save": {"keep": 2, "minutes": 10},
+    }
