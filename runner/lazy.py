@@ -21,6 +21,7 @@ __all__ = [
     "h5py",
     "hushed",
     "np",
+    "onnx",
     "onnxruntime",
     "prepare_tensorflow",
     "tf",
@@ -145,6 +146,7 @@ if TYPE_CHECKING:
     import h5py
     import numpy as np
     import numpy.typing
+    import onnx
     import onnxruntime
     import tensorflow as tf
     from tensorflow.compat import v1
@@ -153,6 +155,7 @@ if TYPE_CHECKING:
 else:
     h5py = _LazyModule(lambda: importlib.import_module("h5py"))
     np = _LazyModule(lambda: importlib.import_module("numpy"))
+    onnx = _LazyModule(lambda: importlib.import_module("onnx"))
     onnxruntime = _LazyModule(_onnxruntime)
     tf = _LazyModule(_tensorflow)
     v1 = _LazyModule(lambda: _tensorflow().compat.v1)

@@ -81,7 +81,45 @@ class Predicted(NamedTuple):
     indices: Array
 
 
-class Predictor:
+class BasePredictor:
+    """Goes through the first `count` examples of a source, of which each worker takes a share.
+
+    Attributes:
+        has_loss: Whether it can tell the losses.
+        changed_outputs: Those whose predictions are good only for the task's own metrics.
+    """
+
+    has_loss = True
+    changed_outputs: Collection[str] = ()
+
+    def __init__(self, engine: Engine, count: int) -> None:
+        self._engine, self._count = engine, count
+
+    def batches(
+        self, status: str, between_batches: Callable[[], None] = lambda: None
+    ) -> Iterator[Predicted]:
+        """Yields this worker's share of the examples, without padding, and shows its progress."""
+        team, size = self._engine.team, self._engine.layout.batch_size
+        self._rewind()
+        with meter(status, self._count) as shown:
+            for position in range(0, self._count, size * team.count):
+                has_share = position + size * team.index < self._count
+                for found in self._predicted(position) if has_share else ():
+                    if not all(np.isfinite(each).all() for each in found.predictions.values()):
+                        log.warning("the network gives NaN or infinite outputs. Did it diverge?")
+                    yield found
+                shown.advance(min(size * team.count, self._count - position))
+                between_batches()
+
+    def _rewind(self) -> None:
+        """Has the input start over."""
+
+    def _predicted(self, position: int) -> Iterator[Predicted]:
+        """Yields this worker's batch of those that all workers start at `position`."""
+        raise NotImplementedError
+
+
+class Predictor(BasePredictor):
     """Builds on an `engine` the forward pass over the first `count` examples of a `source`.
 
     Args:
@@ -106,8 +144,8 @@ class Predictor:
         network: Network | None = None,
         cached: CachedExamples | None = None,
     ) -> None:
-        self._engine, self._objective, self._count = engine, objective, count or len(source)
-        whole = engine.experiment.network
+        super().__init__(engine, count or len(source))
+        self._objective, whole = objective, engine.experiment.network
         self._network = passes.for_inference(network or whole)
         ends_early = self._network.outputs != whole.outputs
         self._decode = (lambda outputs: outputs) if ends_early else engine.experiment.task.predict
@@ -129,26 +167,12 @@ class Predictor:
         with engine.starting():
             load_for_inference(engine, start, unused)
 
-    def batches(
-        self, status: str, between_batches: Callable[[], None] = lambda: None
-    ) -> Iterator[Predicted]:
-        """Yields this worker's share of the examples, without padding, and shows its progress."""
-        session, team, size = (
-            self._engine.session,
-            self._engine.team,
-            self._engine.layout.batch_size,
-        )
-        self._input.seek(session, 0)
-        with meter(status, self._count) as shown:
-            for position in range(0, self._count, size * team.count):
-                if position + size * team.index < self._count:
-                    results, weights = self._run(position)
-                    found = Predicted(*tf.nest.map_structure(itemgetter(weights > 0), results))
-                    if not all(np.isfinite(each).all() for each in found.predictions.values()):
-                        log.warning("the network gives NaN or infinite outputs. Did it diverge?")
-                    yield found
-                shown.advance(min(size * team.count, self._count - position))
-                between_batches()
+    def _rewind(self) -> None:
+        self._input.seek(self._engine.session, 0)
+
+    def _predicted(self, position: int) -> Iterator[Predicted]:
+        results, weights = self._run(position)
+        yield Predicted(*tf.nest.map_structure(itemgetter(weights > 0), results))
 
     def _run(self, position: int) -> Any:
         """Runs the batch at `position`. A loss that fails there must not cost the other scores."""

@@ -11,9 +11,10 @@ from operator import itemgetter
 from typing import Any
 
 from runner.checkpoint.stored import Checkpoint
+from runner.data.sources import Source
 from runner.engine.engine import Engine
 from runner.engine.features import FeatureCache
-from runner.engine.inference import Predictor, load_for_inference
+from runner.engine.inference import BasePredictor, Predictor, load_for_inference
 from runner.errors import UserError
 from runner.experiment.experiment import Experiment
 from runner.net.estimates import Activity
@@ -29,10 +30,16 @@ class Scorer:
     """Scores `start`, and then any other state of the same network. Workers share the examples.
 
     With `features`, which must be filled before it scores, those states share their frozen layers.
+    To score something else than the network, `predictor` makes what runs it on so many examples.
     """
 
     def __init__(
-        self, experiment: Experiment, start: Checkpoint | None, features: FeatureCache | None = None
+        self,
+        experiment: Experiment,
+        start: Checkpoint | None,
+        features: FeatureCache | None = None,
+        *,
+        predictor: Callable[[Engine, Source, int], BasePredictor] | None = None,
     ) -> None:
         self._experiment, self._task = experiment, experiment.task.for_network(experiment.network)
         source = experiment.source("validate")
@@ -44,17 +51,22 @@ class Scorer:
                 *(count, len(source), min(count, len(source))),
             )
         self._count, self.engine = min(count, len(source)), Engine(experiment, is_shared=True)
-        self._predictor = Predictor(
-            self.engine,
-            start,
-            source,
-            "validate",
-            fields=self._task.targets,
-            count=self._count,
-            objective=Objective(self._task),
-            network=features.rest if features else None,
-            cached=features.examples if features else None,
-        )
+        if predictor is not None:
+            self._predictor = predictor(self.engine, source, self._count)
+        else:
+            self._predictor = Predictor(
+                self.engine,
+                start,
+                source,
+                "validate",
+                fields=self._task.targets,
+                count=self._count,
+                objective=Objective(self._task),
+                network=features.rest if features else None,
+                cached=features.examples if features else None,
+            )
+        changed = self._predictor.changed_outputs
+        self._metrics = [each for each in self._task.metrics if each.output not in changed]
 
     def load(self, state: Checkpoint) -> None:
         """Has `score` use another state. It keeps no reference to that, which may be large."""
@@ -68,7 +80,7 @@ class Scorer:
         rows = self._judge(between_batches, activity, table)
         indices, losses, of_task, *of_metrics = map(list, zip(*rows, strict=True))
         metrics, loss = task.score(of_task), sum(losses) / len(rows)
-        for metric, column in zip(task.metrics, of_metrics, strict=True):
+        for metric, column in zip(self._metrics, of_metrics, strict=True):
             if metric.name in metrics:
                 message = f"the task gives a {metric.name!r} too. Give this one another 'name'."
                 raise UserError(message, metric.origin())
@@ -76,11 +88,14 @@ class Scorer:
         found = task.further_metrics(of_task, table)
         further = {name: found[name] for name in task.further_names if name in found}
         task.note_caveats(of_task, self._experiment.classes)
-        ranking = self._ranking([*metrics, LOSS, *further])
+        has_loss = self._predictor.has_loss
+        ranking = self._ranking([*metrics, *[LOSS] * has_loss, *further])
         if ranking.metric not in metrics:
             metrics[ranking.metric] = further.get(ranking.metric, loss)
         by_index = dict(zip(indices, of_task, strict=True))
-        return Scores(metrics, len(rows), loss, ranking, by_index, activity, further)
+        return Scores(
+            metrics, len(rows), loss, ranking, by_index, activity, further, has_loss=has_loss
+        )
 
     def detailed(self, scores: Scores) -> Scores:
         """Adds what validation during training has no use for: the interval and worst classes."""
@@ -98,7 +113,7 @@ class Scorer:
         verdict, and that of each of the task's `metrics`.
         """
         task, own = self._task, list[tuple[Any, ...]]()
-        judges = [task.judge, *(metric.judge for metric in task.metrics)]
+        judges = [task.judge, *(metric.judge for metric in self._metrics)]
         for batch in self._predictor.batches("eval", between_batches):
             activity.add(self._experiment.network, batch.channels)
             if (scores := task.class_scores(batch.predictions)) is not None:
@@ -112,6 +127,8 @@ class Scorer:
 
     def _ranking(self, names: list[str]) -> Ranking:
         settings = self._experiment.evaluation
-        self._task.check_metric(chosen := settings.metric or names[0], settings, names)
+        left_out = {LOSS, *(each.name for each in self._task.metrics)} - {*names}
+        chosen = names[0] if settings.metric in left_out else settings.metric or names[0]
+        self._task.check_metric(chosen, settings, names)
         scales = {name: self._task.scale_of(name) for name in names}
         return Ranking(chosen, scales, self._task.trivial_metrics(self._experiment.classes))

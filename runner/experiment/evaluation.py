@@ -61,3 +61,15 @@ class EvalSettings(Settings):
         "loss or macro_f1. By default, the task's first.",
     )
     ema: bool = setting(True, "Use the moving average of the weights, where training kept one.")
+    model: str | None = setting(
+        None, "An exported file, which `eval` then scores in its own runtime, with no checkpoint."
+    )
+
+    def refuse_model(self, subject: str) -> None:
+        """Raises a UserError if `model` is set, for a `subject` that scores only checkpoints."""
+        if self.model:
+            raise UserError(
+                f"eval.model is for the action eval, and {subject} scores checkpoints. Set "
+                "eval.model=null before it.",
+                self.origin("model"),
+            )

@@ -5,42 +5,42 @@ from __future__ import annotations
 import importlib
 import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 from runner.checkpoint.formats import packed
 from runner.data.fields import NamedArrays
-from runner.export import runtimes
-from runner.lazy import Array, Tensor, np, tf
+from runner.export import onnx_graphs, runtimes, tflite_graphs
+from runner.export.runtimes import ABOUT, ABOUT_KEY, InputSpec
+from runner.lazy import Array, Tensor, np, onnx, tf
 
-ABOUT = "assets.extra/runner.json"
-"""Within a SavedModel. It also marks the folder as one that an export may write into."""
 _OPSET = 17
 
 
 @dataclass(frozen=True)
 class Model:
-    """A network with its overriders baked into its `arrays`.
+    """A network with its overriders baked into its `arrays`, or another part of a file.
 
     Attributes:
         build: Gives the outputs by name, from some arrays and a batch of the inputs by name.
-        inputs: The shape of one example of each input.
         about: The class names and the preprocessing, as JSON data.
         calibration: Yields batches of inputs, if the export is to be int8.
+        is_inner: Whether other parts go around it, which it must take and give floats for.
     """
 
     arrays: Mapping[str, Array]
     build: Callable[[Mapping[str, Array], Mapping[str, Tensor]], dict[str, Tensor]]
-    inputs: Mapping[str, tuple[int, ...]]
-    about: Mapping[str, Any]
-    calibration: Callable[[], Iterator[NamedArrays]] | None
+    inputs: Mapping[str, InputSpec]
+    about: Mapping[str, Any] = field(default_factory=dict)
+    calibration: Callable[[], Iterator[NamedArrays]] | None = None
+    is_inner: bool = False
 
     @property
     def signature(self) -> list[Any]:
-        """The inputs, whose batch size is free."""
-        return [tf.TensorSpec([None, *x], tf.float32, name) for name, x in self.inputs.items()]
+        """The inputs, as TensorFlow describes them."""
+        return [tf.TensorSpec(*spec, name) for name, spec in self.inputs.items()]
 
     def function(self) -> Any:
         """Returns a `tf.function` whose weights are constants, with an argument for each input."""
@@ -68,6 +68,14 @@ class Exporter:
         """Makes a file or a folder."""
         raise NotImplementedError
 
+    def join(self, parts: Sequence[Path], about: Mapping[str, Any], path: Path) -> None:
+        """Makes one file that runs in turn the `parts`, which `write` made.
+
+        It takes the first one's inputs, and gives the last one's outputs. Each input of a later
+        part is the latest output of that name.
+        """
+        raise NotImplementedError
+
     def run(self, model: Model, path: Path, inputs: NamedArrays) -> NamedArrays:
         """Returns the outputs of what `write` made."""
         return runtimes.load(path)(inputs)
@@ -83,6 +91,18 @@ class SavedModel(Exporter):
         (path / ABOUT).parent.mkdir()
         (path / ABOUT).write_text(json.dumps(model.about))
 
+    def join(self, parts: Sequence[Path], about: Mapping[str, Any], path: Path) -> None:
+        loaded = [tf.saved_model.load(str(each)) for each in parts]
+
+        def build(_: Any, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            given = dict(inputs)
+            for function in (each.signatures["serving_default"] for each in loaded):
+                outputs = function(**{k: given[k] for k in function.structured_input_signature[1]})
+                given |= outputs
+            return outputs
+
+        self.write(Model({}, build, runtimes.load(parts[0]).inputs, about), path)
+
 
 class TfLite(Exporter):
     suffix = ".tflite"
@@ -94,8 +114,12 @@ class TfLite(Exporter):
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
             converter.representative_dataset = lambda: _one_by_one(batches())
             converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
-            converter.inference_input_type = converter.inference_output_type = tf.int8
+            if not model.is_inner:
+                converter.inference_input_type = converter.inference_output_type = tf.int8
         path.write_bytes(converter.convert())
+
+    def join(self, parts: Sequence[Path], about: Mapping[str, Any], path: Path) -> None:
+        tflite_graphs.join(parts, path)
 
 
 class Onnx(Exporter):
@@ -105,7 +129,16 @@ class Onnx(Exporter):
     def write(self, model: Model, path: Path) -> None:
         convert = importlib.import_module("tf2onnx.convert")
         proto, _ = convert.from_function(model.function(), model.signature, opset=_OPSET)
-        proto.metadata_props.add(key="runner", value=json.dumps(model.about))
+        onnx_graphs.fold_padding_into_pools(proto)
+        if model.calibration is not None:
+            proto = onnx_graphs.quantized(proto, _one_by_one(model.calibration()))
+        self._save(proto, model.about, path)
+
+    def join(self, parts: Sequence[Path], about: Mapping[str, Any], path: Path) -> None:
+        self._save(onnx_graphs.joined([onnx.load(each) for each in parts]), about, path)
+
+    def _save(self, proto: Any, about: Mapping[str, Any], path: Path) -> None:
+        proto.metadata_props.add(key=ABOUT_KEY, value=json.dumps(about))
         path.write_bytes(proto.SerializeToString())
 
 

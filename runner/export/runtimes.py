@@ -15,6 +15,15 @@ from runner.data.fields import NamedArrays
 from runner.errors import Origin, UserError
 from runner.lazy import hushed, np, onnxruntime, tf, v1
 
+ABOUT = "assets.extra/runner.json"
+"""Within a SavedModel. It also marks the folder as one that an export may write into."""
+ABOUT_KEY = "runner"
+"""In the metadata of an ONNX file."""
+
+
+class Unloadable(UserError):
+    """A runtime refuses a file of its own format."""
+
 
 class InputSpec(NamedTuple):
     """What a caller gives for one input. A side that is free, such as the batch's, is None."""
@@ -27,8 +36,12 @@ class LoadedExport:
     """An exported file on the CPU, as a function from named arrays to named arrays.
 
     Where the file takes or gives int8 in place of real numbers, the function uses float32.
+
+    Attributes:
+        description: The JSON that `export-model` put into it, if its format has room for that.
     """
 
+    description: str | None = None
     inputs: Mapping[str, InputSpec]
 
     def __init__(self, path: Path, threads: int) -> None:
@@ -69,6 +82,8 @@ class LoadedSavedModel(LoadedExport):
             for each in (signature.inputs, signature.outputs)
         )
         self.inputs = {k: InputSpec(tuple(x.shape), x.dtype.name) for k, x in self._feeds.items()}
+        if (path / ABOUT).is_file():
+            self.description = (path / ABOUT).read_text(errors="replace")
 
     @staticmethod
     def runtime() -> str:
@@ -137,7 +152,9 @@ class LoadedOnnx(LoadedExport):
             raise UserError(message, Origin(str(path)))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        options.log_severity_level = 4  # It would print each error that it raises.
         self._session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+        self.description = self._session.get_modelmeta().custom_metadata_map.get(ABOUT_KEY)
         self._outputs = [each.name for each in self._session.get_outputs()]
         self.inputs = {
             each.name: InputSpec(
@@ -167,14 +184,25 @@ def kind_of(path: Path) -> type[LoadedExport]:
     for kind in (LoadedSavedModel, LoadedTfLite, LoadedOnnx):
         if kind.recognises(path):
             return kind
-    raise UserError("is no SavedModel, TFLite file or ONNX file.", Origin(str(path)))
+    message = "is no SavedModel, TFLite file or ONNX file. Name one that export-model has written."
+    raise UserError(message, Origin(str(path)))
 
 
 def load(path: Path, threads: int = 1) -> LoadedExport:
     """Opens a SavedModel, a TFLite file or an ONNX file, without the runtime's messages."""
-    with hushed(tells_of_failure=False), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return kind_of(path)(path, threads)
+    kind = kind_of(path)
+    try:
+        with hushed(tells_of_failure=False), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return kind(path, threads)
+    except UserError:
+        raise
+    except Exception as error:  # Each runtime has errors of its own.
+        raise Unloadable(
+            f"{kind.runtime()} cannot open it: {str(error)[:500].strip()} If the file is damaged, "
+            "export the model again.",
+            Origin(str(path)),
+        ) from error
 
 
 def _start_of(path: Path) -> bytes:

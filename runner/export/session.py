@@ -4,50 +4,44 @@ from __future__ import annotations
 
 import json
 import logging
-import re
 import tempfile
-import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from runner import outputs
 from runner.checkpoint.stored import Checkpoint
-from runner.config.settings import Settings
 from runner.data.fields import NamedArrays
 from runner.data.order import Shuffled
-from runner.data.preprocess import STEPS
+from runner.data.sources import Source
 from runner.data.sources.base import SPLITS
 from runner.engine.engine import Engine
 from runner.engine.inference import load_for_inference, trained
 from runner.errors import RunError, UserError, listing
 from runner.experiment.experiment import Experiment
-from runner.export import latency, outliers, runtimes
+from runner.export import about, latency, outliers, runtimes, standalone
+from runner.export.about import About
+from runner.export.conversion import CPU, Culprits, converting
 from runner.export.formats import EXPORTERS, Model, size_of
+from runner.export.runtimes import InputSpec
 from runner.export.settings import ExportSettings
-from runner.export.summary import Difference, Latency, Summary
-from runner.lazy import Array, Tensor, hushed, np, tf
+from runner.export.summary import Difference, Latency, Summary, relative_error
+from runner.lazy import Array, Tensor, np, tf
 from runner.net import passes
 from runner.net.context import Mode
 from runner.net.forward import declare, forward, outputs_of, placeholders
-from runner.net.modules import INPUT, OUTPUT
 from runner.net.network import Network
 from runner.overriders.chains import ACTIVATION, GRADIENT
 from runner.overriders.levels import Int8Quantizer
 from runner.overriders.site import HostValues
 from runner.roles import Role
 from runner.sessions.base import Session
-from runner.tasks import Task
 
 log = logging.getLogger(__name__)
 
-_UNKNOWN_OP = re.compile(r"'tf\.(\w+)' op is neither|No Op registered for (\w+)")
 _COMPARED, _DRAFT_CALIBRATION = 8, 2
-_CPU = "/device:CPU:0"
-"""Where both sides of the check run. A GPU multiplies in TF32, which alone can exceed `_EXACT`."""
 _EXACT, _ROUNDED = 1e-3, 0.3
 """The error that is allowed, as a share of the outputs' size: in floats, and where values that lie
 near a threshold may round or be gated either way."""
@@ -61,9 +55,7 @@ class Export(Session):
         self._settings = self._experiment.section(ExportSettings)
         self._task, network = self._experiment.task, self._experiment.network
         self._network, self._engine = passes.for_inference(network), Engine(self._experiment)
-        self._names = {name: name for name in (*network.inputs, *network.outputs)}
-        if list(self._names) == [INPUT, OUTPUT]:
-            self._names = {INPUT: "images", OUTPUT: "outputs"}
+        self._names = about.names_in_export(network)
         self._exporter, self._left_out = EXPORTERS[self._settings.format], list[int]()
         self._check_batch_size_is_free()
         with self._engine.building():
@@ -76,15 +68,14 @@ class Export(Session):
         path, values = self._settings.destination(self._network.name), HostValues(self.state().read)
         self._left_out = self._find_outliers() if self._settings.int8 else []
         model = self._model(values, self._settings.calibration)
-        inputs = next(self._usual_batches(_COMPARED + len(self._left_out)))
         with outputs.one_warning():
             with outputs.replacing(path, moves_folder=True) as draft:
-                with self._converting(model), tf.device(_CPU):
-                    self._exporter.write(model, draft)
-                    found = self._exporter.run(model, draft, inputs)
-                differences = self._compare(found, self._predict(inputs))
+                if self._settings.preprocess:
+                    description, differences = self._write_standalone(model, draft)
+                else:
+                    description, differences = model.about, self._write_checked(model, draft)
                 size, timed = size_of(draft), self._latency(draft)
-            outputs.write_text(Path(f"{path}.json"), json.dumps(model.about, indent=2) + "\n")
+            outputs.write_text(Path(f"{path}.json"), json.dumps(description, indent=2) + "\n")
         return Summary(path, *self._count_weights(model, values), size, differences, timed)
 
     def draft(self, folder: Path) -> Path:
@@ -94,14 +85,39 @@ class Export(Session):
         """
         model = self._model(HostValues(self.state().read), _DRAFT_CALIBRATION)
         path = Path(tempfile.mkdtemp(dir=folder), f"draft{self._exporter.suffix}")
-        with self._converting(model), tf.device(_CPU):
+        with converting(model, self._layers):
             self._exporter.write(model, path)
         return path
+
+    def _write_checked(self, model: Model, path: Path) -> dict[str, Difference]:
+        inputs = next(self._usual_batches(_COMPARED + len(self._left_out)))
+        with converting(model, self._layers):
+            self._exporter.write(model, path)
+            found = self._exporter.run(model, path, inputs)
+        return self._compare(found, self._predict(inputs))
+
+    def _write_standalone(self, model: Model, path: Path) -> tuple[About, dict[str, Difference]]:
+        """Writes the network between its preprocessing and the task's last steps."""
+        shapes = {name: tuple(each.shape[1:]) for name, each in self._expected.items()}
+        ends = standalone.Ends(self._experiment, self._source, shapes)
+        description = {**model.about, **ends.describe()}
+        with tempfile.TemporaryDirectory() as folder:
+            before, network, after = parts = [Path(folder, f"part{n}") for n in range(3)]
+            with converting(ends.before, ends.steps):
+                self._exporter.write(ends.before, before)
+                prepare = runtimes.load(before)
+            differences = self._write_checked(replace(model, is_inner=True), network)
+            with converting(ends.after, {}):
+                self._exporter.write(ends.after, after)
+                self._exporter.join(parts, description, path)
+                ends.check(prepare, runtimes.load(network), runtimes.load(path))
+        return description, differences
 
     def _latency(self, path: Path) -> Latency | None:
         if not self._exporter.has_runtime:
             return None
-        return Latency(latency.measure([path])[0], runtimes.kind_of(path).runtime())
+        image = latency.PHOTOGRAPH if self._settings.preprocess else None
+        return Latency(latency.measure([path])[0], runtimes.kind_of(path).runtime(), image)
 
     def _check_batch_size_is_free(self) -> None:
         experiment = self._experiment
@@ -115,13 +131,13 @@ class Export(Session):
         network = self._network.keeping_overriders(lambda at, _: not at.startswith(f"{GRADIENT}."))
         self._given = self._renamed(placeholders(network, None))
         weights = engine.read_weights()
-        with tf.device(_CPU):
+        with tf.device(CPU):
             self._expected = self._outputs_of(network, weights, self._given)
         split = next(filter(experiment.catalog.is_present, SPLITS), None)
-        self._examples = 0
+        self._source: Source | None = None
         if split or self._settings.int8:  # A float export can do without data.
-            source = experiment.source(split or "train")
-            self._examples, self._name_of = len(source), source.name_of
+            self._source = source = experiment.source(split or "train")
+            self._name_of = source.name_of
             self._order = Shuffled(len(source), experiment.system.seed)
             self._input = engine.open(source, self._order, "validate")
             self._batch = self._renamed(self._input.next().fields)
@@ -139,12 +155,12 @@ class Export(Session):
 
         Without data, the inputs are random.
         """
-        if not self._examples:
+        if not self._source:
             random = np.random.RandomState(0)
             shapes = {name: (count, *each.shape[1:]) for name, each in self._given.items()}
             yield np.arange(count), {k: random.randn(*x).astype("f4") for k, x in shapes.items()}
             return
-        session, count = self._engine.session, min(count, self._examples)
+        session, count = self._engine.session, min(count, len(self._source))
         self._input.seek(session, 0)
         indices, size = self._order.indices(np.arange(count)), self._engine.layout.batch_size
         for start in range(0, count, size):
@@ -186,26 +202,6 @@ class Export(Session):
         predictions = self._task.predict(outputs_of(network, tensors))
         return self._renamed({k: tf.cast(each, tf.float32) for k, each in predictions.items()})
 
-    def _about(self) -> dict[str, Any]:
-        """Returns what a program needs to know to feed the export, and to read its outputs."""
-        task, recipe = self._task, self._task.recipe("validate")
-        names = {kind: name for name, kind in STEPS.items()}
-        own = [k for k, each in task.declared().items() if each is not Task.declared().get(k)]
-        return {
-            "classes": self._experiment.classes.names,
-            "trained": {"dataset": self._experiment.name, **asdict(self._engine.metadata.progress)},
-            "conventions": self._experiment.conventions,
-            "first_class_at": int(task.background_class.use),
-            "task": {k: v for k, v in _plain(task).items() if k in own},
-            "inputs": {name: list(each.shape[1:]) for name, each in self._given.items()},
-            "outputs": list(self._expected),
-            "input": {"shape": recipe.shape, "scale": "RGB or grey in 0..1, before the steps"},
-            "moment": recipe.moment.as_dict(),
-            "steps": [
-                _plain(step) | {"type": names.get(type(step), "fit")} for step in recipe.steps
-            ],
-        }
-
     def _model(self, values: HostValues, examples: int) -> Model:
         """Bakes the weights' overriders into their `values`. Those on activations stay as ops.
 
@@ -226,31 +222,13 @@ class Export(Session):
             arrays |= {k: np.array(False) for k in switches if k.startswith(f"{each.scope}/")}
         calibration = partial(self._usual_batches, examples) if settings.int8 else None
         build = partial(self._outputs_of, network)
-        shapes = {name: tuple(each.shape[1:]) for name, each in self._given.items()}
-        return Model(arrays, build, shapes, self._about(), calibration)
+        specs = {name: InputSpec(tuple(x.shape), "float32") for name, x in self._given.items()}
+        description = about.describe(self._experiment, self._engine.metadata)
+        return Model(arrays, build, specs, description, calibration)
 
-    @contextmanager
-    def _converting(self, model: Model) -> Iterator[None]:
-        """Hides a converter's messages, and traces its failure to a layer."""
-        try:
-            with hushed(tells_of_failure=False), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                yield
-        except (OSError, UserError, RunError):
-            raise
-        except Exception as error:  # Each converter has errors of its own, which name the op.
-            match = _UNKNOWN_OP.search(str(error))
-            layer = match and self._layer_with(match[1] or match[2], model)
-            if not (match and layer):
-                raise RunError(f"the export failed: {str(error)[:1000]}") from error
-            raise self._refusal(layer, f"that has no op {match[1] or match[2]}") from error
-
-    def _layer_with(self, kind: str, model: Model) -> str | None:
-        """Returns the first layer that builds an op of this `kind`."""
-        ops = model.function().get_concrete_function().graph.get_operations()
-        names = [op.name for op in ops if op.type == kind]
-        layers = (node.name for node in self._network.nodes)
-        return next((each for each in layers if any(n.startswith(f"{each}/") for n in names)), None)
+    @property
+    def _layers(self) -> Culprits:
+        return {node.name: partial(self._refusal, node.name) for node in self._network.nodes}
 
     def _compare(self, found: NamedArrays, expected: NamedArrays) -> dict[str, Difference]:
         """Returns each output's largest difference. Raises a RunError if they are too far off."""
@@ -260,9 +238,7 @@ class Export(Session):
         pairs = zip(
             *(self._task.parts_of(self._restored(x)) for x in (found, expected)), strict=True
         )
-        error = np.max(
-            [np.linalg.norm(a - b) / np.maximum(np.linalg.norm(b), 1e-6) for a, b in pairs]
-        )
+        error = np.max([relative_error(*pair) for pair in pairs])
         if not error <= (_ROUNDED if is_rough else _EXACT):
             remedy = "Try another export.format"
             if self._settings.int8:
@@ -294,8 +270,3 @@ class Export(Session):
             "Change the layer, or export.format.",
             origin,
         )
-
-
-def _plain(settings: Settings) -> dict[str, Any]:
-    values = ((key, value) for key, value in settings.as_dict().items() if value is not None)
-    return {key: _plain(value) if isinstance(value, Settings) else value for key, value in values}

@@ -12,7 +12,8 @@ from runner.config.settings import Settings, setting
 from runner.config.types import AnyCase, Count
 from runner.errors import UserError
 from runner.experiment.sections import section
-from runner.export.formats import ABOUT, EXPORTERS
+from runner.export.formats import EXPORTERS
+from runner.export.runtimes import ABOUT
 
 
 @section("export")
@@ -23,12 +24,17 @@ class ExportSettings(Settings):
         "saved_model", "The format."
     )
     path: str | None = setting(None, "By default, exports/<model> with the format's suffix.")
-    int8: bool = setting(False, "For tflite: compute, take and give only 8-bit integers.")
+    int8: bool = setting(False, "For tflite and onnx: compute in 8-bit integers.")
     calibration: Count = setting(200, "The images that int8 finds its ranges on.")
+    preprocess: bool = setting(
+        False, "Take one uint8 image of any size, and give probabilities or final boxes."
+    )
 
     def check_together(self) -> None:
-        if self.int8 and self.format != "tflite":
-            raise ValueError("'int8' needs 'format: tflite'.")
+        if self.int8 and self.format not in ("tflite", "onnx"):
+            raise ValueError("'int8' needs the 'format' tflite or onnx.")
+        if self.preprocess and not EXPORTERS[self.format].has_runtime:
+            raise ValueError(f"a {self.format} file has only weights, so turn 'preprocess' off.")
 
     def check(self) -> None:
         """Raises a UserError if the format's libraries are missing, or `path` is taken."""

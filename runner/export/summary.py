@@ -8,7 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.lazy import Array
+from runner.lazy import Array, np
+
+
+def relative_error(found: Array, expected: Array) -> float:
+    """Returns the norm of the error, as a share of that of the `expected` values."""
+    return float(np.linalg.norm(found - expected) / np.maximum(np.linalg.norm(expected), 1e-6))
 
 
 class Difference(NamedTuple):
@@ -30,15 +35,21 @@ class Difference(NamedTuple):
 
 
 class Latency(NamedTuple):
-    """The time of one example, and the name of the runtime that took it."""
+    """The time of one example, and the name of the runtime that took it.
+
+    Attributes:
+        image: The height and width of that example, if the file preprocesses it.
+    """
 
     seconds: float
     runtime: str
+    image: tuple[int, int] | None = None
 
     def __str__(self) -> str:
         milliseconds = 1000 * self.seconds
         figure = f"{milliseconds:.3g}" if milliseconds < 100 else f"{milliseconds:,.0f}"
-        return f"{figure} ms in {self.runtime} (one thread, batch 1)"
+        image = ", from an image of {} x {} pixels".format(*self.image) if self.image else ""
+        return f"{figure} ms in {self.runtime} (one thread, batch 1){image}"
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,10 @@ class Evaluate(Session):
     """
 
     def __init__(self, config: Config | Experiment, start: Checkpoint | None = None) -> None:
-        self._scorer = Scorer(*trained(config, start))
+        experiment = Experiment.of(config)
+        if isinstance(config, Config):
+            experiment.evaluation.refuse_model("Evaluate")
+        self._scorer = Scorer(*trained(experiment, start))
         self._engine = self._scorer.engine
 
     def evaluate(self) -> Scores:

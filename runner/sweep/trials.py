@@ -46,6 +46,7 @@ _OF_OTHER_ACTIONS = ("convert.", "export.", "profile.", "search.")
 def check_space(experiment: Experiment) -> None:
     """Raises a UserError unless each swept key is a setting in use, with some valid value."""
     settings = experiment.section(SweepSettings)
+    experiment.evaluation.refuse_model("sweep")
     if not settings.space:
         raise UserError(
             "sweep needs sweep.space, such as sweep.space.train.learning_rate=[0.1,0.01]."

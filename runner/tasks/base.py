@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 MOST_MISTAKES = 24
 """The examples that `analyse` picks for the report."""
+PROBABILITIES = "probabilities"
+"""The output of a classifier's file with `export.preprocess`."""
 
 
 class Answer(NamedTuple):
@@ -91,6 +93,8 @@ class Task(Component):
     """The one of those that `search` judges a stretch of training by."""
     picture_folder: ClassVar[str] = ""
     """Where `test` puts what `describe` draws, if that draws."""
+    final_names: ClassVar[tuple[str, ...]] = ()
+    """The outputs that `finalize` gives in the place of its `output`, if it changes that."""
 
     output = OUTPUT
 
@@ -184,6 +188,24 @@ class Task(Component):
     def parts_of(self, predictions: NamedArrays) -> list[Array]:
         """Splits predictions into parts of different scales, each of which an export must match."""
         return [predictions[name] for name in sorted(predictions)]
+
+    def finalize(self, predictions: Tensors, window: Tensor, size: Tensor) -> dict[str, Tensor]:
+        """Returns what a file with `export.preprocess` gives, in ops that TFLite and ONNX have.
+
+        Args:
+            predictions: Those of a batch of one image. The result has no batch axis.
+            window: [4], the part of the original image that the network saw.
+            size: int32 [2], the height and width of that image.
+        """
+        return {name: each[0] for name, each in predictions.items()}
+
+    def from_final(self, final: NamedArrays, size: Sequence[int], classes: Classes) -> NamedArrays:
+        """Turns what `finalize` gave into predictions for the original image, to be judged."""
+        return {name: each[None] for name, each in final.items()}
+
+    def final_caveat(self) -> str:
+        """Says why such a file scores less than its network does, if it must."""
+        return ""
 
     def shape_advice(self) -> str:
         """Says how to get the `output_shapes`."""

@@ -17,7 +17,7 @@ from runner.net.network import Network
 from runner.net.shapes import Shape
 from runner.report.metrics import FRACTION, Scale
 from runner.tasks import heads
-from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, one_hot
+from runner.tasks.base import MOST_MISTAKES, PROBABILITIES, TASKS, Answer, Task, one_hot
 from runner.tasks.measures.counts import Counts
 from runner.tasks.measures.intervals import Interval, wilson
 from runner.tasks.measures.ranks import ScoreTable
@@ -63,6 +63,7 @@ class Classify(Task):
     }
     class_columns: ClassVar[tuple[str, str]] = ("recall", "images")
     running_scales: ClassVar[Mapping[str, Scale]] = {"accuracy": FRACTION}
+    final_names: ClassVar[tuple[str, ...]] = (PROBABILITIES,)
 
     ends_in_softmax = False
 
@@ -180,6 +181,17 @@ class Classify(Task):
         for guess, chances in zip(guesses.tolist(), np.exp(logs, dtype=np.float64), strict=True):
             name = self.names_of([guess], classes)[0] if guess >= 0 else None
             yield Answer(name, probabilities=chances if guess >= 0 else chances * np.nan)
+
+    def finalize(self, predictions: Tensors, window: Tensor, size: Tensor) -> dict[str, Tensor]:
+        final = super().finalize(predictions, window, size)
+        own = final.pop(self.output)
+        return final | {PROBABILITIES: own if self.ends_in_softmax else tf.nn.softmax(own)}
+
+    def from_final(self, final: NamedArrays, size: Sequence[int], classes: Classes) -> NamedArrays:
+        predictions = super().from_final(final, size, classes)
+        own = predictions.pop(PROBABILITIES)
+        logits = np.log(np.maximum(own, np.finfo(np.float32).smallest_subnormal))
+        return predictions | {self.output: own if self.ends_in_softmax else logits}
 
     def _log_probabilities(self, predictions: NamedArrays) -> Array:
         """Returns [N, outputs] as float32. An example with a NaN has no chance of any class.

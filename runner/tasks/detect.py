@@ -30,6 +30,8 @@ from runner.tasks.yolo import Grid, LossWeights, Truth
 log = logging.getLogger(__name__)
 
 _VOC_ANCHORS = [[1.08, 1.19], [3.42, 4.41], [6.63, 11.38], [9.42, 5.11], [16.62, 10.52]]
+_SWAPPED = [1, 0, 3, 2]
+"""Turns top, left, bottom and right into xmin, ymin, xmax and ymax, and back."""
 
 
 @TASKS.register("detect")
@@ -43,6 +45,7 @@ class Detect(Task):
     running_scales: ClassVar[Mapping[str, Scale]] = {"recall": FRACTION}
     running_metric: ClassVar[str] = "recall"
     picture_folder: ClassVar[str] = "detect"
+    final_names: ClassVar[tuple[str, ...]] = ("boxes", "scores", "classes")
 
     num_cells: Count = setting(13, "The rows, and the columns, of the network's output.")
     anchors: tuple[tuple[Positive, Positive], ...] = setting(
@@ -161,6 +164,39 @@ class Detect(Task):
         others = dict(predictions)
         slots = others.pop(self.output)
         return [slots[..., :4], slots[..., 4:], *super().parts_of(others)]
+
+    def finalize(self, predictions: Tensors, window: Tensor, size: Tensor) -> dict[str, Tensor]:
+        """Gives the boxes that `describe` does: xmin, ymin, xmax and ymax in pixels, best first."""
+        final, first = super().finalize(predictions, window, size), int(self.background_class.use)
+        slots = final.pop(self.output)
+        corners, chances = slots[:, :4], slots[:, 4 + first :]
+        labels, scores = first + tf.argmax(chances, 1, tf.int32), tf.reduce_max(chances, 1)
+        limits = self.score_threshold, self.nms_iou_threshold, self.nms_max_boxes
+        kept = overlap.suppress_in_graph(corners, labels, scores, *limits)
+        start, extent = window[:2], window[2:] - window[:2]
+        a, b = (start + extent * each for each in (corners[:, :2], corners[:, 2:]))
+        placed = tf.clip_by_value(tf.concat([tf.minimum(a, b), tf.maximum(a, b)], 1), 0, 1)
+        kept = tf.gather(kept, tf.where(boxes.is_real(tf.gather(placed, kept)))[:, 0])
+        in_pixels = placed * tf.cast(tf.concat([size, size], 0), tf.float32)
+        columns = tf.gather(in_pixels, _SWAPPED, axis=1), scores, labels
+        return final | {
+            k: tf.gather(x, kept) for k, x in zip(self.final_names, columns, strict=True)
+        }
+
+    def from_final(self, final: NamedArrays, size: Sequence[int], classes: Classes) -> NamedArrays:
+        others = dict(final)
+        in_pixels, scores, labels = map(others.pop, self.final_names)
+        slots = np.zeros((len(scores), 4 + classes.count + self.background_class.offset), "f4")
+        slots[:, :4] = in_pixels[:, _SWAPPED] / np.tile(size, 2)
+        slots[np.arange(len(scores)), 4 + labels] = scores
+        return super().from_final(others | {self.output: slots}, size, classes)
+
+    def final_caveat(self) -> str:
+        return (
+            f"gives at most {self.nms_max_boxes} boxes, of a score of at least "
+            f"{self.score_threshold:g}, so its mAP lacks all others. To keep more, export it with "
+            "other dataset.task.nms_max_boxes and score_threshold."
+        )
 
     def _encode(self, grid: Tensor, rows: Tensor, smoothing: float) -> Truth:
         """Assigns the true boxes, `rows`, to the slots of the network's output, `grid`."""

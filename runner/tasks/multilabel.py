@@ -19,7 +19,7 @@ from runner.net.network import Network
 from runner.net.shapes import Shape
 from runner.report.metrics import FRACTION, Scale
 from runner.tasks import heads
-from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task
+from runner.tasks.base import MOST_MISTAKES, PROBABILITIES, TASKS, Answer, Task
 from runner.tasks.measures.counts import Counts, macro, mean_or_zero
 from runner.tasks.measures.intervals import Interval, bootstrap
 from runner.tasks.measures.ranks import ScoreTable, average_precision
@@ -45,6 +45,7 @@ class Multilabel(Task):
     class_columns: ClassVar[tuple[str, str]] = ("AP", "images")
     running_scales: ClassVar[Mapping[str, Scale]] = {"sample_f1": FRACTION}
     running_metric: ClassVar[str] = "sample_f1"
+    final_names: ClassVar[tuple[str, ...]] = (PROBABILITIES,)
 
     threshold: float = setting(
         0.5, "An image gets each label whose probability is above this.", gt=0, lt=1
@@ -156,6 +157,16 @@ class Multilabel(Task):
             chosen = np.argsort(-logits, kind="stable")[: (logits > self._least_logit).sum()]
             names = self.names_of(chosen.tolist(), classes)
             yield Answer(names, probabilities=_sigmoid(logits), guesses=len(names))
+
+    def finalize(self, predictions: Tensors, window: Tensor, size: Tensor) -> dict[str, Tensor]:
+        final = super().finalize(predictions, window, size)
+        own = final.pop(self.output)
+        return final | {PROBABILITIES: tf.sigmoid(own)}
+
+    def from_final(self, final: NamedArrays, size: Sequence[int], classes: Classes) -> NamedArrays:
+        predictions = super().from_final(final, size, classes)
+        chances = predictions.pop(PROBABILITIES).astype(np.float64).clip(1e-300, 1 - 1e-15)
+        return predictions | {self.output: np.log(chances / (1 - chances))}
 
     @property
     def _least_logit(self) -> float:

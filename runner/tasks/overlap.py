@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from runner.data import boxes
-from runner.lazy import Array, np
+from runner.lazy import Array, Tensor, np, tf
 
 _TINY = 1e-12
 
@@ -47,3 +47,24 @@ def suppress(
         )
         waiting = rest[~is_duplicate]
     return kept
+
+
+def suppress_in_graph(
+    corners: Tensor, labels: Tensor, scores: Tensor, least: float, threshold: float, most: int
+) -> Tensor:
+    """Is `suppress` for an export, on the boxes within 0..1 that score at least `least`."""
+    count = scores.shape[0]
+    # Runtimes break ties alike in sorting, but not in suppression. So that gets ranks for scores.
+    ordered, order = tf.math.top_k(scores, count)
+    ranks = tf.cast(ordered >= least, tf.float32) * np.arange(count, 0, -1, dtype=np.float32)
+    apart = corners + 2 * tf.cast(labels, tf.float32)[:, None]  # No two classes overlap.
+    # TFLite pads the result in any case, and only this form of the op says by how much.
+    kept, length = tf.raw_ops.NonMaxSuppressionV4(
+        boxes=tf.gather(apart, order),
+        scores=ranks,
+        max_output_size=most,
+        iou_threshold=threshold,
+        score_threshold=0.5,
+        pad_to_max_output_size=True,
+    )
+    return tf.gather(order, kept[:length])

@@ -46,6 +46,7 @@ class Scores:
         further: The task's other metrics by name, such as `macro_f1`.
         interval: That of the first of the `metrics`, if the task has one.
         worst_classes: All the classes that the data has, from the worst to the best.
+        has_loss: False for an exported file that the loss cannot be told from. Then that is NaN.
     """
 
     metrics: Mapping[str, float]
@@ -57,11 +58,13 @@ class Scores:
     further: Mapping[str, float] = field(default_factory=dict, repr=False, compare=False)
     interval: Interval | None = field(default=None, repr=False, compare=False)
     worst_classes: Sequence[ClassScore] = field(default=(), repr=False, compare=False)
+    has_loss: bool = field(default=True, repr=False, compare=False)
 
     @property
     def with_loss(self) -> dict[str, float]:
         """The metrics, and then the loss, unless the task has a metric of that name."""
-        return {**self.metrics, LOSS: self.metrics.get(LOSS, self.loss)}
+        loss = {LOSS: self.metrics.get(LOSS, self.loss)} if self.has_loss else {}
+        return {**self.metrics, **loss}
 
     @property
     def with_further(self) -> dict[str, float]:

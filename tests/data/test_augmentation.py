@@ -12,8 +12,8 @@ from runner.config.config import reader_of
 from runner.data import boxes
 from runner.data.fields import Boxes
 from runner.data.preprocess import STEPS, ImageShape, Moment, Preprocess, Stage
+from runner.data.preprocess.augment.policies import Policy
 from runner.data.preprocess.draws import Draws
-from runner.data.preprocess.policies import Policy
 from runner.lazy import tf
 from tests.tools import DATA
 

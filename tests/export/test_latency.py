@@ -26,7 +26,7 @@ def products(name, count):
         return {"y": x}
 
     arrays = {"w": np.full((3, 3, 32, 32), 1 / 288, np.float32)}
-    model = Model(arrays, build, {"x": (48, 48, 32)}, {}, None)
+    model = Model(arrays, build, {"x": runtimes.InputSpec((None, 48, 48, 32), "float32")})
     EXPORTERS[name].write(model, path := Path(f"{name}-{count}"))
     return path
 

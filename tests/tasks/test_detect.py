@@ -7,11 +7,8 @@ import yaml
 from PIL import Image
 
 import runner
-from runner.data.boxes import padded
-from runner.experiment.experiment import Experiment
-from runner.export import runtimes
 from runner.export.formats import EXPORTERS
-from runner.lazy import tf, v1
+from runner.lazy import tf
 from tests import scenes
 from tests.tools import assert_same_arrays, latest, once
 
@@ -42,17 +39,6 @@ def score_of(predictions, truth):
     return scenes.pycocotools_score(truth, detections)
 
 
-def score_of_export(path):
-    experiment = Experiment(runner.Config("spot.yaml"))
-    examples = [experiment.source("validate").read(np.array([index])) for index in range(24)]
-    images = np.concatenate([each["input"] for each in examples]) / np.float32(255)
-    targets = np.concatenate([padded(each["boxes"], 2) for each in examples])
-    outputs = runtimes.load(path)({"images": v1.image.resize_bilinear(images, (16, 16)).numpy()})
-    return experiment.task.score(
-        experiment.task.judge({"output": outputs["outputs"]}, {"boxes": targets})
-    )["mAP"]
-
-
 @pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter")
 def test_it_learns_and_eval_scores_the_boxes_that_test_writes(truth):
     every_box = "dataset.task={score_threshold: 0.001, nms_max_boxes: 100}"
@@ -70,7 +56,9 @@ def test_it_learns_and_eval_scores_the_boxes_that_test_writes(truth):
 
     int8 = "export={format: tflite, int8: true}"
     path = runner.run("spot.yaml", int8, "export-model")["export-model"]
-    assert score_of_export(path) > found - 0.1
+    scores = runner.run("spot.yaml", f"eval.model={path}", "eval")["eval"]
+    assert scores.metrics["mAP"] > found - 0.1
+    assert list(scores.with_further) == ["mAP"]
 
     # Boxes are in the pixels of the file, whatever the steps have done to it.
     steps = "dataset.task.preprocess.test=[random_flip, {type: crop_or_pad, height: 28, width: 30}]"

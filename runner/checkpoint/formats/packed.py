@@ -53,6 +53,17 @@ def write(path: Path, arrays: Mapping[str, Array], about: Mapping[str, Any]) -> 
             file.create_dataset(key, data=data, **chunks)
 
 
+def is_packed(path: Path) -> bool:
+    """Tells whether `path` is a file in this format."""
+    return path.is_file() and h5py.is_hdf5(path) and VERSION_KEY in hdf5.attributes_of(path)
+
+
+def description(path: Path) -> str:
+    """Returns the JSON that has the `about` of `write`."""
+    with hdf5.open_file(path) as file, reading(path, IndexError, MemoryError):
+        return hdf5.datasets_of(file, path)["manifest"][()].tobytes().decode()
+
+
 def read(path: Path) -> Checkpoint:
     """Reads a packed file, whole."""
     with hdf5.open_file(path) as file, reading(path, IndexError, MemoryError):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runner.cli.action import ACTIONS, Asset, Line
 from runner.experiment.experiment import Experiment
+from runner.export import standalone
 from runner.export.session import Export
 from runner.export.settings import ExportSettings
 
@@ -14,7 +15,9 @@ log = logging.getLogger(__name__)
 
 
 def _export_needs(experiment: Experiment) -> Asset:
-    experiment.section(ExportSettings).check()
+    (settings := experiment.section(ExportSettings)).check()
+    if settings.preprocess:
+        standalone.check_possible(experiment)
     return Asset.NOTHING
 
 

@@ -17,6 +17,8 @@ from runner.engine import embedding
 from runner.engine.inference import trained
 from runner.engine.testing import Guess, Tester
 from runner.experiment import results
+from runner.experiment.experiment import Experiment
+from runner.export.scoring import ExportScorer
 from runner.lazy import Array, np
 from runner.report import pictures
 from runner.report.metrics import FRACTION
@@ -30,11 +32,18 @@ log = logging.getLogger(__name__)
 _MOST_CLASSES = 5
 
 
+def _eval_needs(experiment: Experiment) -> Asset:
+    return Asset.NOTHING if experiment.evaluation.model else Asset.WEIGHTS
+
+
 @ACTIONS.register(
-    "eval", needs=Asset.NETWORK | Asset.VALIDATION_DATA | Asset.WEIGHTS, workers="together"
+    "eval", Asset.NETWORK | Asset.VALIDATION_DATA, also_needs=_eval_needs, workers="together"
 )
 def evaluate(line: Line) -> Scores:
-    """Score the checkpoint on the validation data, and keep that as eval.json in the run folder."""
+    """Score the checkpoint on the validation data, and keep that as eval.json in the run folder.
+    With eval.model, score that exported file instead."""
+    if line.experiment.evaluation.model:
+        return _evaluate_export(line.experiment)
     state = line.current()
     with Evaluate(line.experiment, state) as session:
         line.scores = session.evaluate()
@@ -47,7 +56,15 @@ def evaluate(line: Line) -> Scores:
     return line.scores
 
 
-def _show(scores: Scores, task: Task) -> None:
+def _evaluate_export(experiment: Experiment) -> Scores:
+    """These scores are not the checkpoint's, so neither the run nor later actions get them."""
+    scorer = ExportScorer(experiment)
+    scores = scorer.score()
+    _show(scores, experiment.task, f"These are the scores of {scorer.subject}.")
+    return scores
+
+
+def _show(scores: Scores, task: Task, note: str = "") -> None:
     """Prints the main line of metrics, and then what helps to read it.
 
     Scripts look for the line that starts with the first metric's name, so classes are indented.
@@ -59,6 +76,8 @@ def _show(scores: Scores, task: Task) -> None:
         print(f"95% interval of the first metric: {low} to {high}")
     if others := {k: x for k, x in scores.with_further.items() if k not in scores.metrics}:
         print(ranking.format_all(others))
+    if note:
+        print(note)
     if rows := [
         (f"  {name}", Formatted(value, FRACTION.format(value)), examples)
         for name, value, examples in scores.worst_classes[:_MOST_CLASSES]
@@ -69,9 +88,15 @@ def _show(scores: Scores, task: Task) -> None:
     sys.stdout.flush()
 
 
+def _refuse_export(experiment: Experiment) -> Asset:
+    experiment.evaluation.refuse_model("eval-all")
+    return Asset.NOTHING
+
+
 @ACTIONS.register(
     "eval-all",
     needs=Asset.NETWORK | Asset.VALIDATION_DATA | Asset.EPOCH_CHECKPOINTS,
+    also_needs=_refuse_export,
     workers="together",
 )
 def evaluate_all(line: Line) -> dict[float, Scores]:

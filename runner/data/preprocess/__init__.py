@@ -1,6 +1,7 @@
 """Preprocessing steps. Importing this package registers them all."""
 
-from runner.data.preprocess import colour, crops, geometry, policies, resized_crops, warps
+from runner.data.preprocess import colour, crops, geometry, resized_crops
+from runner.data.preprocess.augment import policies, warps
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
 from runner.data.preprocess.recipe import Preprocess, Recipe
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from runner.config.audit import Extras
@@ -48,6 +48,7 @@ class Stage:
         target: The shape that the images must end in.
         indices: Each example's index in its source.
         fields: The examples' other fields by name, each with its values as they were read.
+        is_exported: Whether the ops go into a file for another runtime.
     """
 
     def __init__(
@@ -57,7 +58,10 @@ class Stage:
         draws: Draws,
         indices: Tensor,
         fields: Mapping[str, tuple[Field, Tensor]] | None = None,
+        *,
+        is_exported: bool = False,
     ) -> None:
+        self._is_exported = is_exported
         self.target, self.moment, self.draws = target, moment, draws
         self._indices, self._fields = indices, fields or {}
         self._framing = Framing.whole(self.count)
@@ -106,9 +110,20 @@ class Stage:
         in_shares = matrices * [width, height, 1] / [[width], [height]]
         self._framing = self._framing.warped(in_shares)
 
+    def shaped(self, images: Tensor, shape: Sequence[int | None]) -> Tensor:
+        """Is `tf.ensure_shape`, but adds no op to an export, since TFLite has none for it."""
+        if not self._is_exported:
+            return tf.ensure_shape(images, shape)
+        images.set_shape(shape)
+        return images
+
     def require(self, condition: Tensor, images: Tensor, problem: str, origin: Origin) -> Tensor:
         """Returns `images`, with a check of `condition`: now if it is static, else at run time."""
         known = tf.get_static_value(condition)
+        if known is None and self._is_exported:
+            # Converters drop assertions. Every runtime refuses to reshape to another size.
+            shape = tf.shape(images) + (1 - tf.cast(condition, tf.int32))
+            return self.shaped(tf.reshape(images, shape), images.shape)
         if known is None:
             data = [f"{REFUSAL}: {origin}: {problem}", self._indices[0]]
             with tf.control_dependencies([tf.debugging.Assert(condition, data)]):
@@ -167,6 +182,13 @@ class Step(Component):
     def follow(self, images: Tensor, stage: Stage) -> Tensor:
         """Calls `apply` on what the step before gave, which may still be uint8."""
         return self.apply(images if self.takes_uint8 else as_floats(images), stage)
+
+    def exported(self, images: Tensor, stage: Stage) -> Tensor:
+        """Does the work of `apply` on one image of any size, in ops that TFLite and ONNX have.
+
+        It returns float32. So only the first step gets uint8, and may round as `anticipate` does.
+        """
+        return self.apply(as_floats(images), stage)
 
     def anticipate(self, pixels: Array) -> Array:
         """Does this step's work early, on one decoded uint8 image in NumPy.

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import fractions
+from collections.abc import Callable
 from typing import ClassVar, Literal
 
 from runner.config.settings import setting
 from runner.config.types import Count, Fraction, Index, Many, Positive
-from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
+from runner.data.preprocess.base import STEPS, Stage, Step, as_floats, height_and_width
 from runner.data.preprocess.colour import one_for_each_channel
 from runner.data.preprocess.geometry import Sized, TakesSize, rounded
 from runner.data.preprocess.resized_crops import Share, random_extents, random_starts
-from runner.lazy import Tensor, tf, v1
+from runner.lazy import Tensor, np, tf, v1
+
+_LONGEST_SIDE = 65_535
+"""That of a JPEG file, in pixels."""
 
 
 @STEPS.register("central_crop")
@@ -22,14 +27,30 @@ class CentralCrop(Step):
     fraction: Share = setting(0.875, "The share to keep.")
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
+        return self._cut(images, stage, self._margin)
+
+    def exported(self, images: Tensor, stage: Stage) -> Tensor:
+        return as_floats(self._cut(images, stage, self._margin_in_integers))
+
+    def _cut(self, images: Tensor, stage: Stage, margin: Callable[[Tensor], Tensor]) -> Tensor:
         height, width = height_and_width(images)
-        top, left = self._margin(height), self._margin(width)
+        top, left = margin(height), margin(width)
         stage.move(images, top, left, height - 2 * top, width - 2 * left)
         return images[:, top : height - top, left : width - left]
 
     def _margin(self, side: Tensor) -> Tensor:
         length = tf.cast(side, tf.float64)  # In single precision, some sides come out a pixel off.
         return tf.cast((length - length * self.fraction) / 2, tf.int32)
+
+    def _margin_in_integers(self, side: Tensor) -> Tensor:
+        """TFLite has no double precision, so this lists the sides at which that rounds apart."""
+        share = fractions.Fraction((1 - self.fraction) / 2).limit_denominator(_LONGEST_SIDE // 2)
+        sides = np.arange(_LONGEST_SIDE + 1)
+        errors = ((sides - sides * self.fraction) / 2).astype(int)
+        errors -= sides * share.numerator // share.denominator
+        listed = np.r_[0, np.flatnonzero(errors)].astype(np.int32)
+        error = tf.reduce_sum(tf.cast(tf.equal(listed, side), tf.int32) * errors[listed])
+        return side * share.numerator // share.denominator + error
 
 
 @STEPS.register("crop_or_pad")
@@ -63,7 +84,7 @@ class Crop(TakesSize):
             self.origin(),
         )
         windows = self.cut(images, stage, (height - size[0], width - size[1]))
-        return tf.ensure_shape(windows, [None, *size, images.shape[3]])
+        return stage.shaped(windows, [None, *size, images.shape[3]])
 
 
 @STEPS.register("center_crop")
@@ -71,7 +92,7 @@ class CenterCrop(Crop):
     """Keeps the middle. As in torchvision, an offset that ends in a half is rounded to even."""
 
     def cut(self, images: Tensor, stage: Stage, spare: tuple[Tensor, Tensor]) -> Tensor:
-        top, left = (rounded(pixels / 2) for pixels in spare)
+        top, left = (rounded(tf.cast(pixels, tf.float32) / 2) for pixels in spare)
         stage.move(images, top, left, *self.size(stage))
         return tf.slice(images, [0, top, left, 0], [-1, *self.size(stage), -1])
 

@@ -8,6 +8,7 @@ from runner.config.settings import setting
 from runner.config.types import AnyCase, Count, Fraction
 from runner.data.jpeg import MAX_PIXELS
 from runner.data.preprocess.base import STEPS, ImageShape, Stage, Step, as_floats, height_and_width
+from runner.data.preprocess.resampling import resampled_portably
 from runner.lazy import Array, Tensor, np, tf, v1
 
 Filter = Annotated[Literal["bilinear", "bicubic"], AnyCase]
@@ -54,17 +55,17 @@ class Stretch(Sized):
         size = self.size(stage)
         if tuple(images.shape[1:3]) == size:
             return images
-        if self.fill:
-            height, width = height_and_width(images)
-            ratio = size[1] / size[0]
-            new_width = tf.clip_by_value(rounded(tf.cast(height, tf.float32) * ratio), 1, width)
-            new_height = tf.clip_by_value(
-                rounded(tf.cast(new_width, tf.float32) / ratio), 1, height
-            )
-            top, left = (height - new_height) // 2, (width - new_width) // 2
-            stage.move(images, top, left, new_height, new_width)
-            images = images[:, top : top + new_height, left : left + new_width]
-        return self._scale(images, size)
+        return self._scale(self._cropped(images, stage) if self.fill else images, size)
+
+    def _cropped(self, images: Tensor, stage: Stage) -> Tensor:
+        """Returns the largest middle part that has the new proportions."""
+        (height, width), size = height_and_width(images), self.size(stage)
+        ratio = size[1] / size[0]
+        new_width = tf.clip_by_value(rounded(tf.cast(height, tf.float32) * ratio), 1, width)
+        new_height = tf.clip_by_value(rounded(tf.cast(new_width, tf.float32) / ratio), 1, height)
+        top, left = (height - new_height) // 2, (width - new_width) // 2
+        stage.move(images, top, left, new_height, new_width)
+        return images[:, top : top + new_height, left : left + new_width]
 
     def _scale(self, images: Tensor, size: tuple[int, int]) -> Tensor:
         return resized(images, size)
@@ -119,6 +120,12 @@ class Resize(Stretch, TakesSize):
         assert self.height and self.width, "`for_input` sets them."
         return _resampled_by_pillow(pixels, (self.height, self.width), self._filter)
 
+    def exported(self, images: Tensor, stage: Stage) -> Tensor:
+        if not self._is_pillows:
+            return super().exported(images, stage)
+        images = as_floats(self._cropped(images, stage)) if self.fill else images
+        return resampled_portably(images, self.size(stage), self._filter)
+
     def _scale(self, images: Tensor, size: tuple[int, int]) -> Tensor:
         if not self._is_pillows:
             return resized(images, size)
@@ -159,6 +166,11 @@ class ResizeShort(Step):
             self.origin(),
         )
         return resampled(images, self._new_size(height, width), self.method)
+
+    def exported(self, images: Tensor, stage: Stage) -> Tensor:
+        sides = tf.stack(height_and_width(images))  # TFLite cannot divide in int64.
+        size = sides * self.size // tf.minimum(sides[0], sides[1])
+        return resampled_portably(images, (size[0], size[1]), self.method)
 
     def _new_size(self, height: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the resized height and width, rounded down as in torchvision."""

@@ -154,6 +154,39 @@ class Recipe:
         for step in self.steps:
             is_stored = isinstance(images, StoredImages)
             images = step.start(images, stage) if is_stored else step.follow(images, stage)
+        return self._finished(images, stage), stage
+
+    def exported(self, image: Tensor) -> tuple[Tensor, Stage]:
+        """Is like `apply`, for a file that takes one uint8 `image`, [1, height, width, channels].
+
+        The ops of each step are in the name scope of its `scope`.
+        """
+        positions = tf.zeros([1], tf.int64)
+        draws = Draws(0, positions)
+        stage = Stage(self.target, self.moment, draws, positions, is_exported=True)
+        for place, step in enumerate(self.steps):
+            with v1.name_scope(self.scope(place)):
+                image = step.exported(image, stage)
+        return tf.reshape(self._finished(image, stage), [1, *self.shape]), stage
+
+    @staticmethod
+    def scope(place: int) -> str:
+        """Names the ops of the step at `place` in an export."""
+        return f"step{place}"
+
+    def first_random_step(self, channels: int) -> Step | None:
+        """Returns the first step that may not always make the same of an image, if there is one."""
+        with tf.Graph().as_default() as graph:
+            images = v1.placeholder(tf.uint8, [1, None, None, channels])
+            positions = v1.placeholder(tf.int64, [1])
+            stage = Stage(self.target, self.moment, Draws(0, positions), positions)
+            for step in self.steps:
+                images = step.follow(images, stage)
+                if _has_drawn(stage.draws, graph):
+                    return step
+        return None
+
+    def _finished(self, images: Tensor, stage: Stage) -> Tensor:
         images = as_floats(images)
         if not images.shape[1:].is_compatible_with(self.shape):
             raise UserError(
@@ -161,7 +194,7 @@ class Recipe:
                 f"{self.shape}. Move steps that change the size to final_cpu.",
                 self.steps[-1].origin(),
             )
-        return tf.ensure_shape(images, [None, *self.shape]), stage
+        return stage.shaped(images, [None, *self.shape])
 
     def rehearse(self, source: Source) -> None:
         """Builds the steps for `source` in a throwaway graph, to find their mistakes early."""
@@ -173,4 +206,8 @@ class Recipe:
             images = v1.placeholder(source.image.dtype, [None, *source.image.shape])
             positions = v1.placeholder(tf.int64, [None])
             self.apply(images, draws := Draws(0, positions), positions)
-        return draws.are_used or any(_MAY_BE_RANDOM.search(x.type) for x in graph.get_operations())
+        return _has_drawn(draws, graph)
+
+
+def _has_drawn(draws: Draws, graph: Any) -> bool:
+    return draws.are_used or any(_MAY_BE_RANDOM.search(x.type) for x in graph.get_operations())

@@ -8,9 +8,9 @@ from typing import Annotated, ClassVar, NamedTuple
 
 from runner.config.settings import setting
 from runner.config.types import Count, Index, Limits, NonNegative
-from runner.data.preprocess import adjustments
+from runner.data.preprocess.augment import adjustments
+from runner.data.preprocess.augment.warps import Warping, affine, middle, rotations
 from runner.data.preprocess.base import STEPS, Stage, Step, height_and_width
-from runner.data.preprocess.warps import Warping, affine, middle, rotations
 from runner.errors import UserError
 from runner.lazy import Tensor, np, tf
 

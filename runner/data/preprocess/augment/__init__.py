@@ -1,0 +1,1 @@
+"""Augmentation by changes of colour and by warps, and the policies that choose among them."""
