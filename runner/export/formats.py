@@ -15,6 +15,7 @@ from runner.data.fields import NamedArrays
 from runner.export import onnx_graphs, runtimes, tflite_graphs
 from runner.export.runtimes import ABOUT, ABOUT_KEY, InputSpec
 from runner.lazy import Array, Tensor, np, onnx, tf
+from runner.net.network import Network
 
 _OPSET = 17
 
@@ -64,6 +65,10 @@ class Exporter:
     has_runtime: ClassVar[bool] = True
     """Whether the file runs without runner, and so has a latency."""
 
+    def suited(self, network: Network) -> Network:
+        """Returns a network that computes the same, in the ops that suit the format best."""
+        return network
+
     def write(self, model: Model, path: Path) -> None:
         """Makes a file or a folder."""
         raise NotImplementedError
@@ -106,6 +111,9 @@ class SavedModel(Exporter):
 
 class TfLite(Exporter):
     suffix = ".tflite"
+
+    def suited(self, network: Network) -> Network:
+        return tflite_graphs.with_global_means(network)
 
     def write(self, model: Model, path: Path) -> None:
         function = model.function().get_concrete_function()

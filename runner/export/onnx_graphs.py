@@ -74,11 +74,15 @@ def quantized(model: Any, examples: Iterator[NamedArrays]) -> Any:
 
 
 def _nodes_to_quantize(graph: Any) -> list[str]:
-    """Names the products and their followers. Layer norms, softmaxes and decoding stay exact."""
-    names, rounded = [], set[str]()
+    """Names the products with weights, and their followers.
+
+    Attention's own products are slower in 8 bits. They stay exact, as layer norms and decoding do.
+    """
+    names, rounded, weights = [], set[str](), {each.name for each in graph.initializer}
     for node in graph.node:
         data = node.input[:1] if node.op_type in _TAKE_SETTINGS else node.input
-        if node.op_type in _PRODUCTS or (node.op_type in _FOLLOWERS and rounded.issuperset(data)):
+        is_product = node.op_type in _PRODUCTS and node.input[1] in weights
+        if is_product or (node.op_type in _FOLLOWERS and rounded.issuperset(data)):
             names.append(node.name)
             rounded.update(node.output)
     return names

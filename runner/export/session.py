@@ -221,7 +221,7 @@ class Export(Session):
             switches = (name for name, p in parameters.items() if p.role is Role.SWITCH)
             arrays |= {k: np.array(False) for k in switches if k.startswith(f"{each.scope}/")}
         calibration = partial(self._usual_batches, examples) if settings.int8 else None
-        build = partial(self._outputs_of, network)
+        build = partial(self._outputs_of, self._exporter.suited(network))
         specs = {name: InputSpec(tuple(x.shape), "float32") for name, x in self._given.items()}
         description = about.describe(self._experiment, self._engine.metadata)
         return Model(arrays, build, specs, description, calibration)

@@ -1,17 +1,45 @@
-"""Joins TFLite files. The converter can quantize only a whole graph, and resizing needs floats."""
+"""Suits a network to TFLite, and joins TFLite files."""
 
 from __future__ import annotations
 
 import importlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from runner.export.latency import PHOTOGRAPH
+from runner.lazy import Tensor, tf
+from runner.net.context import Context
+from runner.net.layers.pools import AveragePool
+from runner.net.network import Network
+
+
+def with_global_means(network: Network) -> Network:
+    """Has each average pool whose one window is its whole input take a mean.
+
+    In int8, XNNPACK runs a mean but no average pool, and only a mean has a range of its own.
+    """
+    nodes = (
+        replace(node, layer=node.layer.recast(_Mean)) if type(node.layer) is AveragePool else node
+        for node in network.nodes
+    )
+    return replace(network, nodes=tuple(nodes))
+
+
+class _Mean(AveragePool):
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        shape = tuple(x.shape[1:])
+        if self.border == "VALID" and self.window(shape)[0] == shape[:2]:
+            return tf.reduce_mean(x, [1, 2], keepdims=True)
+        return super().apply(context, x)
 
 
 def join(parts: Sequence[Path], path: Path) -> None:
-    """Writes a file that runs `parts` in turn, as `Exporter.join` says."""
+    """Writes a file that runs `parts` in turn, as `Exporter.join` says.
+
+    The converter quantizes only whole graphs, so this is how floats get around an int8 network.
+    """
     # TensorFlow has no public name for its own tools to edit these files.
     tools = importlib.import_module("tensorflow.lite.tools.flatbuffer_utils")
     whole, *others = (tools.read_model(str(each)) for each in parts)

@@ -46,6 +46,7 @@ def test_more_work_takes_longer_and_stays_on_the_callers_thread(name):
 
 def test_a_draft_is_silent_and_as_large_as_the_export(cli, tiny, capsys):
     words = "tiny.yaml system.checkpoint.load= export.format=tflite export.int8=true"
+    words += " model.layers.pool.type=average_pool model.layers.pool.kernel_size=global"
     printed = cli(words, "export-model").out
     assert re.search(r"\nlatency: \S+ ms in (TFLite|LiteRT) \(one thread, batch 1\)\n$", printed)
     Path("drafts").mkdir()
@@ -55,6 +56,9 @@ def test_a_draft_is_silent_and_as_large_as_the_export(cli, tiny, capsys):
     assert capsys.readouterr() == ("", "")
     assert [each for each in Path("drafts").rglob("*") if each.is_file()] == [path]
     assert size_of(path) == pytest.approx(size_of(Path("exports/tiny.int8.tflite")), rel=0.05)
+    # An average pool would be left out of XNNPACK's share, and cut that in two.
+    ops = [each["op_name"] for each in runtimes.load(path)._interpreter._get_ops_details()]
+    assert "MEAN" in ops and ops.count("DELEGATE") == 1
 
 
 def test_a_packed_file_has_no_latency(cli, tiny):
