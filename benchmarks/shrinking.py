@@ -12,7 +12,7 @@ Options:
   --seeds=N          The runs of each contender [default: 3].
   --torch=PYTHON     An interpreter that has torch-pruning, h5py and onnx.
   --importance=NAME  Torch-Pruning's: magnitude or taylor [default: taylor].
-  --side=N           That of ResNet-18's input, in pixels [default: 224].
+  --side=N           That of ResNet-18's input, in pixels [default: 128].
   --split=NAME       What to score: test, or held to choose a recipe [default: test].
 
 resnet20 halves the MACs of ResNet-20, and gives the original the same extra epochs. peer does that
@@ -46,7 +46,7 @@ from runner.report import figures
 
 PEER = Path(__file__).resolve().parent / "contenders/prune_torch.py"
 ORIGINAL = "checkpoints/resnet20/cifar10/fold-1-of-10/checkpoint-20.hdf5"
-RATE = 0.05
+RATE = 0.1
 """Where `shrink` starts this network's learning rate, which the other contenders get too."""
 ONNX = "export.format=onnx"
 
@@ -198,8 +198,9 @@ def lenet(split: str, **_: object) -> None:
     baseline = top1(run(f"{words} train eval"))
     rule = "compress.rules.{0}.overrider.weights.{0}".format
     line = (
-        f"{words} shrink.size=0.25 shrink prune.yaml {rule('prune')}.density=0.12 train "
-        f"quantize.yaml {rule('quantize')}.width=4 overriders-update export.format=packed"
+        f"{words} export.format=packed shrink.size=0.15 shrink train.distill=lenet5.yaml "
+        f"prune.yaml {rule('prune')}.density=0.175 train "
+        f"quantize.yaml {rule('quantize')}.width=4 overriders-update"
     )
     packed = scored(line, "lenet5.packed.hdf5")
     whole = 4 * sum(

@@ -31,6 +31,7 @@ from runner.experiment import locations
 from runner.experiment.evaluation import EvalSettings
 from runner.experiment.inputs import open_inputs, shape_of
 from runner.experiment.sections import SECTIONS, DependsOnTask, NamesLayers, is_users_own
+from runner.experiment.teaching import Teaching
 from runner.net.compression import Compression
 from runner.net.context import Parameter
 from runner.net.forward import declare
@@ -67,7 +68,7 @@ class Experiment:
         readers: They know which keys have been read so far.
         author: The line and the action that it is being run for, which checkpoints record.
         conventions: The version of CONVENTIONS by which its data is read.
-        teacher: A network and its state for training to learn from, in place of `train.distill`'s.
+        teacher: The one that training learns from, in place of that which `train.distill` names.
         unsized_layers: Those whose size stands in for an unknown number of classes.
     """
 
@@ -79,7 +80,7 @@ class Experiment:
         self.config = config.copy()
         self.readers: list[Reader] = []
         self.author, self.conventions = Author(), CONVENTIONS
-        self.teacher: tuple[Experiment, Checkpoint] | None = None
+        self.teacher: Teaching | None = None
         self.unsized_layers: Collection[str] = ()
         self._root = self._read()
         self._sections: dict[type, Any] = {}

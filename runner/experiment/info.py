@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from runner.experiment.experiment import Experiment
@@ -39,7 +39,7 @@ def tables(
     def left(name: str) -> float:
         return math.prod(exported.shapes[name]) / math.prod(network.shapes[name])
 
-    shares = {
+    shares: dict[str, Callable[[str], float]] = {
         "active": lambda name: activity.active(name) * left(name),
         "density": lambda name: activity.density(name) * left(name),
     }

@@ -58,7 +58,7 @@ def preprocessing(recipe: Recipe) -> dict[str, Any]:
     """Returns the part of the description that says how pixels become the network's input."""
     return {
         "input": {"shape": recipe.shape, "scale": "RGB or grey in 0..1, before the steps"},
-        "moment": recipe.moment.as_dict(),
+        "moment": recipe.moment.values,
         "steps": list(map(_described, recipe.steps)),
     }
 
@@ -96,7 +96,7 @@ def mismatches(about: About, experiment: Experiment) -> Iterator[str]:
         recipe = task.recipe("validate")
         facts["the input's shape"] = about["input"].get("shape"), list(recipe.shape)
         if any(step.normalises for step in recipe.steps):
-            facts["dataset.task.moment"] = about["moment"], _as_json(recipe.moment.as_dict())
+            facts["dataset.task.moment"] = about["moment"], _as_json(recipe.moment.values)
         for place, (stored, step) in enumerate(zip_longest(about["steps"], recipe.steps), 1):
             own = _as_json(_described(step)) if step else "absent"
             if not (stored and step and _is_same_step(stored, step)):

@@ -32,8 +32,10 @@ from runner.lazy import Array, Tensor, np, tf
 from runner.net import passes
 from runner.net.context import Mode
 from runner.net.forward import declare, forward, outputs_of, placeholders
+from runner.net.lean import lean, overridden_arrays
 from runner.net.network import Network
 from runner.overriders.chains import ACTIVATION, GRADIENT
+from runner.overriders.channels import NetworkSlimmer
 from runner.overriders.levels import Int8Quantizer
 from runner.overriders.site import HostValues
 from runner.roles import Role
@@ -205,21 +207,24 @@ class Export(Session):
     def _model(self, values: HostValues, examples: int) -> Model:
         """Bakes the weights' overriders into their `values`. Those on activations stay as ops.
 
-        int8 finds its ranges on that many `examples`.
+        What they have removed is left out. int8 finds its ranges on that many `examples`.
         """
-        settings, parameters = self._settings, self._experiment.parameters
+        settings, experiment = self._settings, self._experiment
         # TFLite does the int8 rounding itself. Its imitation counts steps, which int8 cannot hold.
-        network = self._network.keeping_overriders(
+        network = experiment.network.keeping_overriders(
             lambda target, each: (
                 target == ACTIVATION and not (settings.int8 and isinstance(each, Int8Quantizer))
             ),
         )
-        arrays = {name: values[name] for name in declare(network, 1)}
-        for each in (each for each in self._experiment.attachments if each.kind == "variable"):
-            arrays[each.scope] = each.overridden(values) + np.float32(0)  # That makes -0 a 0.
-            # Loaded under these overriders again, the values must not go through them twice.
-            switches = (name for name, p in parameters.items() if p.role is Role.SWITCH)
-            arrays |= {k: np.array(False) for k in switches if k.startswith(f"{each.scope}/")}
+        arrays = overridden_arrays(declare(network, 1), experiment.attachments, values)
+        if not self._exporter.has_runtime:
+            # The model's own files load it, and the values must not meet their overriders twice.
+            scopes = tuple(f"{x.scope}/" for x in experiment.attachments if x.kind == "variable")
+            switches = (k for k, each in experiment.parameters.items() if each.role is Role.SWITCH)
+            arrays |= {name: np.array(False) for name in switches if name.startswith(scopes)}
+        elif experiment.attachments:
+            network, arrays = lean(network, arrays, experiment.attachments)
+        network = passes.for_inference(network)
         calibration = partial(self._usual_batches, examples) if settings.int8 else None
         build = partial(self._outputs_of, self._exporter.suited(network))
         specs = {name: InputSpec(tuple(x.shape), "float32") for name, x in self._given.items()}
@@ -232,8 +237,9 @@ class Export(Session):
 
     def _compare(self, found: NamedArrays, expected: NamedArrays) -> dict[str, Difference]:
         """Returns each output's largest difference. Raises a RunError if they are too far off."""
-        is_rough = self._settings.int8 or any(
-            ACTIVATION in node.overriders for node in self._network.nodes
+        chains = (each.chain for each in self._experiment.attachments if each.target == ACTIVATION)
+        is_rough = self._settings.int8 or not all(
+            isinstance(member, NetworkSlimmer) for each in chains for member in each.members
         )
         pairs = zip(
             *(self._task.parts_of(self._restored(x)) for x in (found, expected)), strict=True
@@ -252,16 +258,15 @@ class Export(Session):
 
     def _count_weights(self, model: Model, values: HostValues) -> tuple[int, float, int]:
         """Returns the number of weights, the share that is kept, and the bytes that those need."""
-        sizes = {
-            k: model.arrays[k].size for k, p in self._experiment.parameters.items() if not p.state
-        }
+        sizes = {k: values[k].size for k, p in self._experiment.parameters.items() if not p.state}
         kept, bits = dict.fromkeys(sizes, 1.0), dict.fromkeys(sizes, 32.0)
         for each in (each for each in self._experiment.attachments if each.kind == "variable"):
             kept[each.scope] = each.chain.density(each.site(values))
             bits[each.scope] = each.chain.bits(each.site(values)) or 32
-        total = sum(sizes.values())
-        ideal = sum(sizes[name] * kept[name] * bits[name] for name in sizes) / 8
-        return total, sum(sizes[name] * kept[name] for name in sizes) / total, round(ideal)
+        total, stored = sum(sizes.values()), sum(each.size for each in model.arrays.values())
+        left = min(stored, sum(sizes[name] * kept[name] for name in sizes))
+        ideal = min(4 * stored, sum(sizes[name] * kept[name] * bits[name] for name in sizes) / 8)
+        return total, left / total, round(ideal)
 
     def _refusal(self, layer: str, cause: str) -> UserError:
         origin = self._network.node(layer).origin

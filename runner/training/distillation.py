@@ -20,10 +20,12 @@ from runner.engine.inference import load_for_inference
 from runner.errors import UserError, listing
 from runner.experiment import computation
 from runner.experiment.experiment import Experiment
+from runner.experiment.teaching import Teaching
 from runner.lazy import Tensor, Tensors, tf
 from runner.net import passes
 from runner.net.context import Mode
 from runner.net.forward import forward, outputs_of
+from runner.net.network import Network
 from runner.net.shapes import show
 from runner.tasks import Task
 from runner.tasks.terms import Term
@@ -34,6 +36,9 @@ NAME = "distillation"
 """What logs call the term."""
 _PREFIX = "teacher:"
 """Sets the teacher's variables apart from the student's, and its outputs from the fields."""
+_HINT = "hint:"
+_HINT_WEIGHT = 30
+"""Multiplies the hints' mean relative error, which is about 0.1, within the term."""
 _MOST_BYTES = 3 << 29
 """The teacher's weights are constants, and a graph holds under 2 GiB."""
 
@@ -46,7 +51,7 @@ class DistillSettings(Settings):
     weight: NonNegative = setting(1, "Multiplies the term. The task's own loss has a weight of 1.")
     temperature: Positive = setting(4, "Divides a classifier's logits, to soften them.")
 
-    def find_teacher(self, student: Experiment) -> tuple[Experiment, Checkpoint]:
+    def find_teacher(self, student: Experiment) -> Teaching:
         """Returns the teacher's experiment on the `student`'s data, and its checkpoint."""
         config, origin = self._config(student), self.origin("checkpoint")
         own = Experiment(config)
@@ -73,11 +78,11 @@ class DistillSettings(Settings):
             for key in ("model", "compress"):
                 config = with_section_of(config, key, restored(metadata.config))
         elif metadata.author.action == CONVERT or not metadata.config:  # Else loading compares.
-            if notes := computation.preprocessing_differences(own, student, "validate"):
-                log.warning("the teacher gets the student's preprocessing: %s.", "; ".join(notes))
+            for note in computation.preprocessing_differences(own, student, "validate"):
+                log.warning("the teacher gets the student's preprocessing: %s.", note)
         teacher = Experiment(with_section_of(config, "dataset", student.config))
         teacher.catalog = student.catalog
-        return teacher, checkpoint
+        return Teaching(teacher, checkpoint)
 
     def _config(self, student: Experiment) -> Config:
         """Returns the student's configuration, with the `files` in place of its model."""
@@ -107,7 +112,7 @@ class Teacher:
     """A trained network that runs as in evaluation, on the very batches of a `student`."""
 
     def __init__(self, student: Experiment, settings: DistillSettings) -> None:
-        experiment, checkpoint = student.teacher or settings.find_teacher(student)
+        experiment, checkpoint, self._hints = student.teacher or settings.find_teacher(student)
         _check_fit(experiment, checkpoint, student, settings)
         engine = Engine(experiment)
         with engine.building():
@@ -116,7 +121,10 @@ class Teacher:
             load_for_inference(engine, checkpoint)
             self._arrays = engine.fetch()
         self._settings, self._parameters = settings, experiment.parameters
-        self._network, self._system = passes.for_inference(experiment.network), student.system
+        self._network, self._system = (
+            passes.for_inference(self.with_hints(experiment.network)),
+            student.system,
+        )
 
     def check_size(self, replicas: int) -> None:
         """Raises a UserError if a graph cannot hold a copy of its weights for each replica."""
@@ -134,6 +142,11 @@ class Teacher:
             _PREFIX + name: tf.constant(self._arrays[name], each.graph_dtype)
             for name, each in self._parameters.items()
         }
+
+    def with_hints(self, network: Network) -> Network:
+        """Returns the student's or its own `network`, with the layers of the hints as outputs."""
+        hints = {_HINT + name: f"{network.name}/{name}" for name in self._hints}
+        return replace(network, outputs={**network.outputs, **hints})
 
     def taught(self, task: Task) -> Task:
         """Returns `task` with one more term, which reads the fields that `annotate` adds."""
@@ -156,6 +169,8 @@ class Teacher:
         mode = Mode(lambda each: weights[_PREFIX + each.name], False, system.seed, batch.position)
         mode = replace(mode, dtype=system.precision)
         outputs = outputs_of(self._network, forward(self._network, batch.fields, mode)[0])
+        for name, channels in self._hints.items():
+            outputs[_HINT + name] = tf.gather(outputs[_HINT + name], channels, axis=-1)
         fields = {_PREFIX + name: tf.stop_gradient(each) for name, each in outputs.items()}
         return [each._replace(fields={**each.fields, **fields}) for each in batches]
 
@@ -166,7 +181,16 @@ class _Distillation(Term):
 
     def losses(self, outputs: Tensors, fields: Tensors) -> Tensor:
         teacher = {k.removeprefix(_PREFIX): x for k, x in fields.items() if k.startswith(_PREFIX)}
-        return self.divergence(outputs, teacher, self.temperature)
+        errors = [_relative_error(outputs[k], x) for k, x in teacher.items() if k.startswith(_HINT)]
+        hints = _HINT_WEIGHT * tf.add_n(errors) / len(errors) if errors else 0
+        return self.divergence(outputs, teacher, self.temperature) + hints
+
+
+def _relative_error(found: Tensor, wanted: Tensor) -> Tensor:
+    """Returns each example's squared error over the mean square of both sides, as [N]."""
+    axes = list(range(1, wanted.shape.rank))
+    power = tf.reduce_mean(wanted**2 + tf.stop_gradient(found) ** 2, axes) / 2
+    return tf.reduce_mean((found - wanted) ** 2, axes) / (power + 1e-6)
 
 
 def _check_fit(

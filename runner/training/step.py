@@ -59,7 +59,9 @@ class TrainingStep:
         self._engine, experiment = engine, engine.experiment
         self._system, self._settings = experiment.system, experiment.section(TrainSettings)
         self._frozen = self._settings.frozen(experiment.network)
+        self._teacher, self._teacher_weights = self._load_teacher()
         network = features.rest if features else experiment.network
+        network = self._teacher.with_hints(network) if self._teacher else network
         self._network = passes.for_training(network, self._frozen)
         self._segments = self._settings.segments(self._network, experiment.network)
         self._rate_factors = rate_factors(experiment.network, self._settings.layer_decay or 1)
@@ -70,7 +72,6 @@ class TrainingStep:
         method, task = self._settings.balance, experiment.task
         balance = Balance.of(task.learns[0], source.label_sets) if method else None
         weigh = balance.weights if balance and method == "weights" else None
-        self._teacher, self._teacher_weights = self._load_teacher()
         taught = self._teacher.taught(task) if self._teacher else task
         self._objective = Objective(taught, self._settings.label_smoothing, weigh)
         frequencies = balance.by_example if balance and method == "sampling" else None

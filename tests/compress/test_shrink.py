@@ -30,7 +30,10 @@ model.layers:
     stem: {<<: *conv, num_outputs: 16}
     block:
         type: module
-        layers: {inner: {<<: *conv, num_outputs: 32}, outer: {<<: *conv, num_outputs: 16}, add: {type: add}}
+        layers:
+            inner: {<<: *conv, num_outputs: 32}
+            outer: {<<: *conv, num_outputs: 16}
+            add: {type: add}
         graph:
             - {from: input, with: [inner, outer], to: branch}
             - {from: [input, branch], with: add, to: output}
@@ -222,7 +225,8 @@ def test_the_written_model_is_the_narrow_network(name):
         kept[group.units[::3]] = False
     narrow = dependencies.narrow_network(kept)
     anchors = Config(f"{name}.yaml")["dataset.task.anchors"] if name.endswith("yolo") else []
-    text = f"dataset.task: {{num_classes: 7, anchors: {anchors}}}\n{model_text(narrow, network, 'net')}"
+    text = f"dataset.task: {{num_classes: 7, anchors: {anchors}}}\n"
+    text += model_text(narrow, network, "net")
     read = network_of(text, network.shapes["input"])
 
     def facts(each):

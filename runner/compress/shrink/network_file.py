@@ -46,9 +46,8 @@ def network_file(original: Experiment, network: Network, identity: Mapping[str, 
     preprocess = own.setdefault("preprocess", {})
     if isinstance(preprocess, dict):  # Its shape may have been the dataset's default.
         preprocess["shape"] = task.recipe("validate").target.as_dict()
-    if task.moment.mean or task.moment.std:
-        moment = {"mean": list(task.moment.mean), "std": list(task.moment.std), "fixed": True}
-        own["moment"] = {key: value for key, value in moment.items() if value}
+    if moment := {key: list(each) for key, each in task.moment.values.items() if each}:
+        own["moment"] = moment | {"fixed": True}
     folder = identity["system.search_path.checkpoint"]
     carried.setdefault("system", {}).setdefault("search_path", {})["checkpoint"] = folder
     if imports := syntax.parse(whole, DEFAULT).get(IMPORT):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from pathlib import Path
 from typing import Any
 
 from runner.compress.shrink.settings import ShrinkSettings
 from runner.experiment.experiment import Experiment
-from runner.lazy import np
+from runner.lazy import Array, np
+from runner.net.channels.dependencies import Dependencies
 from runner.tflex.workers.cluster import Cluster
 from runner.training.optimization.schedules import Clock
 from runner.training.settings import TrainSettings
@@ -32,18 +32,30 @@ def epochs_of(original: Experiment) -> float:
     return math.ceil(max((system.max_epochs or _USUAL_EPOCHS) / 2, fewest))
 
 
+def hints_for(dependencies: Dependencies, kept: Array) -> dict[str, list[int]]:
+    """Returns the `Teaching.hints`: the `kept` channels of the last layer of each size of map."""
+    network = dependencies.network
+    last = {network.shapes[node.name][:-1]: node.name for node in network.nodes}
+    names = [name for places, name in last.items() if math.prod(places) > 1]
+    return {
+        name.partition("/")[2]: np.flatnonzero(kept[dependencies.units[name]]).tolist()
+        for name in names
+        if name not in network.outputs.values()
+    }
+
+
 def retraining_settings(original: Experiment, folder: Path) -> dict[str, Any]:
     """Returns the keys that turn the `original`'s training into the retraining, in `folder`.
 
-    The rate starts again from the peak of the original's schedule (Renda et al. 2020). Nothing
-    that reads the validation data is left on.
+    The rate starts again from half the peak of the original's schedule. Nothing that
+    reads the validation data is left on.
     """
     train, epochs = original.section(TrainSettings), epochs_of(original)
     schedule, total = train.chosen_schedule, original.system.max_epochs or _USUAL_EPOCHS
     peak = max(schedule.curve(Clock(x, x, total)) for x in np.linspace(0, total, 101).tolist())
     cosine = {
         "type": "cosine",
-        "learning_rate": peak * float(os.environ.get("X_LR", 1)),
+        "learning_rate": peak / 2,
         "warmup_epochs": _WARM_UP * epochs,
         "base_batch_size": schedule.base_batch_size,
     }
@@ -52,7 +64,7 @@ def retraining_settings(original: Experiment, folder: Path) -> dict[str, Any]:
         **{f"train.{key}": None for key in off},
         "train": {
             "learning_rate": cosine,
-            "distill": eval(os.environ.get("X_KD", "{}")),
+            "distill": {},
             "freeze": [],
             "hooks": [],
         },

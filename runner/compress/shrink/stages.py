@@ -21,7 +21,7 @@ from runner.checkpoint.stored import Checkpoint, Metadata, checksum
 from runner.compress.shrink import selection, survey
 from runner.compress.shrink.comparison import Trained
 from runner.compress.shrink.network_file import model_files
-from runner.compress.shrink.retraining import epochs_of, retraining_settings
+from runner.compress.shrink.retraining import epochs_of, hints_for, retraining_settings
 from runner.compress.shrink.settings import ShrinkSettings
 from runner.compress.shrink.variants import Variants
 from runner.config.changes import leaves
@@ -29,6 +29,7 @@ from runner.engine.engine import Engine
 from runner.engine.inference import load_for_inference
 from runner.errors import Stopped, listing
 from runner.experiment.experiment import Experiment
+from runner.experiment.teaching import Teaching
 from runner.lazy import Array
 from runner.net.channels.dead import without_slimmers
 from runner.net.lean import overridden_arrays
@@ -42,9 +43,11 @@ log = logging.getLogger(__name__)
 NETWORK = "network.yaml"
 """The copy of the smaller network's file that stays beside its checkpoints."""
 _PRUNED, _SHRUNK = "pruned", "shrunk"
+_HINTS = "hints"
+"""The key of `Teaching.hints` among the hooks' states of a `_PRUNED` checkpoint."""
 _WORK = "shrink"
-"""The key, among the hooks' states of a `_SHRUNK` checkpoint, of the subfolder that it came from."""
-_WITHOUT_EFFECT = ("system.", "eval.", "test.", "embed.", "export.", "shrink.path")
+"""The key, among the hooks' states of a `_SHRUNK` checkpoint, of the subfolder that made it."""
+_WITHOUT_EFFECT = ("system.", "eval.", "test.", "embed.", "export.", "shrink.path", "dataset.path")
 _WITH_EFFECT = ("system.seed", "system.batch_size_per_gpu")
 
 
@@ -112,7 +115,8 @@ class Shrink:
             for key, value in leaves(original.config.to_yaml()).items()
             if key in counted or not key.startswith(_WITHOUT_EFFECT)
         }
-        facts = sorted(keys.items()), epochs_of(original), checksum(self._arrays.values())
+        inputs = checksum(self._arrays.values()), original.catalog.fingerprint().as_data()
+        facts = sorted(keys.items()), epochs_of(original), inputs
         return hashlib.sha256(ascii(facts).encode()).hexdigest()[:8]
 
     def _remove_channels(self) -> None:
@@ -131,14 +135,17 @@ class Shrink:
         narrow = variants.dependencies.narrow_arrays(arrays, kept)
         self._work.path.mkdir(parents=True, exist_ok=True)
         atomic.write_text(self._work.path / NETWORK, text)
-        writer.store(self._work, _PRUNED, variants.state(variants.experiment(text), narrow))
+        state = variants.state(variants.experiment(text), narrow)
+        metadata = replace(state.metadata, hooks={_HINTS: hints_for(variants.dependencies, kept)})
+        writer.store(self._work, _PRUNED, replace(state, metadata=metadata))
 
     def _retrain(self, text: str) -> Checkpoint:
+        pruned = formats.read(self._work.files()[_PRUNED])
         if not epochs_of(self._original):
-            return formats.read(self._work.files()[_PRUNED])
+            return pruned
         settings = retraining_settings(self._original, self._work.path)
         experiment = self._variants.experiment(text, settings)
-        experiment.teacher = self._original, self._state
+        experiment.teacher = Teaching(self._original, self._state, pruned.metadata.hooks[_HINTS])
         log.info(
             "Retraining for %g epochs, with the original as the teacher.", epochs_of(experiment)
         )

@@ -20,6 +20,8 @@ EXAMPLES = 512
 """How many examples one survey looks at."""
 _BATCH = 16
 """Each batch gives one sample of a unit's gradient, so many small batches beat a few large ones."""
+_SMOOTHING = 0.1
+"""Without smoothed labels, a network that knows its training data by heart has no gradient."""
 _WIDEST = 4096
 """The most channels whose products are kept, which take 64 MB."""
 
@@ -74,7 +76,7 @@ class Survey:
         mode = Mode(lambda each: weights[each.name], True, experiment.system.seed, position)
         tensors, effects = forward(experiment.network, fields, mode)
         outputs = outputs_of(experiment.network, tensors)
-        loss = tf.reduce_mean(Objective(experiment.task).losses(outputs, fields)[LOSS])
+        loss = tf.reduce_mean(Objective(experiment.task, _SMOOTHING).losses(outputs, fields)[LOSS])
 
         readers = [each for each in dependencies.axes if each.is_read]
         values = [weights[each.variable] for each in readers]

@@ -37,6 +37,11 @@ class Moment(Settings):
     std: Many[Positive] = setting((), "The standard deviation of each channel.")
     fixed: bool = setting(False, "The weights need these, so a shipped dataset's give way to them.")
 
+    @property
+    def values(self) -> dict[str, tuple[float, ...]]:
+        """The `mean` and the `std`, by those names."""
+        return {"mean": self.mean, "std": self.std}
+
 
 class Stage:
     """The context that the preprocessing steps of one batch share.
