@@ -134,7 +134,7 @@ class Ends:
             _compare("final outputs are", whole({PIXELS: image}), final, image)
 
     def _prepare(self, image: Tensor) -> dict[str, Tensor]:
-        images, stage = self.recipe.exported(image[None])
+        images, stage = self.recipe.exported(tf.expand_dims(image, 0))
         return {self._names[IMAGE]: images, _WINDOW: stage.window[0], _SIZE: tf.shape(image)[:2]}
 
     def _finalize(self, tensors: Tensors) -> dict[str, Tensor]:

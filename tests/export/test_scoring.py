@@ -33,9 +33,9 @@ def test_the_files_class_order_holds(cli, tiny):
             Path(f"images/{'abc'[label]}").mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(f"images/{'abc'[label]}/{index}.png")
     Path("names.txt").write_text("c\na\nb")
-    line = "tiny.yaml dataset.path.train=images dataset.path.validate=images"
-    first = cli(line, *["dataset.path.labels=names.txt", "train", "eval", "export-model"]).out
-    second = cli(f"{line} system.checkpoint.load= eval.model=exports/tiny_saved_model eval").out
+    line = f"{FRESH} dataset.path.train=images dataset.path.validate=images"
+    first = cli(f"{line} dataset.path.labels=names.txt eval export.format=onnx export-model").out
+    second = cli(f"{line} eval.model=exports/tiny.onnx eval").out
     assert first.splitlines()[:3] == second.splitlines()[:3]
 
 
@@ -55,9 +55,16 @@ def test_a_file_that_does_not_fit_the_line_is_refused(cli, tiny):
     assert not tiny.exists()
 
     # The first release wrote only these keys.
-    about = json.loads(Path("file.json").read_text())
-    keys = "classes", "first_class_at", "input", "moment", "steps"
-    Path("file.json").write_text(json.dumps({"task": {}} | {key: about[key] for key in keys}))
+    about = {
+        "classes": [],
+        "first_class_at": 0,
+        "task": {},
+        "input": {"shape": [6, 6, 1]},
+        "moment": {"mean": [], "std": []},
+        "steps": [{"type": "fit", "fill": True}],
+    }
+    assert json.loads(Path("file.json").read_text())["moment"] == about["moment"]
+    Path("file.json").write_text(json.dumps(about))
     assert "[23 images]" in cli("tiny.yaml eval.model=file eval").out
     assert "gives outputs [3], and the line's model outputs [4]" in refusal(
         "dataset.task.num_classes=4"

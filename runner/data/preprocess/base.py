@@ -105,6 +105,18 @@ class Stage:
         part = tf.stack([tf.broadcast_to(each, count) for each in shares], axis=1)
         self._framing = self._framing.narrowed(part)
 
+    def crop(
+        self, images: Tensor, top: Tensor, left: Tensor, height: Tensor, width: Tensor
+    ) -> Tensor:
+        """Returns one window, which lies within all the `images`, and records that `move`."""
+        self.move(images, top, left, height, width)
+        if not self._is_exported:
+            return images[:, top : top + height, left : left + width]
+        # TFLite copies a strided slice value by value, and a slice of a matrix row by row.
+        channels, rows = images.shape[3], tf.reshape(images, [tf.shape(images)[1], -1])
+        kept = tf.slice(rows, [top, left * channels], [height, width * channels])
+        return tf.reshape(kept, [1, height, width, channels])
+
     def warp(self, images: Tensor, matrices: Tensor) -> None:
         """Records that a step rotates, shears or shifts `images`, so that other fields follow it.
 

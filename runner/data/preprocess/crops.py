@@ -35,8 +35,7 @@ class CentralCrop(Step):
     def _cut(self, images: Tensor, stage: Stage, margin: Callable[[Tensor], Tensor]) -> Tensor:
         height, width = height_and_width(images)
         top, left = margin(height), margin(width)
-        stage.move(images, top, left, height - 2 * top, width - 2 * left)
-        return images[:, top : height - top, left : width - left]
+        return stage.crop(images, top, left, height - 2 * top, width - 2 * left)
 
     def _margin(self, side: Tensor) -> Tensor:
         length = tf.cast(side, tf.float64)  # In single precision, some sides come out a pixel off.

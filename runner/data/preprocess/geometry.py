@@ -64,8 +64,7 @@ class Stretch(Sized):
         new_width = tf.clip_by_value(rounded(tf.cast(height, tf.float32) * ratio), 1, width)
         new_height = tf.clip_by_value(rounded(tf.cast(new_width, tf.float32) / ratio), 1, height)
         top, left = (height - new_height) // 2, (width - new_width) // 2
-        stage.move(images, top, left, new_height, new_width)
-        return images[:, top : top + new_height, left : left + new_width]
+        return stage.crop(images, top, left, new_height, new_width)
 
     def _scale(self, images: Tensor, size: tuple[int, int]) -> Tensor:
         return resized(images, size)

@@ -24,7 +24,7 @@ def resampled_portably(images: Tensor, size: tuple[Tensor, Tensor], method: str)
     def along_rows(matrix: Tensor, old: Tensor, new: Tensor) -> Tensor:
         places, weights = _blocks(old, new, method)
         result = tf.matmul(weights, tf.cast(tf.gather(matrix, places), tf.float32))
-        # TFLite would take longer over a slice than over all the rest.
+        # A strided slice takes TFLite many times as long.
         result = tf.gather(tf.reshape(result, [-1, tf.shape(matrix)[1]]), tf.range(new))
         result = tf.floor(result + 0.5) if is_rounded else result
         return tf.clip_by_value(result, 0, 255 if is_rounded else 1)
