@@ -4,31 +4,33 @@ Usage:
   compression.py lenet <picture>
   compression.py step
   compression.py int8 <photos> <labels>
+  compression.py agreement <photos> <labels>
 
 lenet runs the shipped recipe, prunes further, and draws size against accuracy. step times training
 with and without pruning. int8 exports timm's ResNet-18, calibrating on every fourth class folder of
-<photos> and scoring the others.
+<photos> and scoring the others. agreement exports it with its preprocessing, gives each file the
+photographs as Pillow decodes them, and counts the guesses that are those of `test`.
 """
 
 import contextlib
+import csv
 import io
+import json
+import operator
 import os
 import re
 import shutil
 import statistics
 import tempfile
 import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from docopt import docopt
+from PIL import Image
 
 from runner import Config, Profile
 from runner.cli.main import main as runner
-from runner.data.fields import IMAGE, LABELS
-from runner.engine.engine import Engine
-from runner.engine.inference import Predictor, trained
 from runner.export import runtimes
 from runner.report import figures
 
@@ -97,27 +99,36 @@ def int8(photos: Path, labels: Path) -> None:
         shutil.copytree(folder, Path("score" if index % 4 else "calibrate", folder.name))
     paths = f"dataset.path.train=calibrate dataset.path.validate=score dataset.path.labels={labels}"
     line = f"timm_resnet18.yaml imagenet.yaml {paths} system.batch_size_per_gpu=10"
-    printed = run(
-        f"{line} convert eval export.format=tflite export-model export.int8=true export-model"
+    print(f"float: {top1(run(f'{line} convert eval')):.1f}%")
+    for kind in ("tflite", "onnx"):
+        export = f"export.format={kind} export.int8=true export.path=int8.{kind} export-model"
+        printed = run(f"{line} {export} eval.model=int8.{kind} eval")
+        print(f"{kind}: {top1(printed):.1f}%, {re.search('real size: (.*)', printed)[1]}")
+
+
+def agreement(photos: Path, labels: Path) -> None:
+    Path("flat").mkdir()
+    for each in photos.glob("*/*"):
+        shutil.copy(each, "flat")
+    paths = (
+        f"dataset.path.train={photos} dataset.path.validate={photos} dataset.path.labels={labels}"
     )
-    exact, small = (next(Path("exports").glob(f"*18{tag}.tflite")) for tag in ("", ".int8"))
-    hits, (experiment, start) = [], trained(Config(*line.split()), None)
-    engine, source = Engine(experiment), experiment.source("validate")
-    predictor = Predictor(engine, start, source, "validate", fields=[IMAGE, LABELS])
-    with closing(engine):
-        for batch in predictor.batches("int8"):
-            outputs = runtimes.load(small)({"images": batch.fields[IMAGE]})["outputs"]
-            hits += list(outputs.argmax(1) == batch.fields[LABELS] - 1)
-    ratio = exact.stat().st_size / small.stat().st_size
-    print(
-        f"float: {top1(printed):.1f}%; int8: {np.mean(hits):.1%} of {len(hits)}, 1/{ratio:.2f} size"
-    )
+    line = f"timm_resnet18.yaml imagenet.yaml {paths} system.batch_size_per_gpu=10"
+    run(f"{line} convert system.search_path.run.inputs=flat test")
+    with next(Path().rglob("predictions.csv")).open() as file:
+        guesses = {row["path"]: row["class"] for row in csv.DictReader(file)}
+    for kind in ("saved_model", "tflite", "onnx"):
+        run(f"{line} export.format={kind} export.preprocess=true export.path={kind} export-model")
+        model, names = runtimes.load(Path(kind)), json.loads(Path(f"{kind}.json").read_text())
+        images = ({"image": np.asarray(Image.open(path).convert("RGB"))} for path in guesses)
+        own = (names["classes"][model(each)["probabilities"].argmax()] for each in images)
+        print(f"{kind}: {sum(map(operator.eq, own, guesses.values()))} of {len(guesses)} agree")
 
 
 def main() -> None:
     arguments = docopt(__doc__)
     paths = [Path(text).absolute() for key, text in arguments.items() if "<" in key and text]
-    work = next(each for each in (lenet, step, int8) if arguments[each.__name__])
+    work = next(each for each in (lenet, step, int8, agreement) if arguments[each.__name__])
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         work(*paths)

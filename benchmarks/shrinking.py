@@ -155,7 +155,7 @@ def peer(
 
 
 def curve(cifar: Path, epochs: int, split: str, picture: Path, **_: object) -> None:
-    words, shares = trained_resnet20(cifar, split), (0.7, 0.5, 0.3, 0.15)
+    words, shares = trained_resnet20(cifar, split), (0.75, 0.5, 0.25)
     points = [longer_resnet20(words, epochs, 0)]
     points += [shrunk_resnet20(words, share, epochs, 0) for share in shares]
     seconds = [latency.measure([each.path for each in points]) for _ in range(3)]

@@ -10,6 +10,7 @@ from runner.checkpoint import lock
 from runner.checkpoint.folder import RunFolder
 from runner.cli import auditing, resuming
 from runner.cli.action import Asset, PlannedAction
+from runner.cli.scored_exports import check_scored_exports
 from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.experiment.experiment import Experiment
@@ -28,7 +29,10 @@ def prepare(actions: Sequence[PlannedAction], *, is_chief: bool) -> list[Planned
             lock.check_free(planned.experiment.run_folder.path)
     left = resuming.remaining(actions)
     uses = _check_assets(left)
-    return auditing.audit(uses) if is_chief else left
+    if not is_chief:
+        return left
+    check_scored_exports(left)
+    return auditing.audit(uses)
 
 
 def _check_assets(actions: Sequence[PlannedAction]) -> list[auditing.DataUse]:

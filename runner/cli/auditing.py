@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from runner.cli.action import Asset, Line, PlannedAction
-from runner.cli.scored_exports import check_scored_exports
 from runner.data.audit import quick
 from runner.data.audit.classes import names_of
 from runner.data.audit.overview import announce
@@ -41,7 +40,6 @@ def audit(uses: Sequence[DataUse]) -> list[PlannedAction]:
     One that writes data, such as `download`, is extended to audit that for the actions after it.
     """
     actions = [use.planned for use in uses]
-    check_scored_exports(actions)
     writers = [place for place, each in enumerate(actions) if each.action.makes & Asset.DATA]
     for writer, end in zip([-1, *writers], [*writers, len(uses)], strict=True):
         work = partial(_audit, uses[writer + 1 : end], is_final=end == len(uses))
