@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from runner.checkpoint import writer
 from runner.checkpoint.best import warn_unless_best
+from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.stored import Author, Checkpoint
 from runner.config.registry import claim
 from runner.engine.engine import completed
@@ -107,6 +108,7 @@ class Action:
         resumes: Whether it saves before it is done, and goes on from there when run again.
         workers: Who runs it in a cluster: the chief alone, each worker separately, or all jointly.
         sequel: For an action after which the line goes on with another network, tells how.
+        looks_ahead: Keys that it takes from later on the line, if none is set before it.
     """
 
     name: str
@@ -118,6 +120,7 @@ class Action:
     workers: Workers = "chief"
     needs_classes: bool = True
     sequel: Callable[[Experiment], Sequel] | None = None
+    looks_ahead: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,7 @@ class PlannedAction:
     Attributes:
         continues: Whether it goes on from the state that the actions before it left.
         start: The state to resume from, saved by an interrupted run of the same command line.
+        folder: Where it saves, which after its own `Sequel` is not the experiment's run folder.
         reread: After a `Sequel`, returns the experiment once the new network's file is written.
             Until then, `experiment` has the old network's layers, which is enough to check it.
     """
@@ -135,6 +139,7 @@ class PlannedAction:
     experiment: Experiment
     author: Author
     continues: bool
+    folder: RunFolder
     start: Checkpoint | None = None
     reread: Callable[[], Experiment] | None = None
 
@@ -157,13 +162,13 @@ class Actions(dict[str, Action]):
         workers: Workers = "chief",
         needs_classes: bool = True,
         sequel: Callable[[Experiment], Sequel] | None = None,
+        looks_ahead: tuple[str, ...] = (),
     ) -> Callable[[Function], Function]:
         """Returns a decorator that registers a function under a name not yet taken."""
 
         def add(function: Function) -> Function:
-            action = Action(
-                name, function, needs, makes, also_needs, resumes, workers, needs_classes, sequel
-            )
+            options = resumes, workers, needs_classes, sequel, looks_ahead
+            action = Action(name, function, needs, makes, also_needs, *options)
             claim(self, "action", name, action)
             return function
 

@@ -26,8 +26,8 @@ def prepare(actions: Sequence[PlannedAction], *, is_chief: bool) -> list[Planned
     """
     for planned in actions if is_chief else ():
         if Asset.WEIGHTS in planned.action.makes and planned.experiment.system.checkpoint.save:
-            lock.check_free(planned.experiment.run_folder.path)
-    left = resuming.remaining(actions)
+            lock.check_free(planned.folder.path)
+    left = resuming.remaining(actions, actions)
     uses = _check_assets(left)
     if not is_chief:
         return left
@@ -83,7 +83,7 @@ def _check_assets(actions: Sequence[PlannedAction]) -> list[auditing.DataUse]:
         fetched |= action.makes & Asset.DATA
         carried |= action.makes & Asset.WEIGHTS
         if experiment.system.checkpoint.save is not None:
-            saved[experiment.run_folder.path.absolute()] |= action.makes
+            saved[planned.folder.path.absolute()] |= action.makes
     # Last of all, since these import TensorFlow.
     for experiment, source, split in inputs:
         experiment.task.recipe(split).rehearse(source)

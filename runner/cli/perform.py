@@ -41,7 +41,7 @@ def perform(actions: Sequence[PlannedAction]) -> dict[str, Any]:
     team.gather(None, patient=True)  # The chief may change the run folder once all have read it.
     try:
         with redirect_stdout(sys.stdout if is_chief else io.StringIO()):
-            results = _run_all(left, team)
+            results = _run_all(actions, left, team)
     except Stopped:
         team.leave()
         raise
@@ -51,14 +51,17 @@ def perform(actions: Sequence[PlannedAction]) -> dict[str, Any]:
     return results
 
 
-def _run_all(actions: Sequence[PlannedAction], team: Team) -> dict[str, Any]:
-    """Runs `actions`, and has all workers wait for each other after each one.
+def _run_all(
+    actions: Sequence[PlannedAction], left: list[PlannedAction], team: Team
+) -> dict[str, Any]:
+    """Runs those of the `actions` that are `left`. All workers wait for each other after each one.
 
     A `Line` carries the weights and scores from one action to the next. A worker that skips an
     action loads any weights that the chief made in it from the run folder.
     """
     line, results = None, {}
-    for planned in actions:
+    while left:
+        planned, *left = left
         experiment = planned.final_experiment()
         line = line if line and planned.continues else Line(experiment, planned.start)
         line.experiment, line.is_chief = experiment, team.is_chief
@@ -71,6 +74,9 @@ def _run_all(actions: Sequence[PlannedAction], team: Team) -> dict[str, Any]:
         team.gather(None, patient=True)
         if not takes_part and Asset.WEIGHTS in planned.action.makes:
             line.state = planned.experiment.run_folder.latest()
+        if planned.action.sequel:
+            left = resuming.remaining(actions, left)
+            team.gather(None, patient=True)
     return results
 
 

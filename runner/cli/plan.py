@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,15 +40,15 @@ def plan(words: Sequence[str], *, allow_code: bool) -> list[PlannedAction]:
         log.warning("%s comes after the last action, so it has no effect.", brief(words[-1]))
     for each in dict.fromkeys(each for action, each in pairs if Asset.NETWORK in action.needs):
         warn_if_renamed(each)
-    runs = [_run_of(each) for _, each in pairs]
-    runs_left = [line.runs_begun.get(index, run) for index, run in enumerate(runs)]
+    after = [line.sequels.get(index, each) for index, (_, each) in enumerate(pairs)]
     return [
         PlannedAction(
             action,
             experiment,
             Author(tuple(map(redacted, words)), index, action.name),
-            continues=index > 0 and runs[index] == runs_left[index - 1],
-            reread=line.rereaders.get(index),
+            continues=index > 0 and _run_of(experiment) == _run_of(after[index - 1]),
+            folder=after[index].run_folder,
+            reread=line.replays[index].experiment if index in line.replays else None,
         )
         for index, (action, experiment) in enumerate(pairs)
     ]
@@ -59,15 +59,15 @@ class _Reading(Findings):
 
     Attributes:
         pairs: Each action, with the configuration as it stands at its place.
-        runs_begun: By the index of an action that has a sequel, the run that goes on after it.
-        rereaders: By the index of an action that comes after one of those, its `reread`.
+        sequels: By the index of an action that has one, the configuration that it leaves.
+        replays: By the index of an action that comes after one of those, its configuration.
     """
 
     def __init__(self, words: Sequence[str], allow_code: bool) -> None:
         super().__init__()
         self.pairs: list[tuple[Action, Experiment]] = []
-        self.runs_begun: dict[int, tuple[Any, ...]] = {}
-        self.rereaders: dict[int, Callable[[], Experiment]] = {}
+        self.sequels: dict[int, Experiment] = {}
+        self.replays: dict[int, _Replay] = {}
         self._config = Config(allow_code=allow_code)
         self._replay: _Replay | None = None
         self._experiments: list[Experiment] = []
@@ -88,6 +88,8 @@ class _Reading(Findings):
         else:
             with self.gathering():
                 self._experiment()
+            with self.gathering():
+                self._look_ahead()
             self._check()
 
     def _take(self, word: str) -> None:
@@ -101,14 +103,14 @@ class _Reading(Findings):
             return
         self.pairs.append((action, experiment := self._experiment()))
         if self._replay:
-            self.rereaders[index] = self._replay.experiment
+            self.replays[index] = self._replay
         if action.sequel and experiment.has("model") and experiment.has("dataset"):
             sequel, self._is_current = action.sequel(experiment), False
             _apply(self._config, sequel.settings)
             path = self._experiment().run_folder.path / sequel.file
             replay = self._replay or _Replay(experiment.config)
             self._replay = replay.then(path, sequel.settings)
-            self.runs_begun[index] = _run_of(self._experiment())
+            self.sequels[index] = self._experiment()
 
     def _experiment(self) -> Experiment:
         """Returns the configuration as it stands. Actions in a row share one."""
@@ -116,6 +118,18 @@ class _Reading(Findings):
             self._experiments.append(Experiment(self._config))
             self._is_current = True
         return self._experiments[-1]
+
+    def _look_ahead(self) -> None:
+        """Gives each action the values of its `looks_ahead` from the first action that has some."""
+        for index, (action, own) in enumerate(self.pairs):
+            configs = (each.config for _, each in self.pairs[index:])
+            values = ({k: each[k] for k in action.looks_ahead if k in each} for each in configs)
+            if action.looks_ahead and (found := next(filter(None, values), None)):
+                _apply(config := own.config.copy(), found)
+                self._experiments.insert(0, Experiment(config))
+                self.pairs[index] = action, self._experiments[0]
+                if index in self.replays:
+                    self.replays[index] = self.replays[index].then(found)
 
     def _check(self) -> None:
         for action, each in self.pairs:

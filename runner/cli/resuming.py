@@ -31,9 +31,16 @@ _IDENTIFYING_KEYS = (_LOAD, "system.seed")
 """The only `system` overrides that make two command lines count as different."""
 
 
-def remaining(actions: Sequence[PlannedAction]) -> list[PlannedAction]:
-    """Returns the actions left to run. The first has the checkpoint to resume from, if any."""
-    for planned in reversed(actions):
+def remaining(
+    actions: Sequence[PlannedAction], pending: Sequence[PlannedAction]
+) -> list[PlannedAction]:
+    """Returns those left to run of the `pending` ones, which are the last of a line's `actions`.
+
+    The first has the checkpoint to resume from, if any. An action with a sequel is never skipped,
+    since only it can tell whether its result still stands. Ask again once it has run.
+    """
+    end = next((n + 1 for n, each in enumerate(pending) if each.action.sequel), len(pending))
+    for planned in reversed(pending[:end]):
         folder = planned.experiment.run_folder
         if Asset.WEIGHTS not in planned.action.makes or not (metadata := _last_save(folder)):
             continue
@@ -57,12 +64,13 @@ def remaining(actions: Sequence[PlannedAction]) -> list[PlannedAction]:
             break  # No action would be left to load the checkpoint for training, and notice.
         # If the last save is damaged, this may be from an earlier action or from another line.
         start = folder.latest()
-        if start is None or not any(_was_saved_by(each, start.metadata) for each in actions):
+        if start is None or not any(_was_saved_by(each, start.metadata) for each in pending):
             break
         first = start.metadata.author.position
         # An action that cannot resume saves only when it is done, so the next one is due.
-        rest = list(actions[first + (not actions[first].action.resumes) :])
-        if skipped := [each.action.name for each in actions[: len(actions) - len(rest)]]:
+        due = first + (not actions[first].action.resumes)
+        rest = [each for each in pending if each.author.position >= due]
+        if skipped := [each.action.name for each in pending if each.author.position < due]:
             log.info("This line has run before, so these are done: %s.", " ".join(skipped))
         elif not _loads_latest(planned):
             log.info(
@@ -70,10 +78,10 @@ def remaining(actions: Sequence[PlannedAction]) -> list[PlannedAction]:
                 "away.",
                 *(_LOAD, folder.path),
             )
-        if rest and (rest[0].continues or rest[0] is actions[first]):
+        if rest and (rest[0].continues or due == first):
             rest[0] = replace(rest[0], continues=False, start=start)
         return rest
-    return list(actions)
+    return list(pending)
 
 
 def mark_finished(actions: Sequence[PlannedAction]) -> None:

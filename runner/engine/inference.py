@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -61,6 +62,16 @@ def load_for_inference(
         )
         checkpoint = view
     engine.load(checkpoint, needs_weights=True, unused_layers=unused_layers)
+
+
+def arrays_for_inference(experiment: Experiment, checkpoint: Checkpoint) -> dict[str, Array]:
+    """Returns the value of each of the network's variables, as `load_for_inference` sets it."""
+    engine = Engine(experiment)
+    with engine.building():
+        pass
+    with closing(engine):
+        load_for_inference(engine, checkpoint)
+        return engine.fetch()
 
 
 class Predicted(NamedTuple):

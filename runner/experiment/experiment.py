@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 from collections.abc import Collection, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -30,7 +31,13 @@ from runner.errors import DEFAULT, Origin, UserError
 from runner.experiment import locations
 from runner.experiment.evaluation import EvalSettings
 from runner.experiment.inputs import open_inputs, shape_of
-from runner.experiment.sections import SECTIONS, DependsOnTask, NamesLayers, is_users_own
+from runner.experiment.sections import (
+    SECTIONS,
+    DependsOnTask,
+    NamesLayers,
+    is_users_own,
+    may_be_users_own,
+)
 from runner.experiment.teaching import Teaching
 from runner.net.compression import Compression
 from runner.net.context import Parameter
@@ -99,8 +106,9 @@ class Experiment:
     def check(self) -> None:
         """Reads every setting that is there, without touching data."""
         for key, cls in SECTIONS.items():
-            if key not in _EXAMPLES and self._section_at(key):
-                self.section(cls)
+            if key not in _EXAMPLES and (section := self._section_at(key)):
+                with suppress(UserError) if may_be_users_own(key, section) else nullcontext():
+                    self.section(cls)
         if self.has("dataset"):
             _ = self.dataset, self.task, self.fields
             if self.evaluation.metric is not None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Protocol, TypeVar, runtime_checkable
 
 from runner.checkpoint.convert.rules import Conversion
+from runner.config.language.reader import Section
 from runner.config.registry import claim
 from runner.config.settings import Settings
 from runner.config.system import System
@@ -51,6 +52,12 @@ def is_users_own(key: str, value: object) -> bool:
         return False
     keys = value if isinstance(value, Mapping) else ()
     return not any(nearest(each, SECTIONS[key].declared(), cutoff=0.8) for each in keys)
+
+
+def may_be_users_own(key: str, section: Section) -> bool:
+    """Tells whether a `$(...)` reads a later `section`, so that it need not hold sound settings."""
+    ids = map(section.table.id_of, section)
+    return key in _ADDED_LATER and not section.reader.referred.isdisjoint(ids)
 
 
 def section(key: str) -> Callable[[K], K]:

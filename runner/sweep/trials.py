@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 _CLAIM, _LOG, _BASE = ".claim", "log.txt", "base.yaml"
 _POLL_SECONDS = 0.25
-_OF_OTHER_ACTIONS = ("convert.", "export.", "profile.", "search.")
+_OF_OTHER_ACTIONS = ("convert.", "export.", "profile.", "search.", "shrink.")
 """The sections that `train` and `eval` do not read."""
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -15,19 +14,19 @@ from runner.config.config import Config, names_file, with_section_of
 from runner.config.settings import Settings, setting
 from runner.config.types import Before, Many, NonNegative, Positive
 from runner.data.reader import Part
-from runner.engine.engine import Engine
-from runner.engine.inference import load_for_inference
+from runner.engine.inference import arrays_for_inference
 from runner.errors import UserError, listing
 from runner.experiment import computation
 from runner.experiment.experiment import Experiment
 from runner.experiment.teaching import Teaching
 from runner.lazy import Tensor, Tensors, tf
 from runner.net import passes
+from runner.net.components.activations import Sigmoid, Softmax
 from runner.net.context import Mode
 from runner.net.forward import forward, outputs_of
 from runner.net.network import Network
 from runner.net.shapes import show
-from runner.tasks import Task
+from runner.tasks import Task, heads
 from runner.tasks.terms import Term
 
 log = logging.getLogger(__name__)
@@ -75,12 +74,13 @@ class DistillSettings(Settings):
             if not metadata.config:
                 message = f"{checkpoint} holds no model. Name that in train.distill.files."
                 raise UserError(message, origin)
-            for key in ("model", "compress"):
-                config = with_section_of(config, key, restored(metadata.config))
+            config = restored(metadata.config)
         elif metadata.author.action == CONVERT or not metadata.config:  # Else loading compares.
             for note in computation.preprocessing_differences(own, student, "validate"):
                 log.warning("the teacher gets the student's preprocessing: %s.", note)
-        teacher = Experiment(with_section_of(config, "dataset", student.config))
+        for key in ("dataset", "system"):
+            config = with_section_of(config, key, student.config)
+        teacher = Experiment(config)
         teacher.catalog = student.catalog
         return Teaching(teacher, checkpoint)
 
@@ -94,12 +94,13 @@ class DistillSettings(Settings):
                 (config.load if names_file(word) or "=" not in word else config.override)(word)
             except UserError as error:
                 raise UserError(error.message, error.origin or self.origin("files")) from None
-        config["train"] = None  # It may name the student's layers.
         return config
 
 
 def _short_form(value: Any) -> Any:
     """Reads plain text as the teacher's file or checkpoint, and false as no teacher."""
+    if value is True:
+        raise ValueError("it should name the teacher: its .yaml file, or its checkpoint")
     if isinstance(value, str):
         return {"files" if names_file(value) else "checkpoint": value}
     return None if value is False else value
@@ -114,12 +115,7 @@ class Teacher:
     def __init__(self, student: Experiment, settings: DistillSettings) -> None:
         experiment, checkpoint, self._hints = student.teacher or settings.find_teacher(student)
         _check_fit(experiment, checkpoint, student, settings)
-        engine = Engine(experiment)
-        with engine.building():
-            pass
-        with closing(engine):
-            load_for_inference(engine, checkpoint)
-            self._arrays = engine.fetch()
+        self._arrays = arrays_for_inference(experiment, checkpoint)
         self._settings, self._parameters = settings, experiment.parameters
         self._network, self._system = (
             passes.for_inference(self.with_hints(experiment.network)),
@@ -211,3 +207,12 @@ def _check_fit(
         if name not in teacher.network.outputs or teacher.network.output_shape(name) != shape:
             message = f"the teacher gives no output {name!r} of {show(shape)}, as the student does."
             raise UserError(f"{message} Use a teacher for the same task.", settings.origin())
+        also, last = (
+            heads.ending_in(x.network, name, Softmax, Sigmoid) for x in (student, teacher)
+        )
+        if last and not also:
+            raise UserError(
+                f"the teacher's layer {last.name!r} gives probabilities, and distilling needs "
+                "logits, as the student gives. Name a file without it in train.distill.files.",
+                settings.origin(),
+            )

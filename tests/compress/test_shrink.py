@@ -1,19 +1,25 @@
 """`shrink`, from the line to the file."""
 
 import re
+import shutil
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from runner import Config, run
+from runner.checkpoint.stored import Metadata
 from runner.compress.shrink import selection, survey
 from runner.compress.shrink.budget import count_macs, widths_of
 from runner.compress.shrink.model_text import model_text
+from runner.compress.shrink.retraining import hints_for
 from runner.compress.shrink.variants import Variants
 from runner.experiment.experiment import Experiment
+from runner.experiment.teaching import Teaching
 from runner.net.channels.dependencies import Dependencies, Group
 from runner.net.forward import declare
+from runner.training.trainer import Trainer
 from tests.net.test_channels import MODELS, TANGLE, shipped_network
 from tests.tools import arrays_of, assert_same_arrays, latest, network_of
 
@@ -96,20 +102,64 @@ def test_a_killed_line_goes_on_to_the_same_bits_whatever_the_validation_data(wid
     killed(7, line)
     err = killed(5 + 7, line)
     assert re.search(r"Going on from \S+retraining-\w+/checkpoint-1", err)
-    assert "these are done: shrink" in cli(line).err
+    err = cli(line).err
+    assert "that result stands" in err and f"Going on from {SHRUNK}/checkpoint-1" in err
     assert_same_arrays(arrays_of(latest(SHRUNK).path), whole)
 
-
-def test_a_finished_result_stands_until_the_original_changes(wide, cli):
-    line = f"{LINE} shrink.size=0.6 shrink.epochs=0 shrink.path=small.yaml shrink"
-    table = cli(line).out
-    weights = [int(x.replace(",", "")) for x in re.search(r"weights +(\S+) +(\S+)", table).groups()]
-    assert weights[1] <= 0.6 * weights[0]
-    Path("small.yaml").unlink()
-    again = cli(line)
-    assert "that result stands" in again.err and again.out == table and Path("small.yaml").exists()
     cli(f"{LINE} system.max_epochs=3 train")
-    assert "that result stands" not in cli(line).err
+    assert "the new network replaces" in cli(line).err
+    assert (latest(SHRUNK).read(name := "wide_macs55/stem/weights") != whole[name]).any()
+    assert_same_arrays(arrays_of(SHRUNK / "earlier-1/checkpoint-2.hdf5"), whole)
+
+
+def test_two_budgets_in_a_row_after_a_slimmer_in_a_fold_and_a_folder_of_ones_own(tiny, cli):
+    rule = "{layers: block/inner, overrider.activation: {type: network_slimmer, density: 0.5}}"
+    scaled = WIDE.replace("batch_norm}", "batch_norm, normalizer_params.scale: true}")
+    Path("wide.yaml").write_text(f"{scaled}compress.rules.slim: {rule}")
+    words = f"{LINE} dataset.path.validate=null dataset.fold=1/4 system.search_path.checkpoint=mine"
+    cli(f"{words} train overriders-update save")
+    line = f"{words} shrink.epochs=0 shrink.macs=0.55 shrink"
+    line += " shrink.size=0.6 shrink.path=a/b.yaml shrink"
+    first = cli(line)
+    (whole, half), (same, least) = (
+        [int(each.replace(",", "")) for each in pair]
+        for pair in re.findall(r"weights +(\S+) +(\S+)", first.out)
+    )
+    assert whole > half == same and least <= 0.6 * half
+    # The slimmer's channels were the ones to go, so the first step has lost nothing.
+    mask = latest("mine").read("wide/block/inner/activations/NetworkSlimmer.mask")
+    filters = latest("mine/wide_macs55").read("wide_macs55/block/inner/weights")
+    np.testing.assert_array_equal(
+        filters, latest("mine").read("wide/block/inner/weights")[..., mask]
+    )
+
+    text = Path("a/b.yaml").read_text()
+    for each in (Path("a"), *Path("mine").glob("*/retraining-*")):
+        shutil.rmtree(each)
+    again = cli(line)
+    assert again.err.count("that result stands") == 2 and again.out == first.out
+    assert Path("a/b.yaml").read_text() == text and "name: wide_macs55_size60_a_b" in text
+
+
+def test_a_network_that_has_lost_nothing_differs_from_its_teacher_by_its_hints(wide):
+    """The term is 0 where the hints name the right channels, and large where they do not."""
+    original, state = Experiment.of(Config(*LINE.split())), latest(wide)
+    dependencies = Dependencies(original.network, original.parameters)
+    hints = hints_for(dependencies, dependencies.all_units())
+    assert hints == {"block/add": list(range(16))}
+    terms = []
+    for channels in (hints["block/add"], hints["block/add"][::-1]):
+        student = Experiment.of(Config(*LINE.split(), "train={distill: {}, freeze: '!logits'}"))
+        student.teacher = Teaching(original, state, {"block/add": channels})
+        with closing(Trainer(student, state)) as trainer:
+            terms.append(trainer.advance()[0].metrics["distillation"])
+    assert terms[0] < 1e-5 and terms[1] > 10
+
+
+def test_a_users_own_variables_named_shrink_still_work(tiny, cli):
+    Path("own.yaml").write_text("shrink: {size: 2}\nmodel.layers.pool.kernel_size: $(shrink.size)")
+    cli("tiny.yaml own.yaml check")
+    assert "the share to keep" in cli("tiny.yaml own.yaml train shrink", status=2).err
 
 
 def test_the_channels_that_matter_least_go_and_their_likes_take_over(wide, cli):
@@ -123,7 +173,7 @@ def test_the_channels_that_matter_least_go_and_their_likes_take_over(wide, cli):
     experiment = Experiment.of(Config(*LINE.split(), "shrink.macs=0.55"))
     variants = Variants(experiment, state.metadata, Path())
     arrays = {name: arrays[name] for name in variants.parameters}
-    surveyor = survey.Survey(variants.whole(), variants.dependencies)
+    surveyor = survey.Survey(variants.without_overriders(), variants.dependencies)
     take = lambda arrays: surveyor.take(arrays, lambda count: None)
     kept, moved = selection.select(variants.budget(), arrays, take)
     surveyor.close()
@@ -142,10 +192,18 @@ def test_a_latency_budget_goes_by_what_is_measured(wide, cli, monkeypatch):
         narrow, whole = variants.dependencies.narrow_network(kept), variants.dependencies.network
         return 0.5 + 0.5 * count_macs(narrow) / count_macs(whole)
 
+    experiment = Experiment.of(Config(*LINE.split(), "export.format=tflite", "shrink.latency=0.5"))
+    variants = Variants(experiment, Metadata(), Path())
+    few = variants.dependencies.all_units()
+    for group in variants.dependencies.groups:
+        few[group.units[2:]] = False
+    assert 0 < variants.budget().measure(few) < 1  # A hundredth of the MACs, really timed.
+
     monkeypatch.setattr(Variants, "_time", time)
-    line = "tiny.yaml wide.yaml export.format=tflite shrink.epochs=0"
-    assert "is shrink.latency=0.52" in cli(f"{line} shrink.latency=0.5 shrink", status=2).err
-    results = run(*f"{line} shrink.latency=0.7 shrink".split())["shrink"]
+    line = "tiny.yaml wide.yaml shrink.epochs=0 shrink.latency={} shrink export.format={} check"
+    assert "is shrink.latency=0.52" in cli(line.format(0.5, "tflite"), status=2).err
+    assert "has no runtime" in cli(line.format(0.7, "packed"), status=2).err
+    results = run(*line.format(0.7, "tflite").split())["shrink"]
     assert 0.2 < results["macs"][1] / results["macs"][0] <= 0.4
     assert results["bytes"][1] < 0.7 * results["bytes"][0] and min(results["latency"]) > 0
 
@@ -154,13 +212,11 @@ def test_a_latency_budget_goes_by_what_is_measured(wide, cli, monkeypatch):
     ("words", "cause"),
     [
         ("", "shrink needs a budget"),
-        ("shrink.macs=0.5 shrink.size=0.5", "has macs and size"),
-        ("shrink.macs=50", "less than 1"),
+        ("shrink.macs=0.5 shrink.size=0.5", "not macs and size"),
+        ("shrink.macs=50", "the share to keep"),
         ("shrink.macs=0.01", "is shrink.macs=0.036."),
-        ("shrink.latency=0.5", "has no runtime"),
         ("shrink.macs=0.5 shrink.path=wide.yaml", "holds the network to shrink"),
         ("shrink.macs=0.5 shrink.path=blobs.npz", "must end in .yaml"),
-        ("model.layers.block.layers.add.type=mul model.layers.flat.x=1", "no setting 'x'"),
     ],
 )
 def test_mistakes_are_refused_before_any_training(tiny, cli, words, cause):
@@ -177,14 +233,14 @@ def test_a_plug_ins_layer_keeps_its_channels_and_is_named(tiny, cli):
     Path("wide.yaml").write_text(WIDE.replace("[stem, block,", "[stem, own, block,"))
     line = f"--allow-code twice.py {LINE} model.layers.own.type=twice"
     err = cli(f"{line} train shrink.macs=0.6 shrink.epochs=0 shrink").err
-    assert "These layers keep their channels: wide/own." in err
+    assert "nor can those that feed them: wide/own." in err
     shapes = Experiment(Config("tiny.yaml", "shrunk.yaml", allow_code=True)).network.shapes
     assert [shapes[f"wide_macs60/{k}"][-1] for k in ("stem", "block/inner")] == [16, 16]
 
 
 @pytest.mark.parametrize(
     ("units", "size", "widths"),
-    [(64, 1, [48, 32, 16, 8, 4]), (20, 1, [16, 8, 4]), (4, 64, [3, 2]), (8, 6, [2]), (4, 1, [])],
+    [(64, 1, [48, 32, 16, 8, 4]), (20, 1, [16, 8, 4]), (4, 64, [3, 2]), (8, 6, [5, 2]), (4, 1, [])],
 )
 def test_widths_fill_whole_vectors(units, size, widths):
     assert widths_of(Group(np.arange(units), size, ())) == widths

@@ -170,6 +170,7 @@ def test_a_layer_that_mixes_channels_keeps_them_and_is_named(layer):
         ("type: depthwise_convolution, kernel_size: 3, activation_fn: tanh", 1, 8),
         ("type: squeeze_excitation", -1, 3),
         ("type: squeeze_excitation", 1, 7),  # The gate makes all but zero depend on the image.
+        ("type: squeeze_excitation, gate_fn: {type: leaky_relu, alpha: 0}", 1, 7),
     ],
 )
 def test_channels_whose_filters_are_zero_go_if_that_changes_nothing(between, bias, left):
@@ -177,6 +178,8 @@ def test_channels_whose_filters_are_zero_go_if_that_changes_nothing(between, bia
     arrays = random_arrays(declare(network, 1))
     arrays["net/l0/weights"][..., 3:] = 0
     arrays["net/l0/biases"] = bias * np.arange(8, dtype="f4") * (np.arange(8) != 3)
+    if "gate_fn" in between:  # On noise this gate stays shut, but another image may open it.
+        arrays["net/l1/expand/biases"][:] = -50
     narrow, values = without_dead_channels(network, arrays)
     assert narrow.shapes["net/l0"][-1] == left
     np.testing.assert_allclose(outputs(narrow, values), outputs(network, arrays), atol=1e-4)

@@ -16,10 +16,11 @@ from tests.tools import arrays_of, assert_same_arrays, latest
 pytestmark = pytest.mark.grappler(False)
 
 TEACHER = """
+train.norm: batch_norm
 model:
     name: wise
     layers:
-        conv: {type: convolution, kernel_size: 3, num_outputs: 6, normalizer_fn: batch_norm}
+        conv: {type: convolution, kernel_size: 3, num_outputs: 6, normalizer_fn: $(train.norm)}
         flat: {type: flatten}
         drop: {type: dropout}
         logits: {type: fully_connected, num_outputs: 3, activation_fn: null}
@@ -102,3 +103,8 @@ def test_a_teacher_that_cannot_teach_is_refused(tiny, cli, words, cause):
     Path("wise.yaml").write_text(TEACHER)
     assert cause in cli(f"tiny.yaml {words} train", status=2).err
     assert not list(tiny.glob("*.hdf5"))
+
+
+def test_a_teacher_that_gives_probabilities_is_refused(teacher, cli):
+    Path("wise.yaml").write_text(TEACHER.replace("activation_fn: null", "activation_fn: softmax"))
+    assert "needs logits" in cli("tiny.yaml train.distill=wise.yaml train", status=2).err

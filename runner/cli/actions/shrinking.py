@@ -2,39 +2,35 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from runner.checkpoint.stored import Metadata
 from runner.cli.action import ACTIONS, Asset, Line, Sequel
 from runner.compress.shrink import comparison
 from runner.compress.shrink.network_file import model_files
-from runner.compress.shrink.settings import KINDS, ShrinkSettings
+from runner.compress.shrink.settings import ShrinkSettings
 from runner.compress.shrink.stages import NETWORK, Shrink, variants_of
 from runner.engine.inference import trained
 from runner.errors import UserError
 from runner.experiment.experiment import Experiment
 from runner.export.settings import ExportSettings
-from runner.training.settings import TrainSettings
 
 
 def _check(experiment: Experiment) -> Asset:
     """Refuses a budget that is out of reach, before any earlier action has spent its time."""
-    experiment.section(ShrinkSettings).destination(model_files(experiment.config))
-    experiment.section(ExportSettings).check()
-    experiment.section(TrainSettings)
-    has_data = False
-    with suppress(UserError):  # An earlier action may fetch it, and `shrink` checks again.
-        has_data = bool(experiment.source("train"))
-    if has_data:
-        with variants_of(experiment, Metadata()) as (variants, _):
-            variants.budget().check()
+    settings, export = experiment.section(ShrinkSettings), experiment.section(ExportSettings)
+    settings.destination(model_files(experiment.config))
+    export.check()
+    try:
+        experiment.source("train")
+    except UserError:  # An earlier action may fetch the data, and `shrink` checks again.
+        if experiment.catalog.known_count is None or settings.latency:
+            return Asset.NOTHING
+    with variants_of(experiment, Metadata()) as (variants, _):
+        variants.budget().check()
     return Asset.NOTHING
 
 
 def _sequel(experiment: Experiment) -> Sequel:
-    spent = {f"shrink.{kind}": None for kind in KINDS}
-    own = {"compress": None, "system.checkpoint.load": "latest"}
-    return Sequel(experiment.section(ShrinkSettings).identity(experiment) | own | spent, NETWORK)
+    return Sequel(experiment.section(ShrinkSettings).sequel(experiment), NETWORK)
 
 
 @ACTIONS.register(
@@ -45,6 +41,7 @@ def _sequel(experiment: Experiment) -> Sequel:
     resumes=True,
     workers="together",
     sequel=_sequel,
+    looks_ahead=("export.format", "export.int8"),
 )
 def shrink(line: Line) -> dict[str, tuple[float, float]]:
     """Remove channels to meet shrink.macs, .size or .latency, and retrain, into shrunk.yaml."""

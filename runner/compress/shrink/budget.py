@@ -21,9 +21,8 @@ _NARROW = (8, 4)
 
 def widths_of(group: Group) -> list[int]:
     """Returns the numbers of units that a `group` may be cut to, from the most to the fewest."""
-    channels = len(group.units) * group.size
-    step = math.lcm(_LANES, group.size) if channels % _LANES == 0 else max(_LANES, group.size)
-    widths = {math.ceil(each / group.size) for each in (*range(step, channels, step), *_NARROW)}
+    channels = (*range(_LANES, len(group.units) * group.size, _LANES), *_NARROW)
+    widths = {each // group.size for each in channels}
     return sorted({max(FEWEST_UNITS, n) for n in widths if n < len(group.units)}, reverse=True)
 
 
@@ -49,7 +48,7 @@ class Budget:
 
     def estimate(self, kept: Array) -> float:
         """Returns the share that is left, quickly. For latency, that of the MACs stands in."""
-        return self._count(kept) / max(self._whole, 1)
+        return self._count(kept) / max(self._count_of_all, 1)
 
     def measure(self, kept: Array) -> float:
         """Returns the share that is left."""
@@ -68,7 +67,7 @@ class Budget:
         digits = 1 - math.floor(math.log10(least))
         nearest = math.ceil(least * 10**digits) / 10**digits
         rigid = self.dependencies.rigid_layers
-        cause = f" These layers keep their channels: {listing(rigid, 4)}." if rigid else ""
+        cause = f" These layers cannot lose channels: {listing(rigid, 4)}." if rigid else ""
         remedy = (
             f"The nearest that can be met, with every layer at its narrowest, is "
             f"shrink.{self.kind}={nearest:g}."
@@ -79,7 +78,7 @@ class Budget:
         return UserError(message, self.origin)
 
     @cached_property
-    def _whole(self) -> int:
+    def _count_of_all(self) -> int:
         return self._count(self.dependencies.all_units())
 
     def _count(self, kept: Array) -> int:

@@ -55,7 +55,15 @@ def compare(pair: Sequence[Trained], scores: Sequence[Scores], scratch: Path) ->
         scale, values = scores[0].ranking.scales[name], [each.metrics[name] for each in scores]
         before, after = (Formatted(value, scale.format(value)) for value in values)
         change = scale.format(after.value - before.value).replace("%", " points")
-        figures.append(Figure(name, name, before, after, "+" * (change[0] != "-") + change))
+        figures.append(
+            Figure(
+                name,
+                f"{name} of {scores[0].count:,} images",
+                before,
+                after,
+                change if change[0] == "-" else f"+{change}",
+            )
+        )
     weights = [
         sum(math.prod(x.shape) for x in experiment.parameters.values() if not x.state)
         for experiment, _ in pair
@@ -79,7 +87,7 @@ def _of_exports(pair: Sequence[Trained], scratch: Path) -> list[Figure]:
     for experiment, state in pair:
         with Export(experiment, state) as export:
             paths.append(export.draft(scratch))
-    kind = f"{'int8 ' * settings.int8}{settings.format}"
+    kind = f"int8 {settings.format}" if settings.int8 else settings.format
     figures = [_counts("bytes", f"bytes as {kind}", list(map(size_of, paths)))]
     if EXPORTERS[settings.format].has_runtime:
         before, after = (Formatted(x, f"{1000 * x:,.3f}") for x in latency.measure(paths))

@@ -37,7 +37,7 @@ class _Member(NamedTuple):
 def model_text(network: Network, original: Network, name: str) -> str:
     """Returns YAML for a `network`, which is the `original` with fewer channels, by a new `name`.
 
-    It has no overriders.
+    It has no overriders, and replaces the layers of any model before it.
     """
     pairs = zip(network.nodes, original.nodes, strict=True)
     definitions = {new.name: _definition(new, old) for new, old in pairs}
@@ -114,9 +114,12 @@ class _Writer:
             ("inputs", network.inputs, INPUT),
             ("outputs", network.outputs, OUTPUT),
         ):
-            lines += [f"{key}: {syntax.inline(list(names))}"] * (list(names) != [usual])
+            if list(names) != [usual]:
+                lines.append(f"{key}: {syntax.inline(list(names))}")
         inputs = {each: each for each in network.inputs}
         header, *body = self._body(network.name, network.nodes, inputs, network.outputs)
+        yield "model.layers: null  # Mappings merge, so first drop any earlier model's."
+        yield "model.graph: null"
         yield "model:"
         yield from _indented([*lines, header, *_indented(list(self._template_lines())), *body])
 
@@ -144,7 +147,7 @@ class _Writer:
         texts = self._texts[node.name]
         anchor, shared = self._templates.get(texts["type"], ("", {}))
         own = [f"{key}: {text}" for key, text in texts.items() if shared.get(key) != text]
-        return f"{{{', '.join([f'<<: *{anchor}'] * bool(anchor) + own)}}}"
+        return f"{{{', '.join([f'<<: *{anchor}', *own] if anchor else own)}}}"
 
     def _body(
         self,

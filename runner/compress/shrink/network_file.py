@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
-from runner.compress.shrink.model_text import model_text
 from runner.config.config import IMPORT, Config, reader_of
 from runner.config.language import syntax
 from runner.config.language.tree import Table, walk
 from runner.errors import DEFAULT
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import SECTIONS
-from runner.net.network import Network
 
 _LEFT_OUT = (
     *("model", "convert", "compress", "search", "shrink"),
@@ -30,13 +27,10 @@ def model_files(config: Config) -> set[str]:
     return {origin.source for each in histories for origin in each if origin.kind == "file"}
 
 
-def network_file(original: Experiment, network: Network, identity: Mapping[str, Any]) -> str:
-    """Returns the text for a `network`, which is the `original`'s with fewer channels.
+def network_file(original: Experiment, model: str, folder: str) -> str:
+    """Returns the text of the file, given that of its `model` section and its run `folder`.
 
-    It has whatever else the original's files set, at the values that the line has.
-
-    Args:
-        identity: As `ShrinkSettings.identity` gives it.
+    It also has whatever else the `original`'s files set, at the values that the line has.
     """
     config, task, whole = original.config, original.task, original.config.to_yaml()
     root = reader_of(config).root.table
@@ -48,17 +42,13 @@ def network_file(original: Experiment, network: Network, identity: Mapping[str, 
         preprocess["shape"] = task.recipe("validate").target.as_dict()
     if moment := {key: list(each) for key, each in task.moment.values.items() if each}:
         own["moment"] = moment | {"fixed": True}
-    folder = identity["system.search_path.checkpoint"]
     carried.setdefault("system", {}).setdefault("search_path", {})["checkpoint"] = folder
     if imports := syntax.parse(whole, DEFAULT).get(IMPORT):
         carried = {IMPORT: list(imports), **carried}
 
-    model = model_text(network, original.network, identity["model.name"])
     return (
         f"# {original.network.name} with fewer channels, written by shrink. Name it in place of "
-        f"that model's file.\n{syntax.dump(carried)}\n"
-        "# Mappings merge, so first drop any earlier model's.\n"
-        f"model.layers: null\nmodel.graph: null\n\n{model}"
+        f"that model's file.\n{syntax.dump(carried, compact=True)}\n{model}"
     )
 
 

@@ -11,7 +11,7 @@ from runner import outputs
 from runner.config.config import reader_of
 from runner.config.settings import Settings, setting
 from runner.config.system import SearchPath
-from runner.config.types import Limits, NonNegative
+from runner.config.types import Before, NonNegative
 from runner.errors import UserError
 from runner.experiment.experiment import Experiment
 from runner.experiment.sections import section
@@ -21,16 +21,23 @@ _PATH = "shrunk.yaml"
 _MARKS = {"model.name": "\0model", "dataset.name": "\0dataset"}
 """These stand in for the two names, to see where a folder's name has them."""
 
-Share = Annotated[float, Limits(gt=0, lt=1)]
+
+def _share(value: Any) -> Any:
+    if value is not None and not (isinstance(value, float) and 0 < value < 1):
+        raise ValueError("it should be the share to keep, between 0 and 1, such as 0.4")
+    return value
+
+
+Share = Annotated[float | None, Before(_share)]
 
 
 @section("shrink")
 class ShrinkSettings(Settings):
     """The one budget that `shrink` meets, as a share of what the network had."""
 
-    macs: Share | None = setting(None, "The share of the multiply-accumulates to keep.")
-    size: Share | None = setting(None, "The share of the weights to keep.")
-    latency: Share | None = setting(None, "The share of the time, in export.format's runtime.")
+    macs: Share = setting(None, "The share of the multiply-accumulates to keep.")
+    size: Share = setting(None, "The share of the weights to keep.")
+    latency: Share = setting(None, "The share of the time, in export.format's runtime.")
     epochs: NonNegative | None = setting(
         None, "Of retraining. By default half of system.max_epochs, and at least 500 steps."
     )
@@ -38,9 +45,7 @@ class ShrinkSettings(Settings):
 
     def check_together(self) -> None:
         if len(given := [kind for kind in KINDS if getattr(self, kind)]) > 1:
-            raise ValueError(
-                f"it meets one budget, and has {' and '.join(given)}. Set one to null."
-            )
+            raise ValueError(f"give one budget, and not {' and '.join(given)} together.")
         if not self.path.lower().endswith((".yaml", ".yml")):
             raise UserError("shrink.path must end in .yaml.", self.origin("path"))
 
@@ -63,14 +68,16 @@ class ShrinkSettings(Settings):
         outputs.check_destination(path, origin, resembles_output=os.path.isfile(path))
         return path
 
-    def identity(self, experiment: Experiment) -> dict[str, Any]:
+    def sequel(self, experiment: Experiment) -> dict[str, Any]:
         """Returns the keys that make the smaller network a run of its own, with their values.
 
-        Its name tells the budget, so that several budgets can be tried in one folder.
+        Its name tells the budget and any `path`, so that several can be tried side by side.
         """
-        (kind, share), stem = self.budget, re.sub(r"[^\w.-]", "_", Path(self.path).stem, flags=re.A)
-        name = f"{experiment.require('model')['name']}_{kind}{100 * share:g}"
-        keys = {"model.name": name if stem == Path(_PATH).stem else f"{name}_{stem}"}
+        (kind, share), path = self.budget, Path(self.path)
+        parts = [experiment.require("model")["name"], f"{kind}{100 * share:g}"]
+        if path != Path(_PATH):
+            parts += filter(None, (path.parent.name, path.stem))
+        name = re.sub(r"[^A-Za-z0-9_.-]", "_", "_".join(parts))
 
         root = reader_of(experiment.config, _MARKS).root
         folder = SearchPath.read(root.child("system").child("search_path")).checkpoint.save[0]
@@ -78,4 +85,10 @@ class ShrinkSettings(Settings):
             folder = folder.replace(mark, f"$({key})")
         if "$(model.name)" not in folder:
             folder = os.path.join(folder, "$(model.name)")
-        return keys | {"system.search_path.checkpoint": folder}
+        return {
+            "model.name": name,
+            "system.search_path.checkpoint": folder,
+            "system.checkpoint.load": "latest",
+            "compress": None,
+            **{f"shrink.{each}": None for each in KINDS},
+        }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from runner.checkpoint.stored import Checkpoint, Metadata
 from runner.compress.shrink.budget import Budget
-from runner.compress.shrink.network_file import network_file
+from runner.compress.shrink.model_text import model_text
 from runner.compress.shrink.settings import ShrinkSettings
 from runner.errors import UserError
 from runner.experiment.experiment import Experiment
@@ -22,6 +23,8 @@ from runner.lazy import Array, np
 from runner.net.channels.dependencies import Dependencies
 from runner.net.forward import declare
 
+log = logging.getLogger(__name__)
+
 
 class Variants:
     """Makes experiments for the `original` network with fewer channels, and without overriders.
@@ -32,31 +35,31 @@ class Variants:
 
     Attributes:
         dependencies: Those of the original. `kept` is as it has it.
+        parameters: The original's variables, without the state of its overriders.
+        sequel: As `ShrinkSettings.sequel` gives it.
     """
 
     def __init__(self, original: Experiment, metadata: Metadata, scratch: Path) -> None:
         self._original, self._scratch = original, scratch
         self._metadata = replace(metadata.restarted(), given={})
         self._settings = original.section(ShrinkSettings)
-        self._identity = self._settings.identity(original)
+        self.sequel = self._settings.sequel(original)
         plain = original.network.keeping_overriders(lambda target, overrider: False)
         parameters = declare(plain, 1) if original.attachments else original.parameters
         self.dependencies, self.parameters = Dependencies(plain, parameters), parameters
 
-    def text(self, kept: Array) -> str:
-        """Returns the network file of the variant that has the `kept` units."""
-        return network_file(self._original, self.dependencies.narrow_network(kept), self._identity)
+    def model(self, kept: Array) -> str:
+        """Returns, as YAML, the `model` section of the variant that has the `kept` units."""
+        narrow = self.dependencies.narrow_network(kept)
+        return model_text(narrow, self._original.network, self.sequel["model.name"])
 
-    def experiment(self, text: str, settings: Mapping[str, object] = {}) -> Experiment:
-        """Returns the experiment of the line with a network file, and some `settings`, added."""
-        config, path = self._original.config.copy(), Path(tempfile.mkdtemp(dir=self._scratch))
-        (path := path / "network.yaml").write_text(text, encoding="utf-8")
+    def experiment(self, model: str, settings: Mapping[str, object] = {}) -> Experiment:
+        """Returns the experiment of the line with another `model`, and some more `settings`."""
+        config = self._original.config.copy()
+        path = Path(tempfile.mkdtemp(dir=self._scratch), "network.yaml")
+        path.write_text(model, encoding="utf-8")
         config.load(path)
-        for key, value in {
-            "compress": None,
-            "system.checkpoint.load": "latest",
-            **settings,
-        }.items():
+        for key, value in {**self.sequel, **settings}.items():
             config[key] = value
         experiment = Experiment(config).under(self._original.conventions)
         experiment.author, experiment.catalog = self._original.author, self._original.catalog
@@ -69,10 +72,10 @@ class Variants:
         metadata = replace(self._metadata, config=config, author=experiment.author)
         return Checkpoint.in_memory(renamed, metadata)
 
-    def whole(self) -> Experiment:
+    def without_overriders(self) -> Experiment:
         """Returns the variant that has all the units, under the original's name."""
         name = {"model.name": self._original.network.name}
-        return self.experiment(self.text(self.dependencies.all_units()), name)
+        return self.experiment(self.model(self.dependencies.all_units()), name)
 
     def budget(self) -> Budget:
         """Returns the budget that `shrink` is to meet."""
@@ -87,16 +90,17 @@ class Variants:
         return Budget(kind, share, self.dependencies, self._time, self._settings.origin(kind))
 
     def _time(self, kept: Array) -> float:
-        whole, narrow = latency.measure([self._whole_draft, self._draft(kept)])
-        return narrow / whole
+        log.info("Timing a narrower network against the original.")
+        original, narrow = latency.measure([self._original_draft, self._draft(kept)])
+        return narrow / original
 
     @cached_property
-    def _whole_draft(self) -> Path:
+    def _original_draft(self) -> Path:
         return self._draft(self.dependencies.all_units())
 
     def _draft(self, kept: Array) -> Path:
         """Exports a variant to be timed. Its weights are noise, so it can do without training."""
-        experiment, random = self.experiment(self.text(kept)), np.random.default_rng(0)
+        experiment, random = self.experiment(self.model(kept)), np.random.default_rng(0)
         arrays = {
             name: random.uniform(0.5, 1.5, each.shape).astype("f4") / _fan_in(each.shape)
             for name, each in experiment.parameters.items()

@@ -82,9 +82,20 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(Tagged, _Dumper.represent_tagged)
 
 
-def dump(data: Any) -> str:
-    """Returns YAML that `parse` reads back as the same tree. Shared nodes become aliases."""
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100, indent=4)
+def dump(data: Any, *, compact: bool = False) -> str:
+    """Returns YAML that `parse` reads back as the same tree. Shared nodes become aliases.
+
+    If `compact`, a list or a mapping of scalars takes one line.
+    """
+    return yaml.dump(
+        data,
+        Dumper=_Dumper,
+        sort_keys=False,
+        allow_unicode=True,
+        width=100,
+        indent=4,
+        default_flow_style=None if compact else False,
+    )
 
 
 def inline(data: Any) -> str:

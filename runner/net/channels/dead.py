@@ -15,6 +15,8 @@ from runner.lazy import Array, np, tf
 from runner.net.channels.dependencies import FEWEST_UNITS, Axis, Dependencies
 from runner.net.context import Mode, Parameter, scope_of
 from runner.net.forward import declare, forward
+from runner.net.layers.joins import Mul
+from runner.net.layers.rescaling import SqueezeExcitation
 from runner.net.layers.weighted import Weighted
 from runner.net.network import Network, Node
 from runner.overriders.chains import ACTIVATION, Chain
@@ -39,9 +41,9 @@ def without_dead_channels(
         return network, {name: arrays[name] for name in parameters}
     dependencies = Dependencies(network, parameters)
     readers = [each for each in dependencies.axes if each.is_read]
-    # Two images show where a gate or a normalizer carries one into a channel from its neighbours.
+    # Two images show where a normalizer carries one into a channel from its neighbours.
     maps, others = (_outputs_on_noise(network, arrays, seed) for seed in (0, 1))
-    is_dead = _unfed(dependencies, readers, silent)
+    is_dead = _unfed(dependencies, readers, silent, maps)
     for each in (each for each in readers if each.source):
         source = str(each.source)
         is_dead[each.units[~_are_equal(maps[source], others[source])]] = False
@@ -106,13 +108,25 @@ def _silent_channels(
     return dict(silent)
 
 
-def _unfed(dependencies: Dependencies, readers: list[Axis], silent: Mapping[str, Array]) -> Array:
-    """Returns which units have no path from an input to any of their `readers`, as bool [units]."""
+def _unfed(
+    dependencies: Dependencies,
+    readers: list[Axis],
+    silent: Mapping[str, Array],
+    maps: Mapping[str, Array],
+) -> Array:
+    """Returns which units have no path from an input to any of their `readers`, as bool [units].
+
+    Args:
+        maps: Each layer's output for some image, which tells what the unfed channels hold.
+    """
     network, units = dependencies.network, dependencies.units
     is_fed = {name: np.ones(len(units[name]), bool) for name in network.inputs}
     for node in network.nodes:
         fed_units = np.concatenate([units[name][is_fed[name]] for name in node.inputs])
         is_reached = dependencies.made_by(node.name) | np.isin(units[node.name], fed_units)
+        if isinstance(node.layer, SqueezeExcitation | Mul):  # Only zero stays what it is.
+            widest = max(node.inputs, key=lambda name: len(units[name]))
+            is_reached |= maps[widest].any(axis=0)
         is_fed[node.name] = is_reached & ~silent.get(node.name, np.array(False))
     is_unfed = dependencies.all_units()
     for each in readers:
