@@ -198,8 +198,8 @@ def lenet(split: str, **_: object) -> None:
     baseline = top1(run(f"{words} train eval"))
     rule = "compress.rules.{0}.overrider.weights.{0}".format
     line = (
-        f"{words} export.format=packed shrink.size=0.15 shrink train.distill=lenet5.yaml "
-        f"prune.yaml {rule('prune')}.density=0.175 train "
+        f"{words} export.format=packed shrink.size=0.2 shrink train.distill=lenet5.yaml "
+        f"prune.yaml {rule('prune')}.density=0.18 train "
         f"quantize.yaml {rule('quantize')}.width=4 overriders-update"
     )
     packed = scored(line, "lenet5.packed.hdf5")
