@@ -85,6 +85,6 @@ def test_pretrained_weights_keep_their_moments_in_either_order(files):
 def test_a_run_of_the_first_release_keeps_the_moments_that_it_was_trained_with():
     config = Config("timm_resnet18.yaml", "folder.yaml", "dataset.task.moment.std=2")
     assert Experiment(config).task.moment.mean == (0.485, 0.456, 0.406)
-    assert Experiment(config).under(1).task.moment.as_dict() == {"mean": (0.45,), "std": (2,)}
+    assert Experiment(config).under(1).task.moment.values == {"mean": (0.45,), "std": (2,)}
     config = Config("timm_resnet18.yaml", "dataset.task.moment.std=2", "folder.yaml")
-    assert Experiment(config).under(1).task.moment.as_dict() == {"mean": (0.45,), "std": (0.25,)}
+    assert Experiment(config).under(1).task.moment.values == {"mean": (0.45,), "std": (0.25,)}
