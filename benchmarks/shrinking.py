@@ -168,7 +168,8 @@ def curve(cifar: Path, epochs: int, split: str, picture: Path, **_: object) -> N
     labels = ["original", *(f"shrink.macs={share}" for share in shares)]
     for label, x, each in zip(labels, milliseconds, points, strict=True):
         print(f"{label}: {each.top1:.2f}%, {x:.3f} ms")
-        axes.annotate(label, (x, each.top1), (5, -13), textcoords="offset points", fontsize=9)
+        side = "left" if each is points[0] else "right"
+        axes.annotate(label, (x, each.top1), (-4, 6), textcoords="offset points", ha=side)
     axes.set_xlim(0, 1.2 * milliseconds.max())
     axes.margins(y=0.15)
     axes.grid(alpha=0.3)
