@@ -146,3 +146,8 @@ class Network:
     def cost(self, node: Node) -> Cost | None:
         """Returns what one example costs a layer, if it is of a kind that is counted."""
         return node.layer.cost(self.shapes[node.inputs[0]], self.shapes[node.name])
+
+    @property
+    def macs(self) -> int:
+        """The multiply-accumulates of one example, in all the layers that are counted."""
+        return sum(cost.macs for cost in map(self.cost, self.nodes) if cost)

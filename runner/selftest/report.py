@@ -86,8 +86,7 @@ def _to_time(experiment: Experiment, probe: Probe) -> Experiment:
 
 
 def _macs(experiment: Experiment) -> int:
-    costs = map(experiment.network.cost, experiment.network.nodes)
-    return experiment.system.batch_size * sum(cost.macs for cost in costs if cost)
+    return experiment.system.batch_size * experiment.network.macs
 
 
 @contextmanager

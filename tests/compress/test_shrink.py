@@ -11,7 +11,7 @@ import pytest
 from runner import Config, run
 from runner.checkpoint.stored import Metadata
 from runner.compress.shrink import selection, survey
-from runner.compress.shrink.budget import count_macs, widths_of
+from runner.compress.shrink.budget import widths_of
 from runner.compress.shrink.model_text import model_text
 from runner.compress.shrink.retraining import hints_for
 from runner.compress.shrink.variants import Variants
@@ -80,7 +80,7 @@ def test_later_actions_and_later_lines_get_the_smaller_network(wide, cli):
     # Before or after a dataset whose moments differ, and on top of the old model.
     for files in ("shrunk.yaml digits.yaml", "digits.yaml shrunk.yaml", f"{LINE} shrunk.yaml"):
         experiment = Experiment(Config(*files.split(), "dataset.task.num_classes=3"))
-        assert count_macs(experiment.network) == left
+        assert experiment.network.macs == left
         assert (experiment.task.moment.mean, experiment.task.moment.std) == ((0.4,), (0.3,))
     alone = cli("tiny.yaml shrunk.yaml eval")
     assert f"loss: {results['eval'].loss:.4g}" in alone.out and "warning" not in alone.err
@@ -190,7 +190,7 @@ def test_a_latency_budget_goes_by_what_is_measured(wide, cli, monkeypatch):
 
     def time(variants, kept):
         narrow, whole = variants.dependencies.narrow_network(kept), variants.dependencies.network
-        return 0.5 + 0.5 * count_macs(narrow) / count_macs(whole)
+        return 0.5 + 0.5 * narrow.macs / whole.macs
 
     experiment = Experiment.of(Config(*LINE.split(), "export.format=tflite", "shrink.latency=0.5"))
     variants = Variants(experiment, Metadata(), Path())

@@ -10,7 +10,6 @@ from functools import cached_property
 from runner.errors import Origin, UserError, listing
 from runner.lazy import Array
 from runner.net.channels.dependencies import FEWEST_UNITS, Dependencies, Group
-from runner.net.network import Network
 
 _LANES = 16
 """Runtimes pad a layer's channels to whole vectors, so a width between two multiples is no faster.
@@ -24,11 +23,6 @@ def widths_of(group: Group) -> list[int]:
     channels = (*range(_LANES, len(group.units) * group.size, _LANES), *_NARROW)
     widths = {each // group.size for each in channels}
     return sorted({max(FEWEST_UNITS, n) for n in widths if n < len(group.units)}, reverse=True)
-
-
-def count_macs(network: Network) -> int:
-    """Returns the multiply-accumulates of one example, as `info` adds them up."""
-    return sum(cost.macs for cost in map(network.cost, network.nodes) if cost)
 
 
 @dataclass(frozen=True)
@@ -84,4 +78,4 @@ class Budget:
     def _count(self, kept: Array) -> int:
         if self.kind == "size":
             return self.dependencies.count_weights(kept)
-        return count_macs(self.dependencies.narrow_network(kept))
+        return self.dependencies.narrow_network(kept).macs

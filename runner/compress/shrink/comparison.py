@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.checkpoint.stored import Checkpoint
-from runner.compress.shrink.budget import count_macs
 from runner.errors import RunError, UserError
 from runner.experiment.experiment import Experiment
 from runner.export import latency, runtimes
@@ -68,7 +67,7 @@ def compare(pair: Sequence[Trained], scores: Sequence[Scores], scratch: Path) ->
         sum(math.prod(x.shape) for x in experiment.parameters.values() if not x.state)
         for experiment, _ in pair
     ]
-    figures.append(_counts("macs", "MACs", [count_macs(each.network) for each, _ in pair]))
+    figures.append(_counts("macs", "MACs", [each.network.macs for each, _ in pair]))
     figures.append(_counts("weights", "weights", weights))
     try:
         return figures + _of_exports(pair, scratch)
