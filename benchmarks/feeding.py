@@ -28,8 +28,8 @@ from docopt import docopt
 from PIL import Image
 
 from runner import Config
-from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
+from runner.data.pipeline.order import Shuffled
 from runner.data.reader import Reader
 from runner.experiment.experiment import Experiment
 from runner.lazy import tf, v1

@@ -17,7 +17,7 @@ from PIL import Image
 
 from runner import Config
 from runner.experiment.experiment import Experiment
-from runner.tasks.overlap import shared_area
+from runner.tasks.detection.overlap import shared_area
 
 SIDE = 96
 SIZES = 18, 48

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from runner.data import boxes
+from runner.data import boxes, masks
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.modules import INPUT
 from runner.report.marks import Mark
@@ -23,8 +23,12 @@ log = logging.getLogger(__name__)
 
 IMAGE = INPUT
 LABELS, BOXES, VALUES = "labels", "boxes", "values"
-LABEL_SET = "label set"  # With its space, no input or array of a user's has this name.
+# With their spaces, no input or array of a user's has one of these names.
+LABEL_SET, MASK = "label set", "pixel labels"
 """The names of the fields that tasks learn. Any other field holds `Values`."""
+
+WINDOW = f"{IMAGE}/window"
+"""A field that any batch can have: the part of each original image that is left, as [N, 4]."""
 
 NO_CLASS, DROPPED = -1, -2
 """The label of an example that has none, and of a class that `dataset.select` leaves out."""
@@ -37,10 +41,15 @@ Relabel = Callable[[Array], Array]
 
 
 class Overlay(NamedTuple):
-    """What shows one field of an example on its image: text below it, and boxes on it."""
+    """What shows one field of an example on its image: text below it, and boxes or tints on it.
+
+    Attributes:
+        regions: The label of each pixel, [height, width]. One below 0 is left as it is.
+    """
 
     caption: str = ""
     marks: tuple[Mark, ...] = ()
+    regions: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,8 @@ class Field:
     """Whether leaving a class out means leaving out the examples that have it."""
     survives_cropping: ClassVar[bool] = True
     """Whether it stays as true when the image's edges are cut off."""
+    is_resampled: ClassVar[bool] = False
+    """Whether `follow` loses some of its detail, so that scoring needs it as it is stored."""
 
     shape: tuple[Any, ...] = ()
     dtype: str = "float32"
@@ -62,9 +73,20 @@ class Field:
         """Returns some examples' `values` as [N, *shape], padded if need be."""
         return values
 
-    def follow(self, values: Tensor, framing: Framing) -> Tensor:
-        """Returns a batch's `values` once its images have been cropped, mirrored or warped."""
+    def blank(self, count: int) -> Array:
+        """Returns what `batch` would for so many examples that are skipped."""
+        return np.zeros((count, *self.shape), self.dtype)
+
+    def follow(self, values: Tensor, framing: Framing, size: tuple[int, int]) -> Tensor:
+        """Returns a batch's `values` once its images have been cropped, mirrored or warped.
+
+        `size` is the height and width of the network's input.
+        """
         return values
+
+    def followed(self, size: tuple[int, int]) -> Field:
+        """Returns a field with the shape and dtype of what `follow` gives."""
+        return self
 
     def mix(self, own: Tensor, other: Tensor, share: Tensor) -> Tensor:
         """Blends two batches of a network's input, taking a `share` [N] from the `other`."""
@@ -164,7 +186,7 @@ class Boxes(Field):
     def batch(self, values: Array) -> Array:
         return boxes.padded(values, self.shape[0])
 
-    def follow(self, values: Tensor, framing: Framing) -> Tensor:
+    def follow(self, values: Tensor, framing: Framing, size: tuple[int, int]) -> Tensor:
         return framing.place(values)
 
     def relabel(self, values: Array, relabel: Relabel, name_of: Callable[[int], str]) -> Array:
@@ -203,6 +225,47 @@ class Boxes(Field):
 
 
 @dataclass(frozen=True)
+class Mask(Field):
+    """A label for each pixel of the image, or `masks.IGNORED`.
+
+    A source gives the bytes that `masks.encode` makes, in an array of objects. A batch has int32
+    [N, height, width], at the size of the network's input.
+    """
+
+    meaning: ClassVar[str] = "a class for each pixel"
+    has_classes: ClassVar[bool] = True
+    survives_cropping: ClassVar[bool] = False
+    is_resampled: ClassVar[bool] = True
+
+    dtype: str = "object"
+
+    def blank(self, count: int) -> Array:
+        return np.array([masks.encode(np.full((1, 1), masks.IGNORED))] * count, object)
+
+    def follow(self, values: Tensor, framing: Framing, size: tuple[int, int]) -> Tensor:
+        """Gives each pixel the label that its centre shows. Padding is ignored."""
+        ys, xs, is_seen = framing.sources(size)
+        look_up = tf.autograph.experimental.do_not_convert(lambda each: masks.labels_at(*each))
+        labels = tf.map_fn(look_up, (values, ys, xs), fn_output_signature=tf.int32)
+        return tf.ensure_shape(tf.where(is_seen, labels, masks.IGNORED), [None, *size])
+
+    def followed(self, size: tuple[int, int]) -> Field:
+        return Values(size, "int32")
+
+    def relabel(self, values: Array, relabel: Relabel, name_of: Callable[[int], str]) -> Array:
+        """Pixels of a dropped class are ignored."""
+        return masks.relabelled(values, lambda labels: np.maximum(relabel(labels), masks.IGNORED))
+
+    def labels_in(self, value: bytes | Array) -> list[int]:
+        """Returns each label that some pixel has, once."""
+        labels = masks.areas(value) if isinstance(value, bytes) else np.unique(value).tolist()
+        return [label for label in labels if label != masks.IGNORED]
+
+    def draw(self, value: bytes | Array, names: Mapping[int, str]) -> Overlay:
+        return Overlay(regions=masks.decode(value) if isinstance(value, bytes) else value)
+
+
+@dataclass(frozen=True)
 class Values(Field):
     """Numbers of any shape with at least one axis: a measurement to learn, or a further input."""
 
@@ -212,7 +275,12 @@ class Values(Field):
 Kinds = Mapping[str, type[Field]]
 """Fields that are asked for, before a source has given them a shape: the class of each by name."""
 
-TARGETS: Kinds = {LABELS: Label, LABEL_SET: LabelSet, BOXES: Boxes, VALUES: Values}
+TARGETS: Kinds = {LABELS: Label, LABEL_SET: LabelSet, BOXES: Boxes, MASK: Mask, VALUES: Values}
+
+
+def as_stored(name: str) -> str:
+    """Returns the name under which a task's `judge` finds a resampled field as it is stored."""
+    return f"{name}/stored"
 
 
 def kinds_of(*names: str) -> dict[str, type[Field]]:

@@ -16,9 +16,9 @@ from runner.checkpoint.matching import VariableMatch
 from runner.checkpoint.saver import Saver
 from runner.checkpoint.stored import Checkpoint, Metadata, checksum
 from runner.config import plugins
-from runner.data.order import Order
 from runner.data.pipeline import Batches
 from runner.data.pipeline.cached import CachedBatches, CachedExamples
+from runner.data.pipeline.order import Order
 from runner.data.reader import WHOLE, Division, Reader
 from runner.data.sources import Source
 from runner.data.sources.base import Split

@@ -14,9 +14,9 @@ from runner.checkpoint.best import warn_unless_best
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
 from runner.data.fields import NamedArrays
-from runner.data.order import Sequential
 from runner.data.pipeline import Batch
 from runner.data.pipeline.cached import CachedExamples
+from runner.data.pipeline.order import Sequential
 from runner.data.reader import Division, Part
 from runner.data.sources import Source
 from runner.data.sources.base import Split

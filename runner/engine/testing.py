@@ -11,7 +11,7 @@ from typing import Any
 
 from runner import outputs
 from runner.checkpoint.stored import Checkpoint
-from runner.data.pipeline import WINDOW
+from runner.data.fields import WINDOW
 from runner.data.sources.images import decode, in_eight_bits, read_file
 from runner.engine.engine import Engine
 from runner.engine.inference import Predictor

@@ -13,7 +13,7 @@ from runner.checkpoint.formats import packed
 from runner.checkpoint.stored import CONVENTIONS, Checkpoint, Metadata
 from runner.config.cores import usable_cores
 from runner.data.fields import IMAGE, NamedArrays
-from runner.data.order import Sequential
+from runner.data.pipeline.order import Sequential
 from runner.data.sources import Source
 from runner.data.sources.base import BadExample
 from runner.engine.engine import Engine

@@ -14,7 +14,7 @@ from typing import Any
 from runner import outputs
 from runner.checkpoint.stored import Checkpoint
 from runner.data.fields import NamedArrays
-from runner.data.order import Shuffled
+from runner.data.pipeline.order import Shuffled
 from runner.data.sources import Source
 from runner.data.sources.base import SPLITS
 from runner.engine.engine import Engine

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runner import outputs
 from runner.checkpoint.stored import Checkpoint
-from runner.data.order import Sequential
+from runner.data.pipeline.order import Sequential
 from runner.engine.engine import Engine
 from runner.engine.inference import trained
 from runner.errors import UserError, suggest

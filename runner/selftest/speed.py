@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from contextlib import closing
 
-from runner.data.order import Shuffled
+from runner.data.pipeline.order import Shuffled
 from runner.engine.engine import Engine
 from runner.experiment.experiment import Experiment
 from runner.lazy import tf

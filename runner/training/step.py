@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from runner.data.order import Shuffled
+from runner.data.pipeline.order import Shuffled
 from runner.data.reader import Division, Part
 from runner.engine.engine import Engine
 from runner.engine.features import FeatureCache

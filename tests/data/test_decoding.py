@@ -13,11 +13,12 @@ from PIL import Image, ImageOps
 from runner import Config
 from runner.config.cores import usable_cores
 from runner.data import jpeg
+from runner.data.fields import WINDOW
 from runner.data.fields import Image as ImageField
-from runner.data.order import Sequential
-from runner.data.pipeline import WINDOW, Batches
+from runner.data.pipeline import Batches
 from runner.data.pipeline.decoded import Decoded
 from runner.data.pipeline.loader import Loader
+from runner.data.pipeline.order import Sequential
 from runner.data.preprocess import STEPS
 from runner.data.preprocess.stored import StoredImages
 from runner.data.reader import Reader

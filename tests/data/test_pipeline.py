@@ -6,9 +6,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from runner import Config
-from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
 from runner.data.pipeline.decoded import Decoded
+from runner.data.pipeline.order import Shuffled
 from runner.data.preprocess.draws import Draws
 from runner.data.preprocess.geometry import ResizeShort
 from runner.data.reader import Reader

@@ -12,7 +12,7 @@ from runner.data.preprocess import ImageShape, Moment, Recipe, crops, geometry, 
 from runner.data.preprocess.draws import Draws
 from runner.export import runtimes
 from runner.lazy import tf
-from runner.tasks.detect import Detect
+from runner.tasks.detection.detect import Detect
 from runner.tasks.multilabel import Multilabel
 from tests import scenes
 from tests.test_docs import blocks

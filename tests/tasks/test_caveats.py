@@ -3,8 +3,8 @@
 import pytest
 
 from runner.data.classes import Classes
-from runner.tasks.detect import Detect
-from runner.tasks.precision import Verdict
+from runner.tasks.detection.detect import Detect
+from runner.tasks.detection.precision import Verdict
 
 
 @pytest.mark.parametrize(

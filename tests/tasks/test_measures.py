@@ -7,8 +7,8 @@ from sklearn import metrics
 
 from runner.data.classes import Classes
 from runner.data.fields import LABEL_SET
-from runner.tasks import precision
 from runner.tasks.classify import Classify
+from runner.tasks.detection import precision
 from runner.tasks.measures import intervals, ranks
 from runner.tasks.measures.ranks import ScoreTable
 from runner.tasks.multilabel import Multilabel

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from runner.data import boxes
-from runner.tasks.precision import Detections, average_precisions, judge
+from runner.tasks.detection.precision import Detections, average_precisions, judge
 from tests.scenes import pycocotools_score
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from runner.data.pipeline import Batch
 from runner.lazy import tf
-from runner.tasks.detect import Detect
+from runner.tasks.detection.detect import Detect
+from runner.tasks.detection.overlap import iou, suppress
 from runner.tasks.objective import Objective
-from runner.tasks.overlap import iou, suppress
 
 CELLS, CLASSES, ANCHORS = 3, 4, [[0.8, 1.5], [2, 1]]
 SCALES = {"present": 4, "absent": 0.5, "coordinate": 2, "label": 3}

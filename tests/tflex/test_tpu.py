@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from runner import Config, Evaluate, Train, UserError
-from runner.data.order import Shuffled
+from runner.data.pipeline.order import Shuffled
 from runner.data.reader import Division
 from runner.engine import relay
 from runner.engine.engine import Engine

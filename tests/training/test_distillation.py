@@ -9,8 +9,8 @@ from scipy.special import expit, log_softmax, softmax
 
 from runner.lazy import tf
 from runner.tasks.classify import Classify
+from runner.tasks.detection.yolo import Grid, LossWeights
 from runner.tasks.multilabel import Multilabel
-from runner.tasks.yolo import Grid, LossWeights
 from tests.tools import arrays_of, assert_same_arrays, latest
 
 pytestmark = pytest.mark.grappler(False)

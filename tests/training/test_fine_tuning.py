@@ -9,8 +9,8 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from runner import Config, Train
 from runner.data.fields import Image
-from runner.data.order import Shuffled
 from runner.data.pipeline import Batch
+from runner.data.pipeline.order import Shuffled
 from runner.data.reader import Part
 from runner.experiment.experiment import Experiment
 from runner.lazy import tf

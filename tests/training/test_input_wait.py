@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from runner.data.order import Shuffled
+from runner.data.pipeline.order import Shuffled
 from runner.lazy import tf
 from runner.net.layers.simple import Dropout
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from runner.data.order import Shuffled
+from runner.data.pipeline.order import Shuffled
 from runner.engine.engine import Engine
 from runner.experiment.experiment import Experiment
 from runner.lazy import Array, Tensor, Tensors, np, tf

@@ -5,6 +5,6 @@ decodes and preprocesses them without Python's lock. All that is random follows 
 so a run resumes from one integer.
 """
 
-from runner.data.pipeline.batches import WINDOW, Batch, Batches
+from runner.data.pipeline.batches import Batch, Batches
 
-__all__ = ["WINDOW", "Batch", "Batches"]
+__all__ = ["Batch", "Batches"]

@@ -7,20 +7,18 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, NamedTuple
 
-from runner.data.fields import IMAGE
-from runner.data.order import ENDLESS, Order
+from runner.data.fields import IMAGE, WINDOW
 from runner.data.pipeline.decoded import Decoded
 from runner.data.pipeline.loader import Loader
+from runner.data.pipeline.order import ENDLESS, Order
 from runner.data.preprocess import Recipe
 from runner.data.preprocess.base import REFUSAL
 from runner.data.preprocess.draws import Draws
+from runner.data.preprocess.framing import Framing
 from runner.data.preprocess.stored import StoredImages
 from runner.data.sources import Source
 from runner.errors import UserError
-from runner.lazy import Array, Tensor, tf, v1
-
-WINDOW = f"{IMAGE}/window"
-"""A field that any batch can have: the part of each original image that is left, as [N, 4]."""
+from runner.lazy import Array, Tensor, np, tf, v1
 
 _LONGEST_CHUNK, _CHUNK_BYTES = 16, 1 << 23
 """The large images that one call into Python reads, and the most that their pixels may take."""
@@ -52,7 +50,7 @@ class _Chunk(NamedTuple):
         data: The bytes of each stretch.
         stretches: The length, height, width and orientation of each, as in `Stretch`.
         indices: Each example's index in the source.
-        fields: The values of all but the image. A skipped example has zeros.
+        fields: The values of all but the image. A skipped example has blanks.
     """
 
     data: Tensor
@@ -190,10 +188,10 @@ class Batches:
                 raise
 
         others = self._loader.others
-        dtypes = ["int64", "string", "int32", *(each.dtype for each in others.values())]
+        dtypes = ["int64", "object", "int32", *(each.dtype for each in others.values())]
         shapes = (), (), [4], *(each.shape for each in others.values())
         # Under system.deterministic, tf.data would call a stateful function from one thread only.
-        types = list(map(tf.as_dtype, dtypes))
+        types = [tf.as_dtype(np.dtype(each)) for each in dtypes]
         arrays = tf.numpy_function(arrays_at, [positions], types, stateful=False)
         indices, data, stretches, *values = (
             tf.ensure_shape(x, [None, *shape]) for x, shape in zip(arrays, shapes, strict=True)
@@ -216,7 +214,10 @@ class Batches:
 
         def blank() -> dict[str, Tensor]:
             made = {IMAGE: tf.zeros([count, *self._recipe.shape]), WINDOW: tf.zeros([count, 4])}
-            return {name: (chunk.fields | made)[name] for name in self._wanted}
+            whole, size = Framing.whole(count), self._recipe.shape[:2]
+            for name in chunk.fields.keys() & self._wanted:
+                made[name] = self._source.fields[name].follow(chunk.fields[name], whole, size)
+            return {name: made[name] for name in self._wanted}
 
         fields = tf.cond(is_sound, prepared, blank) if self._skip_bad else prepared()
         return Batch(fields, tf.fill([count], tf.cast(is_sound, tf.float32)), chunk.positions)

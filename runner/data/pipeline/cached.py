@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from runner.data.fields import Field, NamedArrays
-from runner.data.order import Order
 from runner.data.pipeline.batches import Batch, options_for, plainly
+from runner.data.pipeline.order import Order
 from runner.lazy import Array, Tensor, np, tf, v1
 
 

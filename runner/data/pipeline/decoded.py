@@ -101,4 +101,4 @@ class Decoded:
 
 
 def _bytes(example: NamedArrays) -> int:
-    return sum(array.nbytes for array in example.values())
+    return sum(sum(map(len, x)) if x.dtype == object else x.nbytes for x in example.values())

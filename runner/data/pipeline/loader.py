@@ -131,9 +131,8 @@ def _raw(stacks: Sequence[Array]) -> Stretch:
 
 
 def _column(parts: Sequence[NamedArrays], name: str, field: Field) -> Array:
-    """Joins one field's values from all the `parts`, with zeros where a part has none."""
+    """Joins one field's values from all the `parts`, with blanks where a part has none."""
     values = [
-        field.batch(part[name]) if name in part else np.zeros((len(part[IMAGE]), *field.shape))
-        for part in parts
+        field.batch(part[name]) if name in part else field.blank(len(part[IMAGE])) for part in parts
     ]
     return np.concatenate(values).astype(field.dtype, copy=False)

@@ -18,7 +18,7 @@ from runner.data.fields import (
     IMAGE,
     NamedArrays,
 )
-from runner.data.order import Sequential, Shuffled
+from runner.data.pipeline.order import Sequential, Shuffled
 from runner.data.prepare import sharding
 from runner.data.prepare.encoding import portable
 from runner.data.prepare.sharding import RecordsSettings

@@ -15,8 +15,8 @@ from runner.data.fields import (
     IMAGE,
     NamedArrays,
 )
-from runner.data.order import Shuffled
 from runner.data.pipeline import Batches
+from runner.data.pipeline.order import Shuffled
 from runner.data.preprocess import Recipe
 from runner.data.reader import Reader
 from runner.data.sources import Source

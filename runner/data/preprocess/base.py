@@ -81,7 +81,7 @@ class Stage:
         if name not in self._fields:
             return None
         field, values = self._fields[name]
-        return field.follow(values, self._framing)
+        return field.follow(values, self._framing, (self.target.height, self.target.width))
 
     @property
     def window(self) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from runner.data import boxes
-from runner.lazy import Tensor, tf
+from runner.lazy import Tensor, np, tf
 
 _LEAST_SEEN = 0.3
 """A box is marked as difficult if cropping leaves less than this fraction of its area."""
@@ -59,6 +59,26 @@ class Framing:
         placed = tf.concat([corners, tf.stack([rows[..., boxes.LABEL], kinds], axis=-1)], axis=-1)
         return tf.where(share_seen[..., None] > 0, placed, 0.0)
 
+    def sources(self, size: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+        """Tells what the centre of each pixel shows, if the current images are of this `size`.
+
+        Returns y and x as shares of the original's sides, and whether the original is seen there at
+        all. They broadcast to [N, height, width].
+        """
+        ys, xs = ((np.arange(side, dtype=np.float32) + 0.5) / side for side in size)
+        return self._trace(ys[:, None], xs[None])
+
+    def _trace(self, ys: Tensor, xs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Is `sources` for any points, which are given as shares of the current images' sides."""
+        top, left, bottom, right = tf.unstack(self.window[:, None, None], 4, axis=3)
+        ys, xs = top + ys * (bottom - top), left + xs * (right - left)
+        top, left, bottom, right = tf.unstack(self.seen[:, None, None], 4, axis=3)
+        is_seen = ((top <= ys) & (ys < bottom)) & ((left <= xs) & (xs < right))
+        if not self.warp:
+            return ys, xs, is_seen
+        ys, xs, was_seen = self.warp.before._trace(*self.warp.shown_at(ys, xs))
+        return ys, xs, is_seen & was_seen
+
     def _follow(self, corners: Tensor) -> tuple[Tensor, Tensor]:
         """Returns where boxes [N, B, 4] now lie, and the share of each that is left, [N, B]."""
         share = 1.0
@@ -83,6 +103,11 @@ class Warp:
 
     before: Framing
     matrices: Tensor
+
+    def shown_at(self, ys: Tensor, xs: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the y and x in the old images that points [N, height, width] of the new show."""
+        a, b, c, d, e, f = tf.unstack(tf.reshape(self.matrices, [-1, 1, 1, 6]), axis=3)
+        return d * xs + e * ys + f, a * xs + b * ys + c
 
     def enclosing(self, corners: Tensor) -> Tensor:
         """Returns the upright boxes around the moved corners of boxes [N, B, 4]."""

@@ -14,7 +14,7 @@ from runner.config.settings import Settings, setting
 from runner.config.types import NonNegative
 from runner.data import boxes
 from runner.lazy import Array, Tensor, np, tf
-from runner.tasks.overlap import iou
+from runner.tasks.detection.overlap import iou
 
 
 class LossWeights(Settings):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from runner.data import boxes
 from runner.lazy import Array, np
+from runner.tasks.detection.overlap import iou, share_inside
 from runner.tasks.measures.counts import macro
 from runner.tasks.measures.ranks import running_totals
-from runner.tasks.overlap import iou, share_inside
 
 THRESHOLD = 0.5
 

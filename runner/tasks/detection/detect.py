@@ -20,12 +20,12 @@ from runner.net.shapes import Shape
 from runner.report import marks
 from runner.report.marks import Mark
 from runner.report.metrics import FRACTION, Scale
-from runner.tasks import overlap, precision
 from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, one_hot
+from runner.tasks.detection import overlap, precision
+from runner.tasks.detection.precision import Detections, Verdict
+from runner.tasks.detection.yolo import Grid, LossWeights, Truth
 from runner.tasks.measures.intervals import Interval, bootstrap
-from runner.tasks.precision import Detections, Verdict
 from runner.tasks.scores import ClassScore, as_columns
-from runner.tasks.yolo import Grid, LossWeights, Truth
 
 log = logging.getLogger(__name__)
 
