@@ -308,5 +308,5 @@ class Inventory:
 
     def _request(self, split: Split) -> Request:
         paths = self.dataset.locate(split, self._folders, self.target)
-        skip_bad = self.dataset.skip_bad
-        return Request(paths, split, self._channels, self.declared, skip_bad, self.fields)
+        known = self._channels, self.declared, self.dataset.skip_bad, self.fields
+        return Request(paths, split, *known, self._own_paths("train") if split != "train" else ())

@@ -28,6 +28,11 @@ class Header(NamedTuple):
     width: int
     orientation: int
 
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        """The height and width once the orientation is applied."""
+        return (self.width, self.height) if self.orientation >= 5 else (self.height, self.width)
+
 
 def plain_header(data: bytes, channels: int) -> Header | None:
     """Returns the header of a whole 8-bit JPEG file that is grey or has `channels` channels.

@@ -8,6 +8,7 @@ from runner.data.sources import folders, idx, npz  # isort: skip
 from runner.data.sources.shards import parquet, records, tfds  # isort: skip
 from runner.data.sources.imagenet import ilsvrc  # isort: skip
 from runner.data.sources.tables import table  # isort: skip
+from runner.data.sources.segmentation import folders as mask_folders  # isort: skip
 from runner.data.sources.base import FORMATS, Request, Source
 from runner.data.sources.recognition import open_source
 
@@ -20,6 +21,7 @@ __all__ = [
     "folders",
     "idx",
     "ilsvrc",
+    "mask_folders",
     "npz",
     "open_source",
     "parquet",

@@ -8,7 +8,7 @@ from __future__ import annotations
 import gzip
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,13 +47,21 @@ class BadExample(UserError):
     def __init__(self, cause: str, place: Origin | str) -> None:
         origin = Origin(place) if isinstance(place, str) else place
         super().__init__(f"{cause} Mend or remove it, or set dataset.skip_bad=true.", origin)
-        self.summary = f"{origin}: {cause}"
+        self.cause, self.summary = cause, f"{origin}: {cause}"
 
 
 def check_box_count(count: int, name: str) -> None:
     """Refuses an example with more boxes than a batch can hold."""
     if count > MAX_BOXES:
         raise BadExample(f"has {count:,} boxes, past the limit of {MAX_BOXES:,}.", Origin(name))
+
+
+def padded_sets(labels: Sequence[Collection[int]]) -> Array:
+    """Returns the `labels` of each example as `Source.label_sets` has them."""
+    sets = np.full((len(labels), max([1, *map(len, labels)])), NO_CLASS, np.int64)
+    for row, own in zip(sets, labels, strict=True):
+        row[: len(own)] = sorted(own)
+    return sets
 
 
 class Span(NamedTuple):
@@ -159,6 +167,8 @@ class Request:
         num_classes: Labels must lie below this, if it is known.
         skip_bad: Whether to pass over damage, rather than refuse it.
         fields: What is needed besides the image. In a dataset, the first is what the task learns.
+        training: The training data, if this is another split. Where only the data itself tells
+            what its values mean, that decides.
     """
 
     paths: tuple[Path, ...]
@@ -167,6 +177,7 @@ class Request:
     num_classes: int | None = None
     skip_bad: bool = False
     fields: Kinds = field(default_factory=lambda: {LABELS: Label})
+    training: tuple[Path, ...] = ()
 
 
 class Format(Component):

@@ -7,9 +7,9 @@ import logging
 import os
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, TYPE_CHECKING
 
 from runner.data import fields
 from runner.data.fields import IMAGE, LABELS, Label, NamedArrays
@@ -88,28 +88,62 @@ def decode(
         as_shown: Whether to apply its EXIF rotation, and put transparent parts on white.
         turns: Given the image as stored, returns False to skip that rotation.
     """
+    with opened_image(io.BytesIO(data), name) as image:
+        if image.mode == "I" and image.format == "TIFF":
+            raise ValueError("its signed or 32-bit integers have no known scale")
+        _warn_of_losses(image)
+        is_turned = as_shown and turns(image)
+        return _pixels(upright(image) if is_turned else image, channels, as_shown)
+
+
+@contextmanager
+def opened_image(file: IO[bytes], name: str) -> Iterator[Image]:
+    """Opens an image without decoding it. Any failure while it is open becomes a BadExample."""
     from PIL import Image, UnidentifiedImageError
 
     Image.init()
-    file = io.BytesIO(data)
     try:
         with Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN]) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if image.mode == "I" and image.format == "TIFF":
-                raise ValueError("its signed or 32-bit integers have no known scale")
-            _warn_of_losses(image)
-            is_turned = as_shown and turns(image)
-            return _pixels(_upright(image) if is_turned else image, channels, as_shown)
+            yield image
+        return
+    except BadExample:
+        raise
     except Image.DecompressionBombError:
         cause = f"has more than the limit of {MAX_PIXELS:,} pixels."
     except UnidentifiedImageError:
         cause = f"is empty, or no image in any of {', '.join(_FORMATS)}."
-        if data[4:12] in _HEIC:
+        file.seek(4)
+        if file.read(8) in _HEIC:
             cause = "is a HEIC photograph, which must be converted to JPEG first."
     except Exception as error:  # Pillow's decoders raise many kinds of error for a damaged file.
         cause = f"cannot be decoded ({error})."
     raise BadExample(cause, Origin(name))
+
+
+def header_of(path: str) -> Header:
+    """Returns the size and the orientation of an image file, or raises BadExample."""
+    from PIL.Image import Image
+
+    try:
+        with open(path, "rb") as file, opened_image(file, path) as image:
+            # The method of PNG's own class would decode the pixels, in search of a later tag.
+            if image.format == "TIFF" and Image.getexif(image).get(ORIENTATION, UPRIGHT) != UPRIGHT:
+                image.load()  # That turns it, and removes its tag.
+            tag = Image.getexif(image).get(ORIENTATION, UPRIGHT)
+            return Header(image.height, image.width, int(tag) if tag in _TURNS else UPRIGHT)
+    except OSError as error:
+        raise BadExample(f"cannot be read: {error.strerror}.", path) from None
+
+
+def turned(values: Array, orientation: int) -> Array:
+    """Applies an EXIF orientation to int32 `values` of [height, width]."""
+    from PIL.Image import Transpose, fromarray
+
+    if orientation == UPRIGHT:
+        return values
+    return np.asarray(fromarray(values.astype(np.int32)).transpose(Transpose[_TURNS[orientation]]))
 
 
 def in_eight_bits(pixels: Array) -> Array:
@@ -127,7 +161,7 @@ def is_deep_colour(image: Image) -> bool:
     return ";16" in layouts and image.mode.startswith("RGB") and image.format != "BMP"
 
 
-def _upright(image: Image) -> Image:
+def upright(image: Image) -> Image:
     """Applies the EXIF orientation. Pillow's function rewrites all tags, and fails on odd ones."""
     from PIL.Image import Transpose
 

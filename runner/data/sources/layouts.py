@@ -13,6 +13,7 @@ from typing import TypeVar
 from runner.data.fields import (
     BOXES,
     LABELS,
+    MASK,
     kinds_of,
 )
 from runner.data.sources.base import Split
@@ -20,6 +21,7 @@ from runner.data.sources.folders import has_images
 from runner.data.sources.imagenet.truth import SYNSET, VALIDATION_IMAGE
 from runner.data.sources.images import is_hidden, is_image
 from runner.data.sources.recognition import is_recognised
+from runner.data.sources.segmentation.pairs import IMAGES, places_of
 from runner.data.sources.shards.naming import shards_in
 from runner.data.sources.walking import files_below, warn_of_dead_link
 from runner.errors import Origin, UserError, listing
@@ -52,7 +54,7 @@ def splits_in(path: Path, target: str, *, as_published: bool = True) -> SplitFil
     if not path.is_dir():
         return {}
     folders = _folders_in(path)
-    found = {LABELS: _of_classes, BOXES: _of_boxes}.get(target, _named)(folders)
+    found = {LABELS: _of_classes, BOXES: _of_boxes, MASK: _of_masks}.get(target, _named)(folders)
     if not as_published:
         return {split: [part] for split, part in found.items()}
     # A folder called training may hold only configuration files, with the data beside it.
@@ -167,6 +169,15 @@ def _of_classes(folders: Mapping[str, Path]) -> Splits:
 
 def _of_boxes(folders: Mapping[str, Path]) -> Splits:
     return next(filter(None, _box_layouts(folders)), {})
+
+
+def _of_masks(folders: Mapping[str, Path]) -> Splits:
+    holders = (_folders_in(path) for name, path in folders.items() if IMAGES.fullmatch(name))
+    for inner in (*holders, folders):
+        found = _named({k: path for k, path in inner.items() if k != "test" or places_of(path)})
+        if found and places_of(found["train"]):
+            return found
+    return {}
 
 
 def _box_layouts(folders: Mapping[str, Path]) -> Iterator[Splits]:

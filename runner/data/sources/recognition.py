@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.data.fields import BOXES, TARGETS, Kinds
+from runner.data.fields import BOXES, MASK, TARGETS, Kinds
 from runner.data.sources.annotations import unread
 from runner.data.sources.base import FORMATS, Format, Request, Source, head_of
 from runner.data.sources.folders import Folders, parts_in
@@ -32,7 +32,8 @@ log = logging.getLogger(__name__)
 
 _SAMPLE = 2000
 """The most images of a folder that formats are asked to explain."""
-_USE_BOXES = "To learn the boxes, use boxes.yaml and a detector such as tiny_yolo.yaml."
+_FILES_FOR = {BOXES: "detector.yaml boxes.yaml", MASK: "segmenter.yaml masks.yaml"}
+"""The files with which to learn each kind of labels that may lie in folders beside the images."""
 _IF_CLASSES = "If its folders are the classes after all, set dataset.format=folders."
 
 
@@ -73,12 +74,13 @@ def format_of(request: Request, given: Format | None = None) -> Format:
         need, remedy = f"the task learns {request.fields[name].meaning}", "Change dataset.task.type"
         if name not in TARGETS:
             need, remedy = f"the model needs the numbers {name!r} for each example", "Do without"
-        elif BOXES in found.holds:
-            remedy = "Use boxes.yaml and a detector, change dataset.task.type"
+        elif files := _files_for(found.holds):
+            remedy = f"Use {files}, change dataset.task.type"
+        could_be_classes = not given and path.is_dir() and not Folders.lacks(request.fields)
         able = (key for key, cls in FORMATS.items() if not cls.lacks(request.fields))
         raise UserError(
             f"holds {held}, and {need}. {remedy}, or give data in one of the formats "
-            f"{listing(able) or 'that plug-ins add'}.",
+            f"{listing(able) or 'that plug-ins add'}." + f" {_IF_CLASSES}" * could_be_classes,
             Origin(str(path)),
         )
     return found
@@ -144,10 +146,11 @@ def _weigh_other_labels(
     """
     images, seen = _some_images(folder), []
     wanted = " and ".join(kind.meaning for kind in fields.values())
-    for each in (each for each in unable if BOXES in each.holds):
+    for each in (each for each in unable if _files_for(each.holds)):
         with suppress(UserError):  # A file that it cannot read explains nothing.
-            what = f"{TARGETS[BOXES].meaning}, and the task learns {wanted}"
-            seen.append(unread.Sighting(each.explains(folder, images), what, _USE_BOXES))
+            what = f"{TARGETS[each.holds[0]].meaning}, and the task learns {wanted}"
+            remedy = f"To learn those labels, use {_files_for(each.holds)}."
+            seen.append(unread.Sighting(each.explains(folder, images), what, remedy))
     seen += unread.sightings(folder, images)
     rival = max(seen, key=lambda each: each.images, default=None)
     explained = claim.explains(folder, images) if claim else 0
@@ -163,6 +166,11 @@ def _weigh_other_labels(
         remedy = f"{rival.remedy} {_IF_CLASSES}" if claim else rival.remedy
         raise UserError(f"holds {rival.what}. {remedy}", Origin(str(folder)))
     return claim
+
+
+def _files_for(held: Sequence[str]) -> str:
+    """Returns the YAML files that learn the fields which some data has `held`, if there are any."""
+    return " or ".join(files for name, files in _FILES_FOR.items() if name in held)
 
 
 def _formats() -> Iterator[tuple[str, Format]]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import fnmatch
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from runner.data.classes import plain
 from runner.data.sources.images import is_hidden
@@ -14,6 +16,13 @@ from runner.errors import Origin, UserError
 log = logging.getLogger(__name__)
 
 _FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w{0,3}$")
+SPLIT_NAME = re.compile(r"(train(ing|val)?|val(id|idate|idation)?|test(ing)?)\d*", re.IGNORECASE)
+_INNER_NAME = re.compile(
+    rf"({SPLIT_NAME.pattern})?[-_ ]?(images?|imgs?|masks?|labels?|annot(ations?)?|ann_dir|gt"
+    r"|segmentation\w*|ground[-_ ]?truth|trimaps|obj(_\w+_data)?)?",
+    re.IGNORECASE,
+)
+"""The folders that lie between a dataset's root and its files."""
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
@@ -33,6 +42,22 @@ def files_below(folder: str, seen: set[str] | None = None) -> Iterator[str]:
         seen.add(real)
         for entry in entries(folder):
             yield from files_below(entry.path, seen) if entry.is_dir() else [entry.path]
+
+
+def beside_data(folder: Path, patterns: Sequence[str]) -> Path | None:
+    """Returns the nearest file that fits one of the lower-case `patterns`, such as `classes.txt`.
+
+    It looks in `folder`, and then in the folders above it as far as the dataset's root.
+    """
+    whole = Path(os.path.abspath(folder))
+    for place in (whole, *whole.parents):
+        found = entries(str(place)) if place.is_dir() else []
+        names = {each.name.lower(): each.path for each in found}
+        for name in (name for pattern in patterns for name in fnmatch.filter(names, pattern)):
+            return Path(names[name])
+        if not _INNER_NAME.fullmatch(place.name):
+            break
+    return None
 
 
 def warn_of_dead_link(path: str) -> None:

@@ -32,8 +32,6 @@ _PER_IMAGE = {
     ".json": ("labelme's JSON files", re.compile(rb'"shapes"\s*:\s*\[')),
 }
 """By suffix, the files that hold one image's boxes: what they are called, and what tells them."""
-_MASK_FOLDER = re.compile(r"masks?|labels?|.*annot.*|segmentation.*|gt.*|trimaps", re.IGNORECASE)
-_MASK_ENDING = re.compile(r"[-_](mask|gt|seg\w*|label\w*|l)$")
 
 
 class Sighting(NamedTuple):
@@ -53,7 +51,7 @@ class Sighting(NamedTuple):
 def sightings(folder: Path, images: Sequence[Path]) -> Iterator[Sighting]:
     """Yields each kind of labels below `folder` that explains some of its `images`."""
     files = list(files_below(str(folder)))
-    found = (*_per_image(folder, files, images), *_masks(folder, images))
+    found = tuple(_per_image(folder, files, images))
     found += tuple(_json_lines(folder, files, images))
     return (each for each in found if each.images)
 
@@ -78,23 +76,6 @@ def _per_image(folder: Path, files: Sequence[str], images: Sequence[Path]) -> It
         if example := next((file for file in looked_at if sign.search(_head(file))), None):
             what = f"boxes or outlines in {kind}, such as {example.relative_to(folder)}"
             yield Sighting(sum(image.stem in own for image in images), what, _BOXES_REMEDY)
-
-
-def _masks(folder: Path, images: Sequence[Path]) -> Iterator[Sighting]:
-    """Yields the masks, which lie in a folder of their own and are named after their images."""
-    masks, stems = [], set()
-    for image in images:
-        in_place = any(map(_MASK_FOLDER.fullmatch, image.relative_to(folder).parts[:-1]))
-        if in_place and image.suffix.lower() not in (".jpg", ".jpeg"):
-            masks.append(image)
-        else:
-            stems.add(image.stem.lower())
-    if paired := [mask for mask in masks if _MASK_ENDING.sub("", mask.stem.lower()) in stems]:
-        yield Sighting(
-            2 * len(paired),
-            f"images and their masks, such as {paired[0].relative_to(folder)}",
-            "runner reads no masks. To classify, give each class a folder, as in cat/1.jpg.",
-        )
 
 
 def _json_lines(folder: Path, files: Sequence[str], images: Sequence[Path]) -> Iterator[Sighting]:

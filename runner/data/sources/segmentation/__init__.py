@@ -1,0 +1,1 @@
+"""Data with a class for each pixel, from files of masks."""
