@@ -6,14 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
+from typing import cast
 
+from runner.data import masks
 from runner.data.audit import classes, digests, images
 from runner.data.audit.boxes import BoxCheck
 from runner.data.audit.copies import Copies
 from runner.data.audit.findings import Finding
 from runner.data.audit.samples import Sample
 from runner.data.catalog import Catalog
-from runner.data.fields import BOXES, IMAGE, NO_CLASS, NamedArrays
+from runner.data.fields import BOXES, IMAGE, MASK, NO_CLASS, NamedArrays
 from runner.data.prepare.survey import survey
 from runner.data.sources.base import BadExample, Source, Split
 from runner.lazy import Array, np
@@ -28,6 +30,7 @@ class SplitContents:
 
     Attributes:
         labels: The number of objects of each label. An unreadable example counts as one.
+        pixels: The number of pixels of each label, and of `masks.IGNORED`, if there are masks.
         sizes: Each image's height and width, as [N, 2]. They are 0 if it is unreadable.
         depths: Each image's `images.depth_of`.
         peaks: The brightest value of each file of over 8 bits, in 0..1. It is NaN for the others.
@@ -39,6 +42,7 @@ class SplitContents:
         self.sample, count = Sample.of(source), len(source)
         self._target, self._inputs = catalog.target, digests.inputs_of(catalog)
         self.labels: Counter[int] = Counter()
+        self.pixels: Counter[int] = Counter()
         self.sizes = np.zeros((count, 2), np.int32)
         self.depths, self.digests = np.zeros(count, np.int8), np.zeros(count, np.int64)
         self.peaks = np.full(count, np.nan, np.float32)
@@ -81,6 +85,8 @@ class SplitContents:
             value = self.boxes.add(row, stored[0], size)
         else:
             value = view.under_new_labels({target: stored}, np.array([row]))[target][0]
+        if target == MASK:
+            self.pixels.update(masks.areas(cast(bytes, value)))
         self.labels.update(view.fields[target].labels_in(value))
         self.sizes[row], self.depths[row], self.digests[row] = size, depth, digest
         self.peaks[row] = peak

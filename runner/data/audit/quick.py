@@ -18,7 +18,7 @@ from runner.data.audit.copies import Copies
 from runner.data.audit.overview import format_name, stored_split
 from runner.data.audit.samples import Sample, Samples
 from runner.data.catalog import Catalog
-from runner.data.fields import BOXES, LABEL_SET, LABELS
+from runner.data.fields import BOXES, LABEL_SET, LABELS, MASK
 from runner.data.sources.base import Source, Split
 from runner.data.sources.walking import files_below
 from runner.errors import UserError, listing
@@ -65,6 +65,9 @@ def check_validation(catalog: Catalog, validation: Source) -> None:
 
 def check(catalog: Catalog, splits: Mapping[Split, Source], names: Mapping[int, str]) -> None:
     """Warns of flaws in the `splits` that can move a score. `names` are the labels'."""
+    if catalog.target == MASK and not catalog.dataset.skip_bad:
+        for split in splits.values():
+            _refuse_unknown_labels(Sample.of(split))
     if not _can_check(splits):
         return
     drawn, copies = _find_copies(catalog, splits)
@@ -79,10 +82,19 @@ def check(catalog: Catalog, splits: Mapping[Split, Source], names: Mapping[int, 
     if catalog.fields[catalog.target].is_class_of_example:
         _warn_of_two_labels(drawn, copies, names)
     # The catalog warns if some of the known classes are missing.
-    if catalog.target in (LABELS, LABEL_SET) and not catalog.dataset.known_classes:
+    if catalog.target in (LABELS, LABEL_SET, MASK) and not catalog.dataset.known_classes:
         _warn_of_untrained_classes(drawn, names)
     if BOXES in catalog.fields:
         _warn_of_repeated_boxes([Sample.of(each, MOST_WITH_BOXES) for each in splits.values()])
+
+
+def _refuse_unknown_labels(sample: Sample) -> None:
+    """Raises BadExample for a mask with a value past the classes of a labels file or of training.
+
+    A source that only numbers its classes cannot know of those.
+    """
+    sets = sample.view.source.label_sets[sample.stored_indices(sample.indices)]
+    sample.view.read_encoded(sample.indices[[sets.max(axis=1).argmax()]])
 
 
 def _can_check(splits: Mapping[Split, Source]) -> bool:

@@ -4,6 +4,7 @@
 from runner.data.sources import cifar  # isort: skip
 from runner.data.sources.annotations import voc  # isort: skip
 from runner.data.sources.annotations import coco  # isort: skip
+from runner.data.sources.annotations import labelme, yolo  # isort: skip
 from runner.data.sources import folders, idx, npz  # isort: skip
 from runner.data.sources.shards import parquet, records, tfds  # isort: skip
 from runner.data.sources.imagenet import ilsvrc  # isort: skip
@@ -21,6 +22,7 @@ __all__ = [
     "folders",
     "idx",
     "ilsvrc",
+    "labelme",
     "mask_folders",
     "npz",
     "open_source",
@@ -29,4 +31,5 @@ __all__ = [
     "table",
     "tfds",
     "voc",
+    "yolo",
 ]

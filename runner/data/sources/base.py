@@ -206,6 +206,10 @@ class Format(Component):
         others = (name for name in fields if name not in cls.holds)
         return [name for name in others if not (cls.holds_any_values and fields[name] is Values)]
 
+    def holds_in(self, path: Path) -> tuple[str, ...]:
+        """Returns those of `holds` that the data at `path` has, if it is in this format."""
+        return self.holds
+
     def recognises(self, path: Path, head: bytes) -> bool:
         """Tells whether `path` is in this format. `head` is its first bytes, decompressed."""
         return False

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from runner.data.classes import plain
-from runner.data.sources.annotations.unread import contradicts_folder
+from runner.data.sources.annotations import labelme, yolo
 from runner.data.sources.base import FORMATS, Format, Request, Source
 from runner.data.sources.images import ImageFiles, is_image
 from runner.data.sources.listing import SEPARATOR, PackedPaths, list_classes
-from runner.data.sources.walking import entries, files_below, warn_of_dead_link
+from runner.data.sources.walking import entries, files_below, start_of, warn_of_dead_link
 from runner.errors import Origin, UserError, listing
 from runner.lazy import np
 
@@ -135,13 +135,23 @@ class _ClassFolders(ImageFiles):
 def _warn_of_other_labels(request: Request, groups: _Groups) -> None:
     """Points out folders whose images have boxes, of other classes than the folders' names."""
     for name, ((folder, images), *_) in itertools.islice(groups.items(), _MOST_LOOKED_AT):
-        if not (file := contradicts_folder(Path(folder, images.partition(SEPARATOR)[0]), name)):
+        if not (file := _contradiction(Path(folder, images.partition(SEPARATOR)[0]), name)):
             return
     log.warning(
         "%s: the classes are taken to be the folders %s, though files such as %s label the images "
-        "otherwise. To learn boxes, use boxes.yaml.",
+        "otherwise. To learn boxes, use detector.yaml boxes.yaml.",
         *(listing(request.paths, 3), listing(groups, 3), file),
     )
+
+
+def _contradiction(image: Path, name: str) -> Path | None:
+    """Returns the file of boxes beside `image`, if there is one and it has no class `name`."""
+    signs = {".txt": yolo.SIGN, ".json": labelme.SIGN, ".xml": re.compile(rb"<bndbox>")}
+    label = re.compile(rb'(<name>|"label"\s*:\s*")\s*' + re.escape(os.fsencode(name)), re.I)
+    for suffix, sign in signs.items():
+        if sign.search(start := start_of(file := image.with_suffix(suffix))):
+            return None if label.search(start) else file
+    return None
 
 
 def _warn_of_depth(request: Request, groups: _Groups) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +16,8 @@ from runner.data.fields import (
     MASK,
     kinds_of,
 )
+from runner.data.sources.annotations.data_yaml import DataYaml, is_data_yaml
+from runner.data.sources.annotations.yolo import Yolo
 from runner.data.sources.base import Split
 from runner.data.sources.folders import has_images
 from runner.data.sources.imagenet.truth import SYNSET, VALIDATION_IMAGE
@@ -35,6 +37,8 @@ _NAMES: Mapping[Split, tuple[str, ...]] = {
     "validate": ("validate", "validation", "valid", "val", "test"),
 }
 _HOLDERS = ("annotations", "labels", "images")
+_VOC_LISTS = {BOXES: "main", MASK: "segmentation"}
+"""For each target that annotations give, the folder in ImageSets/ that lists its splits."""
 _GENERIC = {*_NAMES["train"], *_NAMES["validate"], "annotations", "labels", "imagesets", "main"}
 _AROUND_TABLES = {"data", "dataset", "images", "meta", "metadata"}
 _COCO = re.compile(r"(?:instances_)?(train|val|valid|validation|test)(\d*)\.json")
@@ -51,10 +55,15 @@ def splits_in(path: Path, target: str, *, as_published: bool = True) -> SplitFil
         target: The field that the task learns. Each kind of data has layouts of its own.
         as_published: Whether to look for shards and archives too, and into folders around them.
     """
+    is_annotated = target in _VOC_LISTS
     if not path.is_dir():
-        return {}
+        found = _of_data_yaml(path) if is_annotated and is_data_yaml(path) else {}
+        return {split: [part] for split, part in found.items()}
     folders = _folders_in(path)
-    found = {LABELS: _of_classes, BOXES: _of_boxes, MASK: _of_masks}.get(target, _named)(folders)
+    if is_annotated:
+        found = next(filter(None, _annotated_layouts(path, folders, target)), {})
+    else:
+        found = _of_classes(folders) if target == LABELS else _named(folders)
     if not as_published:
         return {split: [part] for split, part in found.items()}
     # A folder called training may hold only configuration files, with the data beside it.
@@ -79,7 +88,7 @@ def name_from(path: str, *, is_table: bool = False) -> str:
     whole = Path(os.path.abspath(os.path.expanduser(path)))
     fixed = list(itertools.takewhile(lambda part: "*" not in part, whole.parts[1:]))
     # Tools give the annotations of all datasets the same name, so that is not enough.
-    is_annotation = is_table or whole.suffix.lower() in (".json", ".txt")
+    is_annotation = is_table or whole.suffix.lower() in (".json", ".txt", ".yaml", ".yml")
     file = [Path(fixed.pop()).stem] if is_annotation and "*" not in str(whole) else []
     generic = _GENERIC | _AROUND_TABLES if is_table else _GENERIC
     folder = next((part for part in reversed(fixed) if part.lower() not in generic), "data")
@@ -167,30 +176,54 @@ def _of_classes(folders: Mapping[str, Path]) -> Splits:
     return {} if found and _has_images(found["train"]) and any(map(_has_images, others)) else found
 
 
-def _of_boxes(folders: Mapping[str, Path]) -> Splits:
-    return next(filter(None, _box_layouts(folders)), {})
+def _annotated_layouts(path: Path, folders: Mapping[str, Path], target: str) -> Iterator[Splits]:
+    """Yields the splits, if any, under each layout of boxes or masks. `folders` lie in `path`."""
 
+    def has_labels(part: Path) -> bool:
+        return _is_annotated(part) or is_recognised(part, kinds_of(target))
 
-def _of_masks(folders: Mapping[str, Path]) -> Splits:
-    holders = (_folders_in(path) for name, path in folders.items() if IMAGES.fullmatch(name))
-    for inner in (*holders, folders):
-        found = _named({k: path for k, path in inner.items() if k != "test" or places_of(path)})
-        if found and places_of(found["train"]):
-            return found
-    return {}
+    def among(parts: Mapping[str, Path], fits: Callable[[Path], object]) -> Splits:
+        """Only `test` may be passed over for having no labels. Of `val`, that is an error."""
+        found = _named({k: part for k, part in parts.items() if k != "test" or fits(part)})
+        return found if found and fits(found["train"]) else {}
 
-
-def _box_layouts(folders: Mapping[str, Path]) -> Iterator[Splits]:
-    """Yields the splits, if any, under each layout of detection data: VOC, COCO, plain folders."""
-    if "imagesets" in folders and (main := _folders_in(folders["imagesets"]).get("main")):
-        lists = {file.stem.lower(): file for file in main.glob("*.txt")}
-        if not (found := _named(lists)) and len(lists) > 1:
-            raise _unclear(main, lists.values())
+    sets = _folders_in(folders["imagesets"]) if "imagesets" in folders else {}
+    if listed := sets.get(_VOC_LISTS[target]):
+        if not (found := _named(lists := _lists_in(listed))) and len(lists) > 1:
+            raise _unclear(listed, lists.values())
         yield found
+    images = [_folders_in(folder) for name, folder in folders.items() if IMAGES.fullmatch(name)]
+    if target == MASK:
+        yield from (among(parts, places_of) for parts in (*images, folders))
     for folder in (folders[name] for name in _HOLDERS if name in folders):
         yield _named(_coco_files(folder))
-        yield _named({k: path for k, path in _folders_in(folder).items() if _is_annotated(path)})
-    yield _named({k: path for k, path in folders.items() if k != "test" or _is_annotated(path)})
+        yield _named({k: part for k, part in _folders_in(folder).items() if _is_annotated(part)})
+    yield among(folders, _is_annotated)
+    yield _of_yolo(path)
+    yield from (among(parts, has_labels) for parts in images)
+    yield _named({k: part for k, part in folders.items() if k != "test" or has_labels(part)})
+
+
+def _of_yolo(folder: Path) -> Splits:
+    """Finds the splits that a data.yaml gives, or else Darknet's lists of images."""
+    files = [file for file in sorted(folder.glob("*.[Yy]*[Ll]")) if is_data_yaml(file)]
+    files = [file for file in files if file.stem.lower() == "data"] or files
+    lists = {k: file for k, file in _lists_in(folder).items() if k in _GENERIC}
+    if not (files or lists) or not Yolo().recognises(folder, b""):
+        return {}
+    if len(described := {file: splits for file in files if (splits := _of_data_yaml(file))}) > 1:
+        raise _unclear(folder, described)
+    lists = {name: file for name, file in lists.items() if Yolo().recognises(file, b"")}
+    return next(iter(described.values()), None) or _named(lists)
+
+
+def _of_data_yaml(file: Path) -> Splits:
+    """The file stands for each of its splits, since the format needs its names too."""
+    return dict.fromkeys(DataYaml(file).splits, file)
+
+
+def _lists_in(folder: Path) -> dict[str, Path]:
+    return {file.stem.lower(): file for file in folder.glob("*.txt")}
 
 
 def _coco_files(folder: Path) -> dict[str, Path]:

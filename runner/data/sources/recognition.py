@@ -4,8 +4,8 @@ A plug-in's claim wins. Otherwise every format that gives what the task learns i
 those that recognise the data, the one that explains most of the folder's images wins.
 
 Class folders have no signature, so they must also explain as many images as any other labels that
-are there: boxes, masks or a table, whether or not runner reads those. A folder's table is read only
-in that case of doubt, since datasets of every format come with tables.
+are there: boxes, masks or a table, whether or not the task can use those. A folder's table is
+read only in that case of doubt, since datasets of every format come with tables.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.data.fields import BOXES, MASK, TARGETS, Kinds
-from runner.data.sources.annotations import unread
 from runner.data.sources.base import FORMATS, Format, Request, Source, head_of
 from runner.data.sources.folders import Folders, parts_in
 from runner.data.sources.images import is_image
+from runner.data.sources.tables import unread
 from runner.data.sources.tables.folder import count_labelled
 from runner.data.sources.tables.table import Table
 from runner.data.sources.walking import entries, files_below
@@ -49,6 +49,19 @@ class Evidence(NamedTuple):
     is_sure: bool
 
 
+class _Rival(NamedTuple):
+    """Labels in a folder that the task cannot use.
+
+    Attributes:
+        images: How many of the folder's images they explain.
+        what: What they are, to follow "holds" in a message.
+    """
+
+    images: int
+    what: str
+    remedy: str
+
+
 def open_source(request: Request, given: Format | None = None) -> Source:
     """Opens the requested files in the format that is `given`, or else that their content shows."""
     source = format_of(request, given).open(request)
@@ -69,12 +82,13 @@ def format_of(request: Request, given: Format | None = None) -> Format:
         )
     path = next(filter(_has_content, request.paths), request.paths[0])
     found = given or _recognise(path, request)
-    for name in found.lacks(request.fields):
-        held = " or ".join(TARGETS[each].meaning for each in found.holds)
+    for name in _lacking(found, path, request.fields):
+        holds = found.holds_in(path)
+        held = " or ".join(TARGETS[each].meaning for each in holds)
         need, remedy = f"the task learns {request.fields[name].meaning}", "Change dataset.task.type"
         if name not in TARGETS:
             need, remedy = f"the model needs the numbers {name!r} for each example", "Do without"
-        elif files := _files_for(found.holds):
+        elif files := _files_for(holds):
             remedy = f"Use {files}, change dataset.task.type"
         could_be_classes = not given and path.is_dir() and not Folders.lacks(request.fields)
         able = (key for key, cls in FORMATS.items() if not cls.lacks(request.fields))
@@ -99,13 +113,21 @@ def is_for_plugin(path: Path, given: Format | None) -> bool:
 
 def is_recognised(folder: Path, fields: Kinds) -> bool:
     """Tells whether a format that gives the `fields` recognises `folder`."""
-    return any(not each.lacks(fields) and each.recognises(folder, b"") for _, each in _formats())
+    able = (each for _, each in _formats() if not _lacking(each, folder, fields))
+    return any(each.recognises(folder, b"") for each in able)
+
+
+def _lacking(format: Format, path: Path, fields: Kinds) -> list[str]:
+    """Returns the `fields` that a format never gives, or else those that `path` is without."""
+    return format.lacks(fields) or [
+        name for name in fields if name in format.holds and name not in format.holds_in(path)
+    ]
 
 
 def _recognise(path: Path, request: Request) -> Format:
     """Returns the format of `path`. One that lacks a field is returned only if no other fits."""
     head = head_of(path)
-    able = {name: each for name, each in _formats() if not each.lacks(request.fields)}
+    able = {name: each for name, each in _formats() if not _lacking(each, path, request.fields)}
     for each in able.values():
         if each.is_asked_first and each.recognises(path, head):
             return each
@@ -148,10 +170,13 @@ def _weigh_other_labels(
     wanted = " and ".join(kind.meaning for kind in fields.values())
     for each in (each for each in unable if _files_for(each.holds)):
         with suppress(UserError):  # A file that it cannot read explains nothing.
-            what = f"{TARGETS[each.holds[0]].meaning}, and the task learns {wanted}"
-            remedy = f"To learn those labels, use {_files_for(each.holds)}."
-            seen.append(unread.Sighting(each.explains(folder, images), what, remedy))
-    seen += unread.sightings(folder, images)
+            holds = each.holds_in(folder)
+            what = f"{TARGETS[holds[0]].meaning}, and the task learns {wanted}"
+            remedy = f"To learn those labels, use {_files_for(holds)}."
+            seen.append(_Rival(each.explains(folder, images), what, remedy))
+    for file, count in unread.json_lines(folder, images):
+        what = f"images that are labelled in {file.relative_to(folder)}"
+        seen.append(_Rival(count, what, unread.TABLE_REMEDY))
     rival = max(seen, key=lambda each: each.images, default=None)
     explained = claim.explains(folder, images) if claim else 0
     try:
@@ -241,8 +266,10 @@ def _what_was_seen(path: Path, head: bytes, fields: Kinds) -> str:
         if parts := parts_in(path):
             return (
                 f"has its images in {listing(name + os.sep for name in parts)}, which is how a "
-                f"dataset's parts are named, and not classes. {advice}For boxes, use boxes.yaml. "
-                + _IF_CLASSES
+                f"dataset's parts are named, and not classes. {advice}For boxes or masks, use "
+                f"{_files_for((BOXES, MASK))}. {_IF_CLASSES}"
             )
+    elif MASK in fields:
+        advice = "Give each image a mask of its name, as in images/1.jpg and masks/1.png. "
     seen = listing(names, 5) or "nothing"
     return f"holds {seen}, which is in no format that runner reads. {advice}{formats}"

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from runner.data.classes import plain
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 _FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w{0,3}$")
 SPLIT_NAME = re.compile(r"(train(ing|val)?|val(id|idate|idation)?|test(ing)?)\d*", re.IGNORECASE)
 _INNER_NAME = re.compile(
-    rf"({SPLIT_NAME.pattern})?[-_ ]?(images?|imgs?|masks?|labels?|annot(ations?)?|ann_dir|gt"
+    rf"({SPLIT_NAME.pattern})?[-_ ]?((jpeg)?images?|imgs?|masks?|labels?|annot(ations?)?|ann_dir|gt"
     r"|segmentation\w*|ground[-_ ]?truth|trimaps|obj(_\w+_data)?)?",
     re.IGNORECASE,
 )
@@ -44,20 +45,26 @@ def files_below(folder: str, seen: set[str] | None = None) -> Iterator[str]:
             yield from files_below(entry.path, seen) if entry.is_dir() else [entry.path]
 
 
-def beside_data(folder: Path, patterns: Sequence[str]) -> Path | None:
-    """Returns the nearest file that fits one of the lower-case `patterns`, such as `classes.txt`.
+def beside_data(folder: Path, patterns: Sequence[str]) -> Iterator[Path]:
+    """Yields the files that fit the lower-case `patterns`, such as `classes.txt`, nearest first.
 
     It looks in `folder`, and then in the folders above it as far as the dataset's root.
     """
     whole = Path(os.path.abspath(folder))
     for place in (whole, *whole.parents):
-        found = entries(str(place)) if place.is_dir() else []
-        names = {each.name.lower(): each.path for each in found}
-        for name in (name for pattern in patterns for name in fnmatch.filter(names, pattern)):
-            return Path(names[name])
+        names = {each.name.lower(): each.path for each in entries(str(place))}
+        yield from (Path(names[name]) for each in patterns for name in fnmatch.filter(names, each))
         if not _INNER_NAME.fullmatch(place.name):
             break
-    return None
+
+
+def start_of(file: Path, size: int = 1 << 16) -> bytes:
+    """Returns the start of a text file, if it can be read, without the zeros that UTF-16 adds."""
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                return opened.read(size).replace(b"\0", b"").replace(b"\r", b"\n")
+    return b""
 
 
 def warn_of_dead_link(path: str) -> None:

@@ -398,7 +398,7 @@ def test_records_with_bad_boxes(caplog):
 
 def test_data_for_another_task_is_refused(tiny):
     scenes.write_coco()
-    with pytest.raises(UserError, match=r"holds boxes around objects, and the task learns a class"):
+    with pytest.raises(UserError, match=r"holds boxes .*, and the task learns a class"):
         boxes_in("scenes/boxes.json", "dataset.task.type=classify")
-    with pytest.raises(UserError, match=r"the task learns boxes .* formats voc, coco, tfrecord"):
+    with pytest.raises(UserError, match=r"the task learns boxes .* formats voc, coco, labelme"):
         boxes_in("blobs.npz")

@@ -8,11 +8,14 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from runner import UserError
 from runner.data.classes import LabelsFile, match
 from runner.data.fields import BOXES, kinds_of
 from runner.data.sources import Request, open_source
+from runner.data.sources.segmentation.files import colour_keys
+from runner.data.sources.segmentation.legend import read_table
 from runner.data.sources.shards.tfrecord import Records
 from runner.lazy import tf
 from tests.imagenet_forms import record, write
@@ -138,11 +141,24 @@ def coco(chance, things):
     return json.dumps(data, indent=chance.choice([None, 1]), ensure_ascii=chance.random() < 0.5)
 
 
+def labelme(chance, things):
+    shapes = []
+    for name, x, y, width, height in things:
+        corners = [[x, y], [x + width, y], [x + width, y + height], [x, y + height]]
+        start, kind = chance.randrange(4), chance.choice(["rectangle", "polygon", None])
+        points = (corners[start:] + corners[:start])[:: 2 if kind == "rectangle" else -1]
+        shapes.append({"label": name, "shape_type": kind, "points": points})
+    data = {"shapes": shapes, "imageData": None, "imageHeight": 32, "imageWidth": 64}
+    return json.dumps(data, indent=chance.choice([None, 1]), ensure_ascii=chance.random() < 0.5)
+
+
 def annotated(path):
     return open_source(Request((path,), "train", 3, fields=kinds_of(BOXES)))
 
 
-@pytest.mark.parametrize(("name", "text_of"), [("set/a.xml", voc), ("set/a.json", coco)])
+@pytest.mark.parametrize(
+    ("name", "text_of"), [("set/a.xml", voc), ("set/a.json", coco), ("set/a.json", labelme)]
+)
 def test_annotations(chance, name, text_of):
     write("set/a.png", "x")
     for _ in range(60):
@@ -156,6 +172,51 @@ def test_annotations(chance, name, text_of):
         with suppress(UserError):
             corners = annotated(file).read_encoded(np.array([0]))[BOXES][..., :4]
             assert ((corners >= 0) & (corners <= 1)).all()
+
+
+def test_yolo_files(chance):
+    Path("set/images").mkdir(parents=True)
+    Image.new("RGB", (64, 32)).save("set/images/a.png")
+    for _ in range(60):
+        things, lines = some_boxes(chance), []
+        for label, (_, x, y, w, h) in enumerate(things):
+            box, polygon = [x + w / 2, y + h / 2, w, h], [x, y, x + w, y, x, y + h]
+            shares = np.reshape(chance.choice([box, polygon]), (-1, 2)) / (64, 32)
+            numbers = map(chance.choice(["{}", "{:.9e}"]).format, shares.ravel().tolist())
+            lines.append(chance.choice([" ", "\t", "  "]).join([str(label), *numbers]))
+        labels = save(chance, "set/labels/a.txt", chance.choice(["\n", " \n\n"]).join(lines))
+        names = [json.dumps(name, ensure_ascii=False) for name, *_ in things]
+        mapping = [f"\n  {label}: {name}" for label, name in enumerate(names)][::-1]
+        listed = chance.choice([f"[{', '.join(names)}]", "".join(mapping)])
+        file = save(chance, "set/data.yaml", f"train: images\nnames: {listed}\n")
+        source = annotated(file)
+        rows = source.read_encoded(np.array([0]))[BOXES][0] * (32, 64, 32, 64, 1, 1)
+        found = [(source.class_names[int(k)], x, y, r - x, b - y) for y, x, b, r, k, _ in rows]
+        assert found == things
+        damage(chance, chance.choice([file, labels]))
+        with suppress(UserError):
+            corners = annotated(file).read_encoded(np.array([0]))[BOXES][..., :4]
+            assert ((corners >= 0) & (corners <= 1)).all()
+
+
+def test_tables_of_colours(chance):
+    forms = [
+        ("name,r,g,b\n", "{0}, {1}, {2}, {3}"),
+        ("id;blue;green;red;name\n", "7;{3};{2};{1};{0}"),
+        ("# label:color_rgb:parts:actions\n", "{0}:{1},{2},{3}::"),
+        ("", "{1} {2} {3}\t{0}"),
+        ("", "{0} {1} {2} {3}"),
+        ("", "{0},#{1:02x}{2:02x}{3:02X}"),
+    ]
+    for _ in range(100):
+        names = chance.sample(["cat", "Sea lion", "猫", "R&D", "it's"], chance.randint(1, 5))
+        rows = [(name, *chance.choices(range(256), k=3)) for name in names]
+        header, form = chance.choice(forms)
+        file = save(chance, "table.txt", header + "\n".join(form.format(*row) for row in rows))
+        assert read_table(file) == [(name, colour_keys(np.array(rgb))) for name, *rgb in rows]
+        damage(chance, file)
+        with suppress(UserError):
+            assert all(name for name, _ in read_table(file))
 
 
 def test_lists_of_image_sets(chance):

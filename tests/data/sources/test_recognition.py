@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from runner import Config, UserError
-from runner.data.fields import BOXES, kinds_of
+from runner.data.fields import BOXES, MASK, kinds_of
 from runner.data.sources import Request, listing, open_source
 from runner.data.sources.recognition import format_of
 from runner.experiment.experiment import Experiment
@@ -70,10 +70,10 @@ def classes_of(*words, file="folder.yaml"):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        ("train/images/1.jpg train/labels/1.txt val/images/2.jpg", "YOLO's.*boxes.yaml"),
-        ("images/train/1.jpg labels/train/1.txt plots/a.jpg labels/2.txt images/2.jpg", "YOLO's"),
-        ("train/1.jpg train/1.json val/2.jpg val/2.json", "labelme's.*boxes.yaml"),
-        ("batch1/1.jpg batch1/1.json batch2/2.jpg batch2/2.json", "labelme's"),
+        ("train/images/1.jpg train/labels/1.txt val/images/2.jpg", "detector.yaml boxes.yaml"),
+        ("images/train/1.jpg labels/train/1.txt plots/a.jpg labels/2.txt images/2.jpg", "boxes"),
+        ("train/1.jpg train/1.json val/2.jpg val/2.json", "detector.yaml boxes.yaml"),
+        ("batch1/1.jpg batch1/1.json batch2/2.jpg batch2/2.json", "holds boxes"),
         ("JPEGImages/1.jpg Annotations/1.xml SegmentationClass/1.png", "boxes .*boxes.yaml"),
         ("train2017/1.jpg val2017/2.jpg annotations/instances_train2017.json", "boxes.yaml"),
         ("images/train/1.jpg masks/train/1.png", "each pixel.*segmenter.yaml masks.yaml"),
@@ -89,13 +89,34 @@ def test_other_layouts_are_not_taken_for_classes(names, message):
 
 
 @pytest.mark.parametrize(
-    ("names", "message"),
-    [("a/1.jpg a/1.json b/2.jpg b/2.json", "labelme's"), ("images/1.jpg labels/1.txt", "YOLO's")],
+    ("names", "target", "name"),
+    [
+        ("a/1.jpg a/1.json b/2.jpg b/2.json", BOXES, "Labelme"),
+        ("images/1.jpg labels/1.txt", BOXES, "Yolo"),
+        ("1.jpg 1.txt 1.json 1.xml", BOXES, "Voc"),
+        ("images/1.jpg labels/1.txt masks/1.png", BOXES, "Yolo"),
+        ("images/1.jpg images/1.json images/1.xml masks/1.png", MASK, "Masks"),
+        ("1.jpg 1.json 1.xml", MASK, "Labelme"),
+        ("JPEGImages/1.jpg SegmentationClass/1.png", MASK, "Voc"),
+    ],
 )
-def test_a_detector_is_told_of_boxes_that_are_not_read(names, message):
+def test_the_task_chooses_among_several_kinds_of_labels(names, target, name):
     lay_out(names)
-    with pytest.raises(UserError, match=f"{message}.*does not read those"):
-        classes_of(file="boxes.yaml")
+    assert name_of_format("set", target) == name
+
+
+@pytest.mark.parametrize(
+    ("names", "target", "message"),
+    [
+        ("JPEGImages/1.jpg Annotations/1.xml", MASK, "use detector.yaml boxes.yaml"),
+        ("JPEGImages/1.jpg SegmentationClass/1.png", BOXES, "use segmenter.yaml masks.yaml"),
+        ("images/1.jpg", MASK, "Give each image a mask"),
+    ],
+)
+def test_labels_for_another_task_are_named(names, target, message):
+    lay_out(names)
+    with pytest.raises(UserError, match=message):
+        name_of_format("set", target)
 
 
 @pytest.mark.parametrize(

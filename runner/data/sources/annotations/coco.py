@@ -1,29 +1,35 @@
-"""COCO: one JSON file with the images, the categories and the boxes of a split."""
+"""COCO: one JSON file with the images, the categories and the objects of a split."""
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from runner.config.text import read_text
 from runner.data import boxes
 from runner.data.classes import plain
+from runner.data.fields import MASK
 from runner.data.sources.annotations.annotated import (
-    AnnotatedImages,
     AnnotatedObject,
     Annotation,
     BoxFormat,
     number_in,
+    points_in,
+    read_json,
+    stated_size,
 )
+from runner.data.sources.annotations.outlined import open_annotated
+from runner.data.sources.annotations.outlines import Outline, Polygons, Runs, unpacked
 from runner.data.sources.base import FORMATS, BadExample, Request, Source, opened
 from runner.data.sources.images import is_hidden
+from runner.data.sources.walking import start_of
 from runner.errors import Origin, UserError, brief, listing
+from runner.lazy import np
 
 MAX_BYTES = 1 << 31
 _LISTS = {
@@ -39,7 +45,10 @@ class Coco(BoxFormat):
     """COCO's JSON file of a split, or a folder that holds one."""
 
     def recognises(self, path: Path, head: bytes) -> bool:
-        return bool(_files_in(path)) if path.is_dir() else _is_json(path)
+        if path.is_dir():
+            return bool(_files_in(path))
+        # Any other JSON file is claimed, so that its error says what COCO's would have.
+        return _is_json(path) and (_looks_like_coco(path) or b'"shapes"' not in start_of(path))
 
     def explains(self, folder: Path, images: Sequence[Path]) -> int:
         stated = (each["file_name"] for file in _files_in(folder) for each in _read(file)["images"])
@@ -47,10 +56,10 @@ class Coco(BoxFormat):
         return sum(image.name.casefold() in names for image in images)
 
     def open(self, request: Request) -> Source:
-        files = [_File(_the_file(path, request)) for path in request.paths]
+        files = [_File(_the_file(path, request), MASK in request.fields) for path in request.paths]
         names = (name for file in files for name in file.categories.values())
         annotations = (annotation for file in files for annotation in file.annotations())
-        source = AnnotatedImages(annotations, request, self.exif, names)
+        source = open_annotated(annotations, request, self.exif, names)
         parents = set[str]().union(*(file.parents for file in files))
         source.parent_classes = frozenset(
             name
@@ -63,8 +72,8 @@ class Coco(BoxFormat):
 class _File:
     """The content of one file. Ids are compared as text, since some tools quote them."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._lists = path, _read(path)
+    def __init__(self, path: Path, for_mask: bool) -> None:
+        self._path, self._for_mask, self._lists = path, for_mask, _read(path, outlines=for_mask)
         ordered = sorted(self._lists["categories"], key=lambda each: _in_order(each["id"]))
         self.categories = {str(each["id"]): str(each["name"]).strip() for each in ordered}
         # Roboflow adds a category for the whole project, as the supercategory of all the others.
@@ -92,8 +101,11 @@ class _File:
             seen.add(key)
             try:
                 objects = [self._object(*pair) for pair in by_image.pop(key, ())]
+                # The file has no order of depth, and a small object must not be painted over.
+                objects.sort(key=lambda each: -each.outline.area if each.outline else 0)
                 path, is_guess = self._find(image, here)
-                yield Annotation(path, _size(image), objects, here, is_guess)
+                size = stated_size(image.get("height"), image.get("width"))
+                yield Annotation(path, size, objects, here, is_guess)
             except BadExample as error:
                 yield error
         for key, ((origin, _), *_) in by_image.items():
@@ -102,6 +114,9 @@ class _File:
     def _object(self, origin: Origin, annotation: Mapping[str, Any]) -> AnnotatedObject:
         if (name := self.categories.get(key := str(annotation["category_id"]))) is None:
             raise BadExample(f"is of the category {key}, which 'categories' does not list.", origin)
+        if self._for_mask:
+            outline = _outline(annotation.get("segmentation"), origin)
+            return AnnotatedObject(name, outline.corners, boxes.PLAIN, origin, outline=outline)
         box = annotation.get("bbox")
         numbers = list(map(number_in, box)) if isinstance(box, list) else []
         if len(numbers) != 4 or not all(map(math.isfinite, numbers)):
@@ -129,18 +144,35 @@ class _File:
         return Origin(f"{self._path}, {key}[{place}]")
 
 
-def _read(path: Path) -> dict[str, list[Any]]:
+def _outline(given: Any, origin: Origin) -> Outline:
+    """Reads a `segmentation`: lists of x and y, or run lengths, which may be compressed."""
+    if not given:
+        raise BadExample(
+            "has no segmentation, which a mask needs. Boxes are for detector.yaml boxes.yaml.",
+            origin,
+        )
+    if isinstance(given, list):
+        parts = [points_in(each) for each in (given if isinstance(given[0], list) else [given])]
+        if len(valid := [k.astype(np.float32) for k in parts if k is not None]) == len(parts):
+            return Polygons(valid)
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        counts, (height, width) = given["counts"], map(int, given["size"])
+        lengths = np.array(unpacked(counts) if isinstance(counts, str) else counts, np.int32)
+        if lengths.ndim == 1 and lengths.min() >= 0 and lengths.sum() == height * width:
+            return Runs((height, width), lengths)
+    raise BadExample(
+        f"has the segmentation {brief(given)}, which is neither polygons, nor counts that add up "
+        "to a size.",
+        origin,
+    )
+
+
+def _read(path: Path, *, outlines: bool = False) -> dict[str, list[Any]]:
     def without_outline(entry: dict[str, Any]) -> dict[str, Any]:
         entry.pop("segmentation", None)  # Those take most of the memory.
         return entry
 
-    try:
-        data = json.loads(read_text(path, max_bytes=MAX_BYTES), object_hook=without_outline)
-    except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"is no JSON ({getattr(error, 'msg', error)}). Export it again.",
-            Origin(str(path), getattr(error, "lineno", None)),
-        ) from None
+    data = read_json(path, MAX_BYTES, None if outlines else without_outline)
     for name, keys in _LISTS.items():
         if not (isinstance(data, dict) and isinstance(data.get(name), list)):
             raise UserError(
@@ -176,11 +208,6 @@ def _looks_like_coco(path: Path) -> bool:
     """Tells COCO from other JSON files, by looking for its keys in the first 64 KiB."""
     with opened(path) as file:
         return bool(_SIGN.search(file.read(1 << 16).replace(b"\0", b"")))
-
-
-def _size(image: Mapping[str, Any]) -> tuple[float, float]:
-    height, width = number_in(image.get("height")), number_in(image.get("width"))
-    return (height, width) if math.isfinite(height + width) else (0, 0)
 
 
 def _in_order(key: Any) -> tuple[int, str]:

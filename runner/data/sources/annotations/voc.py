@@ -1,18 +1,19 @@
-"""Pascal VOC: an XML file of objects for each image."""
+"""Pascal VOC: an XML file of objects for each image, and perhaps a mask."""
 
 from __future__ import annotations
 
-import logging
 import math
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PureWindowsPath
+from dataclasses import replace
+from pathlib import Path
 
+from runner.config.settings import setting
 from runner.config.text import read_text
 from runner.data import boxes
-from runner.data.sources.annotations import markup
+from runner.data.fields import BOXES, MASK
+from runner.data.sources.annotations import finder, markup, voc_masks
 from runner.data.sources.annotations.annotated import (
     AnnotatedImages,
     AnnotatedObject,
@@ -20,84 +21,82 @@ from runner.data.sources.annotations.annotated import (
     BoxFormat,
     number_in,
 )
+from runner.data.sources.annotations.finder import ImageFinder, child
 from runner.data.sources.annotations.markup import Element
 from runner.data.sources.base import FORMATS, BadExample, Request, Source
 from runner.data.sources.images import SUFFIXES
-from runner.data.sources.walking import files_below, warn_of_dead_link
-from runner.errors import brief, listing
+from runner.data.sources.segmentation.legend import COLOURS_DOC, Colours
+from runner.data.sources.segmentation.masked import MaskedImages, MaskSet
+from runner.data.sources.segmentation.pairs import Pair, pictures_below
+from runner.data.sources.walking import files_below
+from runner.errors import Origin, brief
 
-log = logging.getLogger(__name__)
-
-_SETS, _ANNOTATIONS, _PHOTOS = "imagesets", "annotations", "jpegimages"
+_SETS, _ANNOTATIONS = "imagesets", "annotations"
 _MAX_LIST_BYTES = 1 << 28
 _FLAG = re.compile(r"\s+(-1|0|1)$")
 
 
 @FORMATS.register("voc")
 class Voc(BoxFormat):
-    """Pascal VOC's XML files: a folder of them, a glob, or a list in ImageSets/."""
+    """Pascal VOC's XML files or masks: a folder of them, a glob, or a list in ImageSets/."""
+
+    colours: Colours = setting(None, COLOURS_DOC)
+
+    def holds_in(self, path: Path) -> tuple[str, ...]:
+        if not _masks_of(path):
+            return (BOXES,)
+        return (BOXES, MASK) if any(_xml_files(_root_of_list(path) or path)) else (MASK,)
 
     def recognises(self, path: Path, head: bytes) -> bool:
         if path.is_dir():
-            return any(map(_is_xml, files_below(str(path))))
+            return any(_xml_files(path)) or _masks_of(path) is not None
         return _is_xml(str(path)) or _root_of_list(path) is not None
 
     def explains(self, folder: Path, images: Sequence[Path]) -> int:
-        stems = {xml_file.stem.casefold() for xml_file in _xml_files(folder)}
+        files, masks = list(_xml_files(folder)), _masks_of(folder)
+        if masks and not files:
+            files = list(map(Path, pictures_below(masks)))
+        stems = {file.stem.casefold() for file in files}
         return sum(bool(stems & {each.stem.casefold(), each.name.casefold()}) for each in images)
 
     def open(self, request: Request) -> Source:
-        images = _Images()
+        if MASK in request.fields:
+            return self._open_masks(request)
+        images = ImageFinder()
         xml_files = (xml_file for path in request.paths for xml_file in _xml_files(path))
         source = AnnotatedImages(
             (_annotation(xml_file, images) for xml_file in xml_files), request, self.exif
         )
-        if all(path.is_dir() for path in request.paths):
-            _tell_of_unused(request, source)
+        finder.tell_of_unused(request, source)
+        return source
+
+    def _open_masks(self, request: Request) -> Source:
+        def pairs(paths: Sequence[Path]) -> Iterator[Pair | BadExample]:
+            for path in paths:
+                if folder := _masks_of(path):
+                    yield from voc_masks.pairs(folder, None if path.is_dir() else _lines(path))
+                else:
+                    yield BadExample("has no masks in a SegmentationClass/.", str(path))
+
+        folder = _masks_of(request.paths[0]) or request.paths[0]
+        names, own = voc_masks.published_names(folder.parent), list(pairs(request.paths))
+        found = MaskSet("voc", own, folder, lambda: pairs(request.training), names)
+        source = MaskedImages(found, request, self.colours, self.exif)
+        if request.paths[0].is_dir() and (photos := child(folder.parent, finder.PHOTOS)):
+            finder.tell_of_unused(replace(request, paths=(photos,)), source)
         return source
 
 
-class _Images:
-    """Finds the image of an annotation. Each folder is listed once."""
+def _masks_of(path: Path) -> Path | None:
+    """Returns the folder of masks for a dataset's root, or for a list in its ImageSets/."""
+    root = path if path.is_dir() else _root_of_list(path)
+    return voc_masks.masks_folder(root) if root else None
 
-    def __init__(self) -> None:
-        self._listed: dict[Path, dict[str, list[Path]]] = {}
-        self._places: dict[Path, list[Path]] = {}
 
-    def find(self, xml_file: Path, stated: str) -> Path | None:
-        """Returns the image named like `xml_file`, or else like `stated`, its <filename>.
-
-        The XML file's name is tried first, since <filename> goes stale when files are renamed.
-        """
-        name = PureWindowsPath(stated)  # That reads both kinds of slash.
-        inner = Path(xml_file.stem)  # Some tools write a.jpg.xml.
-        for stem in (inner.stem if inner.suffix.lower() in SUFFIXES else xml_file.stem, name.stem):
-            for folder in self._places_for(xml_file.parent):
-                if found := self._in(folder).get(stem.casefold()):
-                    return max(found, key=lambda each: (each.name == name.name, each.stem == stem))
-        return None
-
-    def _places_for(self, folder: Path) -> list[Path]:
-        """Returns where to look: `folder`, its counterparts in image folders, and its parent."""
-        if folder not in self._places:
-            full = Path(os.path.abspath(folder))
-            twins = [
-                beside / full.relative_to(top)
-                for top in (full, full.parent)
-                for name in (_PHOTOS, "images", "imgs", "img")
-                if (beside := _child(top.parent, name))
-            ]
-            self._places[folder] = [folder, *twins, full.parent]
-        return self._places[folder]
-
-    def _in(self, folder: Path) -> dict[str, list[Path]]:
-        """Returns the images in `folder`, by their case-folded stems."""
-        if folder not in self._listed:
-            self._listed[folder] = defaultdict(list)
-            for path in sorted(folder.glob("*")):
-                if path.suffix.lower() in SUFFIXES:
-                    self._listed[folder][path.stem.casefold()].append(path)
-        return self._listed[folder]
+def _lines(file: Path) -> Iterator[tuple[str, Origin]]:
+    """Yields the lines of a list that are not empty, with their places."""
+    lines = enumerate(read_text(file, max_bytes=_MAX_LIST_BYTES).split("\n"), 1)
+    return ((line.strip(), Origin(str(file), at)) for at, line in lines if line.strip())
 
 
 def _xml_files(path: Path) -> Iterator[Path]:
@@ -105,9 +104,8 @@ def _xml_files(path: Path) -> Iterator[Path]:
     if path.is_dir():
         yield from map(Path, filter(_is_xml, files_below(str(path))))
     elif root := _root_of_list(path):
-        folder = _child(root, _ANNOTATIONS) or root / "Annotations"
-        lines = (line.strip() for line in read_text(path, max_bytes=_MAX_LIST_BYTES).split("\n"))
-        yield from (_listed_file(folder, line) for line in lines if line)
+        folder = child(root, _ANNOTATIONS) or root / "Annotations"
+        yield from (_listed_file(folder, line) for line, _ in _lines(path))
     elif _is_xml(str(path)):
         yield path
 
@@ -125,22 +123,20 @@ def _listed_file(folder: Path, line: str) -> Path:
     return next(filter(os.path.isfile, others), last)
 
 
-def _annotation(xml_file: Path, images: _Images) -> Annotation | BadExample:
+def _annotation(xml_file: Path, images: ImageFinder) -> Annotation | BadExample:
     try:
         root = markup.read(xml_file)
         if root.tag != "annotation":
             raise BadExample(f"starts with <{root.tag}>, and not <annotation>.", root.origin)
         if (image := images.find(xml_file, root.text_of("filename"))) is None:
-            raise BadExample(
-                "has no image of its name beside it, or in JPEGImages/ or images/.", root.origin
-            )
+            raise BadExample(finder.NO_IMAGE, root.origin)
         size = root.child("size")
         height, width = (
             _number(size, side) if size and size.text_of(side) else 0
             for side in ("height", "width")
         )
         objects = list(map(_object, root.children("object")))
-        is_guess = xml_file.stem.casefold() not in (image.stem.casefold(), image.name.casefold())
+        is_guess = finder.is_guess(xml_file, image)
         return Annotation(str(image), (height, width), objects, root.origin, is_guess)
     except BadExample as error:
         return error
@@ -172,25 +168,10 @@ def _number(parent: Element, tag: str) -> float:
     return value
 
 
-def _tell_of_unused(request: Request, source: Source) -> None:
-    used = {os.path.abspath(source.name_of(index)) for index in range(len(source))}
-    files = [file for path in request.paths for file in files_below(str(path))]
-    for file in files:
-        warn_of_dead_link(file)
-    images = (file for file in files if os.path.splitext(file)[1].lower() in SUFFIXES)
-    if unused := [file for file in images if os.path.abspath(file) not in used]:
-        log.info("Passed over, with no annotation: %s.", listing(unused, 3), extra={"once": True})
-
-
 def _root_of_list(path: Path) -> Path | None:
     """Returns the dataset's root if `path` lies in its ImageSets/ folder, and otherwise None."""
     folders = Path(os.path.abspath(path)).parents
     return next((each.parent for each in folders[:2] if each.name.lower() == _SETS), None)
-
-
-def _child(folder: Path, name: str) -> Path | None:
-    """Returns the entry of `folder` whose name in lower case is `name`, if there is one."""
-    return next((each for each in sorted(folder.glob("*")) if each.name.lower() == name), None)
 
 
 def _is_xml(path: str) -> bool:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import ClassVar
 
 from runner.config.settings import setting
-from runner.config.types import Before
 from runner.data.fields import MASK
 from runner.data.sources.base import FORMATS, BadExample, Format, Request, Source
-from runner.data.sources.segmentation.legend import colours_setting
+from runner.data.sources.segmentation.legend import COLOURS_DOC, Colours
 from runner.data.sources.segmentation.masked import MaskedImages, MaskSet
 from runner.data.sources.segmentation.pairs import Pair, places_of, the_places
 from runner.data.sources.walking import SPLIT_NAME
@@ -24,9 +23,7 @@ class Masks(Format):
     holds: ClassVar[tuple[str, ...]] = (MASK,)
     counts_from_zero: ClassVar[bool] = True
 
-    colours: Annotated[Any, Before(colours_setting)] = setting(
-        None, "Each class's colour or grey value, or a file of them. By default, one beside them."
-    )
+    colours: Colours = setting(None, COLOURS_DOC)
     exif: bool | None = setting(
         None, "Whether masks follow an image's EXIF rotation. By default, their size tells."
     )
@@ -49,7 +46,7 @@ class Masks(Format):
 
         places = list(map(the_places, request.paths))
         pairs = [pair for each in places for pair in each.pairs()]
-        found = MaskSet(pairs, places[0].masks, training)
+        found = MaskSet("masks", pairs, places[0].masks, training)
         return MaskedImages(found, request, self.colours, self.exif)
 
 

@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from runner.config.text import read_text
+from runner.config.types import Before
 from runner.data.classes import MAX_LABELS_BYTES, LabelsFile, plain
 from runner.data.masks import IGNORED
 from runner.data.sources.segmentation.files import colour_keys, described
@@ -26,6 +27,8 @@ _TABLES = ("class_dict.csv", "labelmap.txt", "label_colors.txt", "_classes.csv",
 _VOID = ("void", "ignore", "ignored", "__ignore__")
 _HEX = re.compile(r"#[0-9a-fA-F]{6}")
 _NUMBER = re.compile(r"\d{1,5}(\.0*)?", re.ASCII)
+_NAME_THEN_COLOUR = re.compile(r"([^,]*[^,:\s])[:\s]+(\d+), ?(\d+), ?(\d+)(?::.*)?")
+_MOST_CHARACTERS = 2000
 _RGB = (("r", "g", "b"), ("red", "green", "blue"))
 
 Rows = list[tuple[str, int]]
@@ -65,7 +68,7 @@ class Legend:
 
 def find_names(folder: Path) -> tuple[tuple[str, ...], Path | None]:
     """Returns the class names in a list beside the masks in `folder`, and that file."""
-    file = beside_data(folder, _LISTS)
+    file = next(beside_data(folder, _LISTS), None)
     names = LabelsFile.read(file).names if file else ()
     names = tuple(BACKGROUND if name == "_background_" else plain(name) for name in names)
     return names[names[:1] == ("__ignore__",) :], file  # labelme's name for -1.
@@ -76,11 +79,11 @@ def find_table(folder: Path, given: Any) -> tuple[Rows, str]:
     if isinstance(given, Mapping):
         place = "dataset.format.colours"
         return _checked(((str(k), _key(v), Origin(place)) for k, v in given.items()), place), place
-    file = Path(given).expanduser() if given else beside_data(folder, _TABLES)
+    file = Path(given).expanduser() if given else next(beside_data(folder, _TABLES), None)
     return (read_table(file), str(file)) if file else ([], "")
 
 
-def colours_setting(value: Any) -> Any:
+def _colours(value: Any) -> Any:
     """Checks a setting that names a table's file, or maps class names to colours or values."""
     is_table = isinstance(value, Mapping) and value and None not in map(_key, value.values())
     if not (is_table or value is None or isinstance(value, str)):
@@ -91,6 +94,12 @@ def colours_setting(value: Any) -> Any:
     return dict(value) if is_table else value
 
 
+Colours = Annotated[Any, Before(_colours)]
+COLOURS_DOC = (
+    "Each class's colour or grey value in masks, or a file of them. By default, one nearby."
+)
+
+
 def read_table(file: Path) -> Rows:
     """Reads lines that each have a name and a colour or a value, in either order.
 
@@ -98,7 +107,7 @@ def read_table(file: Path) -> Rows:
     """
     lines = enumerate(read_text(file, max_bytes=MAX_LABELS_BYTES).split("\n"), 1)
     rows = [(_cells(line), Origin(str(file), at)) for at, line in lines if not line.startswith("#")]
-    rows = [(cells, origin) for cells, origin in rows if cells]
+    rows = [(cells, origin) for cells, origin in rows if any(cells)]
     header: list[str] = []
     while rows and not any(_NUMBER.fullmatch(k) or _HEX.fullmatch(k) for k in rows[0][0]):
         header = [cell.lower() for cell in rows.pop(0)[0]]
@@ -106,11 +115,12 @@ def read_table(file: Path) -> Rows:
 
 
 def _cells(line: str) -> list[str]:
-    """Splits a line at its commas and the like, or else between its numbers and its name."""
-    marked = re.sub(r"[;:\t]", ",", line)
-    cells = [cell.strip() for cell in next(csv.reader([marked], skipinitialspace=True), [])]
-    cells = list(filter(None, cells))
-    if len(cells) > 2:
+    """Splits a line at its commas or the like, or else between its numbers and its name."""
+    if found := _NAME_THEN_COLOUR.fullmatch(line := line.strip()[:_MOST_CHARACTERS]):
+        return list(found.groups())
+    delimiter = next((each for each in ",;\t:" if each in line), ",")
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    if len(cells := [cell.strip() for cell in cells]) > 2:
         return cells
     words = [word for cell in cells for word in cell.split()]
     for numbers, name in ((words[:3], words[3:]), (words[-3:], words[:-3])):
@@ -121,7 +131,7 @@ def _cells(line: str) -> list[str]:
 
 def _entry(cells: Sequence[str], header: Sequence[str]) -> tuple[str, int | None]:
     """Returns the name and the key in a row. A `header` may tell which columns are the colour."""
-    name = next((k for k in cells if not (_NUMBER.fullmatch(k) or _HEX.fullmatch(k))), "")
+    name = next((k for k in cells if k and not (_NUMBER.fullmatch(k) or _HEX.fullmatch(k))), "")
     columns = next((each for each in _RGB if set(each) <= set(header)), None)
     if columns and len(cells) == len(header):
         places = [header.index(column) for column in columns]
@@ -130,7 +140,7 @@ def _entry(cells: Sequence[str], header: Sequence[str]) -> tuple[str, int | None
     elif code := next(filter(_HEX.fullmatch, cells), None):
         return name, _key(code)
     numbers = [int(float(cell)) for cell in cells if _NUMBER.fullmatch(cell)]
-    is_value = len(numbers) == 1 and not columns and len(cells) == 2
+    is_value = len(numbers) == 1 and not columns and sum(map(bool, cells)) == 2
     return name, _key(numbers[0] if is_value else numbers)
 
 

@@ -29,10 +29,6 @@ from runner.lazy import Array, np
 
 log = logging.getLogger(__name__)
 
-_GIVE_TABLE = (
-    "Put a class_dict.csv with lines such as sky,70,130,180 beside the data, or set "
-    "dataset.format={type: masks, colours: {sky: [70, 130, 180], road: 128}}."
-)
 _NOISE = "specks of many values, as JPEG's noise or a smooth resizing leaves them"
 _MOST_UNUSED = 8
 
@@ -41,15 +37,25 @@ class MaskSet(NamedTuple):
     """The masks of a split, as a format finds them.
 
     Attributes:
+        format: The name of that format.
         folder: Where they lie. Lists of names and tables of colours are looked for from there.
         training: Gives the pairs that are trained on, if those are others. It is rarely called.
         names: The class names that the format knows, in case no file gives any.
     """
 
+    format: str
     pairs: Sequence[Pair | BadExample]
     folder: Path
     training: Callable[[], Iterable[Pair | BadExample]]
     names: tuple[str, ...] = ()
+
+    @property
+    def advice(self) -> str:
+        """Says how to give a table of colours."""
+        return (
+            "Put a class_dict.csv with lines such as sky,70,130,180 beside the data, or set "
+            f"dataset.format={{type: {self.format}, colours: {{sky: [70, 130, 180], road: 128}}}}."
+        )
 
 
 class MaskedImages(ImageFiles):
@@ -62,7 +68,7 @@ class MaskedImages(ImageFiles):
 
     def __init__(self, found: MaskSet, request: Request, colours: Any, exif: bool | None) -> None:
         pairs = [each for each in found.pairs if isinstance(each, Pair)]
-        seen, self._exif = survey(pairs), exif
+        seen, self._exif, self._advice = survey(pairs), exif, found.advice
         self._legend = _legend(found, pairs, seen, request, colours)
         flaws = [each for each in found.pairs if isinstance(each, BadExample)]
         valid, labels, self._turns = [], [], []
@@ -95,7 +101,7 @@ class MaskedImages(ImageFiles):
         if count - len(used) > max(len(used), _MOST_UNUSED):
             raise UserError(
                 f"has the value {count - 1}, and the masks use only {listing(used)}, so most of "
-                f"{count} classes would be empty. {_GIVE_TABLE} If the values are the labels, set "
+                f"{count} classes would be empty. {self._advice} If the values are the labels, set "
                 "dataset.task.num_classes.",
                 Origin(self._masks[self.first_with(count - 1) or 0]),
             )
@@ -163,17 +169,16 @@ def _legend(
 
     rows, place = find_table(found.folder, colours)
     if rows:
-        by_table, telling = {key for _, key in rows}, deciding()
-        has_colours = max(by_table) >= COLOURED
-        fits = sum(set(each.colours) <= by_table | {*WHITES} for each in telling)
-        is_coloured = any(max(each.keys, default=0) >= COLOURED for each in telling)
-        if not has_colours or colours or is_coloured or 2 * fits > len(telling):
-            by_colour = has_colours or 2 * fits > len(telling)
-            return Legend.of_table(rows, place, by_colour=by_colour)
-    coloured = [i for i, each in enumerate(seen) if max(each.keys, default=0) >= COLOURED]
-    if 2 * len(coloured) > len(seen):
+        listed = {key for _, key in rows} | {*WHITES}
+        telling = [each for each in deciding() if any(each.keys)]  # All zeros fit either reading.
+        fits = 2 * sum(set(each.colours) <= listed for each in telling) > len(telling)
+        has_colours = max(listed) >= COLOURED
+        if fits or colours or not has_colours or any(map(_is_coloured, telling)):
+            return Legend.of_table(rows, place, by_colour=has_colours or fits)
+    coloured = [i for i, each in enumerate(seen) if _is_coloured(each)]
+    if 2 * len(coloured) > sum(any(each.keys) for each in seen):
         message = f"has {described(seen[coloured[0]].keys[-1])}, and nothing gives its class."
-        raise UserError(f"{message} {_GIVE_TABLE}", Origin(pairs[coloured[0]].mask))
+        raise UserError(f"{message} {found.advice}", Origin(pairs[coloured[0]].mask))
     names, file = find_names(found.folder)
     if not names:  # Masks of indices often come with a table that only says how to show them.
         names = tuple(name for name, _ in rows) or found.names
@@ -191,6 +196,10 @@ def _legend(
     values = (key for each in seen if not each.is_noisy for key in each.keys if key < WHITES[1])
     count = max((value for value in values if value != WHITES[0]), default=0) + 1
     return Legend.of_values(count, (), "the other masks hold grey values, from 0 up")
+
+
+def _is_coloured(seen: Seen) -> bool:
+    return max(seen.keys, default=0) >= COLOURED
 
 
 def _are_black_and_white(seen: Sequence[Seen]) -> bool:
