@@ -34,6 +34,43 @@ model:
 system: {batch_size_per_gpu: 8, max_epochs: 2}
 train: {optimizer: adam, learning_rate: 0.01}
 """
+PYRAMID = """\
+_import: boxes.yaml
+dataset:
+    name: scenes
+    path: {train: scenes/boxes.json, validate: scenes/boxes.json}
+    task:
+        strides: [4, 8]
+        preprocess:
+            shape: {height: 20, width: 16, channels: 3}
+            train: [{type: random_zoom, scale: [0.9, 1.1]}, random_flip]
+            validate: letterbox
+model:
+    name: spot
+    layers:
+        conv: {type: convolution, kernel_size: 4, stride: 4, num_outputs: 16}
+        coarse: {type: convolution, kernel_size: 3, stride: 2, num_outputs: 16}
+        up: {type: upsample}
+        add: {type: add}
+        head4: &head
+            type: convolution
+            kernel_size: 3
+            num_outputs: !arith 4 + $(dataset.task.num_classes)
+            activation_fn: null
+        head8: *head
+        cells4: {type: flatten_pixels}
+        cells8: {type: flatten_pixels}
+        cells: {type: concat, axis: 1}
+    graph:
+        - {from: input, with: [conv, coarse], to: coarse}
+        - {from: [coarse, conv], with: up, to: up}
+        - {from: [conv, up], with: [add, head4, cells4], to: cells4}
+        - {from: coarse, with: [head8, cells8], to: cells8}
+        - {from: [cells4, cells8], with: cells, to: output}
+system: {batch_size_per_gpu: 8, max_epochs: 2}
+train: {optimizer: adam, learning_rate: 0.01}
+"""
+"""SPOT without anchors. Its input is in other proportions than the scenes."""
 
 
 def scenes(count=24):
@@ -95,6 +132,21 @@ def write_coco(path="scenes/boxes.json", images=None, count=24):
     return data
 
 
+def write_masks(count=24):
+    """Writes the scenes at three sizes into streets/. Each mask's top row is ignored."""
+    for folder in ("images", "masks"):
+        Path("streets", folder).mkdir(parents=True)
+    Path("streets/classes.txt").write_text("\n".join(["ground", *NAMES, "blue"]))
+    for index, (pixels, things) in enumerate(scenes(count)):
+        labels = np.zeros((HEIGHT, WIDTH), np.uint8)
+        for label, x, y, width, height in things:
+            labels[y : y + height, x : x + width] = 1 + label
+        labels[0] = 255
+        for folder, each in (("images", pixels), ("masks", labels)):
+            enlarged = each.repeat(1 + index % 3, axis=0).repeat(1 + index % 3 // 2, axis=1)
+            Image.fromarray(enlarged).save(f"streets/{folder}/{index:02}.png")
+
+
 def write_roboflow(count=24):
     """Its COCO files have a first category that only groups the others."""
     data = write_coco(count=count)
@@ -121,8 +173,8 @@ def write_records(path="scenes.tfrecord", count=24, change=lambda features: None
             writer.write(example.SerializeToString())
 
 
-def pycocotools_score(truth, detections):
-    """Returns the mean average precision at an IoU of 0.5."""
+def pycocotools_precisions(truth, detections):
+    """Returns the average precision at each of COCO's IoUs for each class, [10, classes]."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
@@ -132,5 +184,4 @@ def pycocotools_score(truth, detections):
     evaluation = COCOeval(coco, coco.loadRes(detections), "bbox")
     evaluation.evaluate()
     evaluation.accumulate()
-    evaluation.summarize()
-    return evaluation.stats[1]
+    return evaluation.eval["precision"][..., 0, -1].mean(axis=1)

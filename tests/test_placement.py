@@ -54,7 +54,12 @@ def _with_gpu_kernels():
 def line_of(model):
     """Returns the words that train `model` whole, and the further ones that cut its repeats."""
     data, cuts = ["digits.yaml"], []
-    if "yolo" in model:
+    if model in ("detector", "segmenter"):
+        cuts += [f"model.layers.stage{n}.graph.with=[block0]" for n in (2, 3, 4)]
+    if model == "segmenter":
+        scenes.write_masks(count=2)
+        data = ["masks.yaml", "dataset.path.train=streets", "dataset.hold_out=0"]
+    if "yolo" in model or model == "detector":
         scenes.write_coco(count=2)
         data = ["boxes.yaml", "dataset.path.train=scenes/boxes.json"]
     if model in WITHOUT_REPEATS:

@@ -7,7 +7,7 @@ import pytest
 
 from runner import Config
 from runner.experiment.experiment import Experiment
-from tests.tools import DATA
+from tests.tools import DATA, config_of
 
 ROOT = Path(__file__).parents[1]
 MODELS = sorted(path.stem for path in ROOT.glob("models/*.yaml"))
@@ -68,7 +68,22 @@ def test_shortcuts_which_no_count_would_miss_are_there(name, count):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_builds_without_warnings(name, cli):
-    assert cli(f"{name}.yaml {'voc' if 'yolo' in name else 'digits'}.yaml info").err == ""
+    data = "voc.yaml" if "yolo" in name or name == "detector" else "digits.yaml"
+    data = "masks.yaml dataset.task.num_classes=5" if name == "segmenter" else data
+    assert cli(f"{name}.yaml {data} info").err == ""
+
+
+@pytest.mark.parametrize(
+    ("head", "data", "shape"),
+    [("detector", "boxes", (1063, 9)), ("segmenter", "masks", (76, 166, 5))],
+)
+@pytest.mark.parametrize("backbone", ["timm_resnet50", "hf_resnet50"])
+def test_an_import_swaps_the_backbone_at_any_size(backbone, head, data, shape):
+    text = f"_import: [{backbone}.yaml, parts/{head}_head.yaml, {data}.yaml]"
+    size = "dataset.task={num_classes: 5, preprocess.shape: {height: 150, width: 330}}"
+    network = Experiment(config_of(text, size)).network
+    assert network.output_shape("output") == shape
+    assert network.shapes[f"{head}/stage4/block2/relu"] == (5, 11, 2048)
 
 
 def test_the_table_in_the_docs_is_true():

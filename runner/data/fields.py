@@ -9,12 +9,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.data import boxes, masks
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.modules import INPUT
-from runner.report.marks import Mark
+from runner.report.marks import Mark, Overlay
 
 if TYPE_CHECKING:
     from runner.data.preprocess.framing import Framing
@@ -38,18 +38,6 @@ NamedArrays = dict[str, Array]
 
 Relabel = Callable[[Array], Array]
 """Maps labels as the files number them to labels as the run numbers them."""
-
-
-class Overlay(NamedTuple):
-    """What shows one field of an example on its image: text below it, and boxes or tints on it.
-
-    Attributes:
-        regions: The label of each pixel, [height, width]. One below 0 is left as it is.
-    """
-
-    caption: str = ""
-    marks: tuple[Mark, ...] = ()
-    regions: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -228,7 +216,7 @@ class Boxes(Field):
 class Mask(Field):
     """A label for each pixel of the image, or `masks.IGNORED`.
 
-    A source gives the bytes that `masks.encode` makes, in an array of objects. A batch has int32
+    A source gives the bytes that `masks.encode` makes, in an array of objects. A batch has int64
     [N, height, width], at the size of the network's input.
     """
 
@@ -247,10 +235,11 @@ class Mask(Field):
         ys, xs, is_seen = framing.sources(size)
         look_up = tf.autograph.experimental.do_not_convert(lambda each: masks.labels_at(*each))
         labels = tf.map_fn(look_up, (values, ys, xs), fn_output_signature=tf.int32)
-        return tf.ensure_shape(tf.where(is_seen, labels, masks.IGNORED), [None, *size])
+        labels = tf.ensure_shape(tf.where(is_seen, labels, masks.IGNORED), [None, *size])
+        return tf.cast(labels, tf.int64)  # A GPU leaves int32 to the host.
 
     def followed(self, size: tuple[int, int]) -> Field:
-        return Values(size, "int32")
+        return Values(size, "int64")
 
     def relabel(self, values: Array, relabel: Relabel, name_of: Callable[[int], str]) -> Array:
         """Pixels of a dropped class are ignored."""
@@ -262,7 +251,7 @@ class Mask(Field):
         return [label for label in labels if label != masks.IGNORED]
 
     def draw(self, value: bytes | Array, names: Mapping[int, str]) -> Overlay:
-        return Overlay(regions=masks.decode(value) if isinstance(value, bytes) else value)
+        return Overlay.of_regions(masks.decode(value) if isinstance(value, bytes) else value, names)
 
 
 @dataclass(frozen=True)

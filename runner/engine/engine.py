@@ -14,7 +14,7 @@ from typing import Any
 
 from runner.checkpoint.matching import VariableMatch
 from runner.checkpoint.saver import Saver
-from runner.checkpoint.stored import Checkpoint, Metadata, checksum
+from runner.checkpoint.stored import CONVERT, Checkpoint, Metadata, checksum
 from runner.config import plugins
 from runner.data.pipeline import Batches
 from runner.data.pipeline.cached import CachedBatches, CachedExamples
@@ -186,6 +186,8 @@ class Engine:
             if not needs_weights:
                 loading.check_classes(checkpoint, self.experiment.classes.names)
             loading.warn_of_absent_plugins(checkpoint, lambda: self.yaml)
+            if checkpoint.metadata.author.action == CONVERT and not needs_weights:
+                unused_layers = self.experiment.conversion.fresh_layers(self.experiment.network)
             used = {k: each for k, each in parameters.items() if each.layer not in unused_layers}
             loading.check_weights(checkpoint, used, match.problems, are_needed=needs_weights)
             self._provenance.check(checkpoint)

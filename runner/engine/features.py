@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import closing
 
 from runner.checkpoint.stored import Checkpoint, Metadata
-from runner.data.fields import IMAGE, Field, Values
+from runner.data.fields import IMAGE, WINDOW, Field, Values
 from runner.data.pipeline.cached import CachedExamples
 from runner.data.sources.base import Source, Split
 from runner.engine.engine import Engine
@@ -96,6 +96,7 @@ def _front(network: Network, rest: Network) -> Network:
 
 def _fields(experiment: Experiment, source: Source, rest: Network) -> dict[str, Field]:
     """Returns what an example must have for `rest` to be trained or scored on it."""
-    stored = {**source.fields, IMAGE: Values(rest.shapes[IMAGE])}
-    names = (*rest.inputs, *experiment.task.targets)
+    stored = {k: each.followed(experiment.task.input_size) for k, each in source.fields.items()}
+    stored |= {IMAGE: Values(rest.shapes[IMAGE]), WINDOW: Values((4,))}
+    names = (*rest.inputs, *experiment.task.targets, WINDOW)
     return {name: stored.get(name) or Values(rest.shapes[name]) for name in names}

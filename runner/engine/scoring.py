@@ -11,12 +11,14 @@ from operator import itemgetter
 from typing import Any
 
 from runner.checkpoint.stored import Checkpoint
+from runner.data.fields import WINDOW, NamedArrays, as_stored
 from runner.data.sources import Source
 from runner.engine.engine import Engine
 from runner.engine.features import FeatureCache
 from runner.engine.inference import BasePredictor, Predictor, load_for_inference
 from runner.errors import UserError
 from runner.experiment.experiment import Experiment
+from runner.lazy import Array, np
 from runner.net.estimates import Activity
 from runner.report.metrics import LOSS, Ranking
 from runner.tasks import Scores
@@ -42,7 +44,7 @@ class Scorer:
         predictor: Callable[[Engine, Source, int], BasePredictor] | None = None,
     ) -> None:
         self._experiment, self._task = experiment, experiment.task.for_network(experiment.network)
-        source = experiment.source("validate")
+        self._source = source = experiment.source("validate")
         count = experiment.dataset.declared_count("validate") or len(source)
         if count != len(source):
             log.warning(
@@ -59,7 +61,7 @@ class Scorer:
                 start,
                 source,
                 "validate",
-                fields=self._task.targets,
+                fields=[*self._task.targets, WINDOW],
                 count=self._count,
                 objective=Objective(self._task),
                 network=features.rest if features else None,
@@ -118,12 +120,22 @@ class Scorer:
             activity.add(self._experiment.network, batch.channels)
             if (scores := task.class_scores(batch.predictions)) is not None:
                 table.add(scores)
-            verdicts = (judge(batch.predictions, batch.fields) for judge in judges)
+            fields = batch.fields | self._stored_fields(batch.indices)
+            verdicts = (judge(batch.predictions, fields) for judge in judges)
             own += zip(batch.indices.tolist(), batch.losses.tolist(), *verdicts, strict=True)
         rows = itertools.chain(*self.engine.team.gather(own, patient=True))
         if not (ordered := sorted(rows, key=itemgetter(0))):
             raise UserError("none of the validation examples can be read.")
         return ordered
+
+    def _stored_fields(self, indices: Array) -> NamedArrays:
+        """Reads again those targets of some examples that preprocessing has resampled."""
+        names = [name for name, kind in self._task.targets.items() if kind.is_resampled]
+        if not (names and len(indices)):
+            return {as_stored(name): np.empty(0, object) for name in names}
+        source = self._source
+        examples = [source.read_encoded(each) or source.read(each) for each in indices[:, None]]
+        return {as_stored(k): np.concatenate([each[k] for each in examples]) for k in names}
 
     def _ranking(self, names: list[str]) -> Ranking:
         settings = self._experiment.evaluation

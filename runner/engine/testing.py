@@ -38,13 +38,14 @@ class Tester:
 
     def answers(self, pictures: str | os.PathLike[str] | None) -> Iterator[tuple[str, Answer]]:
         """Yields each image's path with all that the task makes of it, and saves any `pictures`."""
-        taken = set[str]()
+        taken, folders = set[str](), self.engine.experiment.task.picture_folders
         with outputs.one_warning():
             for path, answer in self._described():
-                if pictures is not None and answer.picture is not None:
-                    folder = Path(pictures, self.engine.experiment.task.picture_folder)
-                    save(folder / _picture_name(Path(path), taken), answer.picture)
-                    log.info("Drawing into %s.", folder, extra={"once": True})
+                if pictures is not None and answer.pictures:
+                    name = _picture_name(Path(path), taken)
+                    for folder, pixels in zip(folders, answer.pictures, strict=True):
+                        save(Path(pictures, folder, name), pixels)
+                        log.info("Drawing into %s.", Path(pictures, folder), extra={"once": True})
                 yield path, answer
 
     def likeliest(self, answer: Answer) -> list[Guess]:

@@ -35,7 +35,7 @@ def open_inputs(system: System, task: Task, further: Collection[str]) -> Source:
     """Returns image files, or a file of data if the model has `further` inputs than the image."""
     paths = system.search_path.run
     if not further:
-        files = _image_files(system, task.picture_folder)
+        files = _image_files(system, task.picture_folders)
         return ImageFiles(files, [NO_CLASS] * len(files), task.channels)
     path, fields = Path(paths.inputs[0]).expanduser(), kinds_of(*sorted(further))
     if not path.is_file() or is_image(str(path)):
@@ -47,10 +47,10 @@ def open_inputs(system: System, task: Task, further: Collection[str]) -> Source:
     return open_source(Request((path,), "test", task.channels, fields=fields))
 
 
-def _image_files(system: System, picture_folder: str) -> list[str]:
+def _image_files(system: System, picture_folders: Collection[str]) -> list[str]:
     """Lists the one image that is named, or those directly in the folder, or else those below it.
 
-    The outputs of `test` are left out, and its `picture_folder` too if they are the same folder.
+    The outputs of `test` are left out, and its `picture_folders` too if they are the same folder.
     """
     paths = system.search_path.run
     root = Path(paths.inputs[0]).expanduser()
@@ -58,7 +58,7 @@ def _image_files(system: System, picture_folder: str) -> list[str]:
     images = [x for x in files if x.is_file() and not is_hidden(x.name) and is_image(str(x))]
     if not images and root.is_dir():
         outputs = (
-            Path(x, name).expanduser() for x in paths.outputs for name in ("", picture_folder)
+            Path(x, name).expanduser() for x in paths.outputs for name in ("", *picture_folders)
         )
         skipped = set(map(os.path.realpath, outputs)) - {os.path.realpath(root)}
         images = list(map(Path, filter(is_image, files_below(str(root), skipped))))

@@ -109,7 +109,7 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
         with suppress(BadExample):
             example = source.read(np.array([index]))
             overlay = source.fields[target].draw(example[target][0], experiment.catalog.label_names)
-            picture = pictures.thumbnail(example[IMAGE][0], overlay.marks)
+            picture = pictures.thumbnail(example[IMAGE][0], overlay)
             mistake["png"] = base64.b64encode(picture).decode()
     progress = dataclasses.asdict(state.metadata.progress) if state else {}
     results = {"metrics": dict(scores.metrics), "count": scores.count, "loss": scores.loss}

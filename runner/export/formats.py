@@ -138,6 +138,7 @@ class Onnx(Exporter):
         convert = importlib.import_module("tf2onnx.convert")
         proto, _ = convert.from_function(model.function(), model.signature, opset=_OPSET)
         onnx_graphs.fold_padding_into_pools(proto)
+        onnx_graphs.round_up_scales(proto)
         if model.calibration is not None:
             proto = onnx_graphs.quantized(proto, _one_by_one(model.calibration()))
         self._save(proto, model.about, path)

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from runner.data.fields import NamedArrays
-from runner.lazy import onnx, onnxruntime
+from runner.lazy import np, onnx, onnxruntime
 
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 """The ops that int8 makes faster."""
@@ -45,6 +45,16 @@ def fold_padding_into_pools(model: Any) -> None:
     read = {name for node in graph.node for name in node.input}
     for name in constants.keys() - read - {each.name for each in graph.output}:
         graph.initializer.remove(constants[name])
+
+
+def round_up_scales(model: Any) -> None:
+    """Keeps each resize from losing a pixel: its size is rounded down from a float32 factor."""
+    constants = {each.name: each for each in model.graph.initializer}
+    resizes = (node for node in model.graph.node if node.op_type == "Resize")
+    for name in {node.input[2] for node in resizes} & constants.keys():
+        scales = onnx.numpy_helper.to_array(constants[name])
+        raised = np.where(scales % 1, np.nextafter(scales, np.float32(np.inf)), scales)
+        constants[name].CopyFrom(onnx.numpy_helper.from_array(raised, name))
 
 
 def quantized(model: Any, examples: Iterator[NamedArrays]) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 from runner.checkpoint.formats import packed
 from runner.checkpoint.stored import CONVENTIONS, Checkpoint, Metadata
 from runner.config.cores import usable_cores
-from runner.data.fields import IMAGE, NamedArrays
+from runner.data.fields import IMAGE, WINDOW, NamedArrays
 from runner.data.pipeline.order import Sequential
 from runner.data.sources import Source
 from runner.data.sources.base import BadExample
@@ -122,7 +122,8 @@ class _NetworkPredictor(BasePredictor):
         experiment, task = engine.experiment, engine.experiment.task
         self._file, self._names = file, about.names_in_export(experiment.network)
         with engine.building():
-            self._input = engine.open(source, Sequential(count), "validate", task.targets)
+            wanted = [*task.targets, WINDOW]
+            self._input = engine.open(source, Sequential(count), "validate", wanted)
             self._batch, self._outputs = self._input.next(), _outputs(experiment)
             fields = self._batch.fields
             self._targets = {
@@ -187,7 +188,8 @@ class _StandalonePredictor(BasePredictor):
                 continue
             final = self._run(pixels_of(example), self._source.name_of(int(indices[0])))
             predictions = task.from_final(final, example[IMAGE].shape[1:3], experiment.classes)
-            yield Predicted(predictions, np.full(1, np.nan), {}, example, indices)
+            fields = example | {WINDOW: np.array([[0, 0, 1, 1]], np.float32)}
+            yield Predicted(predictions, np.full(1, np.nan), {}, fields, indices)
 
     def _run(self, image: Array, name: str) -> NamedArrays:
         try:

@@ -1,15 +1,18 @@
-"""Draws labelled bounding boxes on an image."""
+"""Draws labelled bounding boxes, or the regions of a mask, on an image."""
 
 from __future__ import annotations
 
 import colorsys
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from runner.lazy import Array, np
 from runner.report import fonts
+
+_MOST_NAMED = 16
+_SHADES = ((0.65, 1), (1, 0.8), (0.3, 1))
 
 
 class Mark(NamedTuple):
@@ -20,10 +23,44 @@ class Mark(NamedTuple):
     text: str
 
 
+class Overlay(NamedTuple):
+    """What shows one field of an example on its image: text below it, and boxes or tints on it.
+
+    Attributes:
+        regions: The label of each pixel, [height, width]. One below 0 gets no tint.
+    """
+
+    caption: str = ""
+    marks: tuple[Mark, ...] = ()
+    regions: Array | None = None
+
+    @classmethod
+    def of_regions(cls, regions: Array, names: Mapping[int, str]) -> Overlay:
+        """Tints `regions`, and writes on the largest their `names`."""
+        areas = np.bincount(regions[regions >= 0])
+        largest = (k for k in np.argsort(-areas)[:_MOST_NAMED].tolist() if areas[k])
+        tags = (Mark(_inmost(regions == k) * 2, k, names.get(k, str(k))) for k in largest)
+        return cls(marks=tuple(tags), regions=regions)
+
+    def tinted(self, pixels: Array) -> Array:
+        """Blends uint8 `pixels`, RGB or with no axis of channels, with their regions' colours."""
+        if self.regions is None:
+            return pixels
+        colours = np.array(list(map(_colour_of, range(max(self.regions.max(), 0) + 1))), np.uint8)
+        pixels = np.atleast_3d(pixels)
+        blends = pixels // 2 + colours[self.regions] // 2
+        return np.where(self.regions[..., None] < 0, pixels, blends)
+
+
 def colour(mark: Mark) -> str:
-    """Returns the colour of a mark's label. The golden ratio keeps nearby labels' hues apart."""
-    parts = colorsys.hsv_to_rgb(mark.label * 0.618034 % 1, 0.65, 1)
-    return "#" + bytes(round(255 * part) for part in parts).hex()
+    """Returns the colour of a mark's label."""
+    return "#" + bytes(_colour_of(mark.label)).hex()
+
+
+def _colour_of(label: int) -> list[int]:
+    """Returns red, green and blue. The golden ratio keeps the hues of nearby labels apart."""
+    saturation, value = _SHADES[label // 5 % len(_SHADES)]  # Hues five labels apart are close.
+    return [round(255 * x) for x in colorsys.hsv_to_rgb(label * 0.618034 % 1, saturation, value)]
 
 
 def legible(mark: Mark) -> str:
@@ -52,6 +89,18 @@ def drawn(pixels: Array, marks: Sequence[Mark], side: int = 400) -> Array:
             pen.text((x + 2, y + size), run, "black", font, anchor="ls")
             x += font.getlength(run)
     return np.asarray(image)
+
+
+def _inmost(region: Array) -> tuple[float, float]:
+    """Returns the y and x, as shares, of a pixel of a `region` that has much of it all around."""
+    step = max(region.shape) // 256 + 1
+    sample = region[::step, ::step] if region[::step, ::step].any() else region
+    inner = sample
+    while inner.any():  # Each round peels off the outermost pixels.
+        places, padded = np.argwhere(inner), np.pad(inner, 1)
+        inner = inner & padded[2:, 1:-1] & padded[:-2, 1:-1] & padded[1:-1, 2:] & padded[1:-1, :-2]
+    y, x = (places[len(places) // 2] + 0.5) / sample.shape
+    return y, x
 
 
 def enlarged(pixels: Array, side: int) -> Array:

@@ -10,7 +10,7 @@ from pathlib import Path
 from runner import outputs
 from runner.lazy import Array, np
 from runner.report import figures, marks
-from runner.report.marks import Mark, enlarged
+from runner.report.marks import Overlay, enlarged
 from runner.report.metrics import Scale
 
 _COLUMNS = 8
@@ -25,14 +25,15 @@ def image(path: Path, pixels: Array) -> None:
     save(path, enlarged(_viewable(_levels(pixels)), _SMALLEST_IMAGE))
 
 
-def thumbnail(pixels: Array, outline: Sequence[Mark]) -> bytes:
-    """Returns a small PNG of one image of [height, width, channels], with any boxes on it."""
+def thumbnail(pixels: Array, overlay: Overlay) -> bytes:
+    """Returns a small PNG of one image of [height, width, channels], with its `overlay`."""
     from PIL import Image
 
-    picture, file = Image.fromarray(_viewable(_levels(pixels))), io.BytesIO()
-    picture.thumbnail((192, 192) if outline else (96, 96))
-    if outline:
-        picture = Image.fromarray(marks.drawn(np.asarray(picture.convert("RGB")), outline, 192))
+    picture, file = Image.fromarray(overlay.tinted(_viewable(_levels(pixels)))), io.BytesIO()
+    picture.thumbnail((192, 192) if overlay.marks else (96, 96))
+    if overlay.marks:
+        colours = np.asarray(picture.convert("RGB"))
+        picture = Image.fromarray(marks.drawn(colours, overlay.marks, 192))
     picture.save(file, "PNG")
     return file.getvalue()
 
@@ -71,14 +72,7 @@ def channels(path: Path, maps: Array) -> None:
     save(path, grid.reshape(rows * height, columns * width))
 
 
-def batch(
-    path: Path,
-    images: Array,
-    captions: Sequence[str],
-    outlines: Sequence[Sequence[Mark]],
-    *,
-    title: str,
-) -> None:
+def batch(path: Path, images: Array, overlays: Sequence[Overlay], *, title: str) -> None:
     """Draws [N, height, width, channels] on one scale, which the title states."""
     rows = math.ceil(len(images) / _COLUMNS)
     height = rows * (_CELL_INCHES + 0.2) + 0.5
@@ -89,11 +83,12 @@ def batch(
     grid = figure.add_gridspec(
         rows, _COLUMNS, left=0.01, right=0.99, bottom=0.3 / height, top=1 - 0.5 / height, wspace=0.1
     )
-    for index, (pixels, caption) in enumerate(zip(_levels(images), captions, strict=True)):
+    for index, (pixels, overlay) in enumerate(zip(_levels(images), overlays, strict=True)):
         axes = figure.add_subplot(grid[index])
-        axes.imshow(_viewable(pixels), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 1, 0))
+        shown = overlay.tinted(_viewable(pixels))
+        axes.imshow(shown, cmap="gray", vmin=0, vmax=255, extent=(0, 1, 1, 0))
         axes.set_aspect(pixels.shape[0] / pixels.shape[1])
-        for mark in outlines[index]:
+        for mark in overlay.marks:
             top, left, bottom, right = mark.corners
             xs, ys = (left, right, right, left, left), (top, top, bottom, bottom, top)
             axes.plot(xs, ys, color=marks.colour(mark), lw=1, scalex=False, scaley=False)
@@ -103,7 +98,7 @@ def batch(
             )
         axes.set_axis_off()
         style = {"ha": "center", "va": "top", "size": 8, "transform": axes.transAxes}
-        figures.text(axes, 0.5, -0.03, caption, most=24, **style)
+        figures.text(axes, 0.5, -0.03, overlay.caption, most=24, **style)
     figures.save(figure, path)
 
 

@@ -23,11 +23,12 @@ class Test(Session):
         self._engine = self._tester.engine
 
     def predict(self, *, pictures: str | os.PathLike[str] | None = None) -> dict[str, Any]:
-        """Returns each image's path with its prediction: a class's name, or a list of boxes.
+        """Returns each image's path with its prediction: a class's name, a list of boxes, or the
+        share of the image that each class covers.
 
         If the network has further outputs, a prediction maps the name of each output to its value.
 
         Args:
-            pictures: The folder below which a detector draws its boxes.
+            pictures: The folder below which a detector or a segmenter writes its pictures.
         """
         return {path: answer.data for path, answer in self._tester.answers(pictures)}

@@ -17,6 +17,7 @@ from runner.config.types import Count, Many
 from runner.data.classes import Classes
 from runner.data.fields import IMAGE, LABELS, Field, Kinds, NamedArrays, kinds_of
 from runner.data.preprocess import Moment, Preprocess, Recipe
+from runner.data.preprocess.checks import check_unwarped
 from runner.data.preprocess.recipe import PartialShape
 from runner.data.sources.base import Split
 from runner.errors import UserError, listing, suggest
@@ -45,13 +46,13 @@ class Answer(NamedTuple):
 
     Attributes:
         data: Plain data, for predictions.yaml.
-        picture: RGB pixels as uint8.
+        pictures: The pixels of a PNG file for each of the task's `picture_folders`.
         probabilities: A classifier's, in the order of the network's outputs. They may be NaN.
         guesses: How many of the most probable classes the `data` names.
     """
 
     data: Any
-    picture: Array | None = None
+    pictures: tuple[Array, ...] = ()
     probabilities: Array | None = None
     guesses: int = 1
 
@@ -85,14 +86,16 @@ class Task(Component):
     """The metrics that `score` gives."""
     further_scales: ClassVar[Mapping[str, Scale]] = {}
     """The metrics that `further_metrics` gives. A user's term or metric may take such a name."""
-    class_columns: ClassVar[tuple[str, str]] = ("", "")
-    """What the `value` and the `examples` of its `per_class` scores are called."""
+    class_columns: ClassVar[tuple[str, ...]] = ("", "")
+    """What the `value`, any `further` ones, and the `examples` of `per_class` are called."""
+    lists_every_class: ClassVar[bool] = False
+    """Whether `eval` prints the scores of all classes, and not only of the worst."""
     running_scales: ClassVar[Mapping[str, Scale]] = {}
     """The metrics that `running_metrics` gives."""
     running_metric: ClassVar[str] = "accuracy"
     """The one of those that `search` judges a stretch of training by."""
-    picture_folder: ClassVar[str] = ""
-    """Where `test` puts what `describe` draws, if that draws."""
+    picture_folders: ClassVar[tuple[str, ...]] = ()
+    """Where `test` puts each of the pictures that `describe` gives for an image."""
     final_names: ClassVar[tuple[str, ...]] = ()
     """The outputs that `finalize` gives in the place of its `output`, if it changes that."""
 
@@ -110,7 +113,7 @@ class Task(Component):
     # What a task defines.
 
     def output_shapes(self, classes: Classes) -> Mapping[str, Shape]:
-        """Returns the outputs that it reads, each with the shape that one example must have."""
+        """Returns the outputs that it reads, each with the shape that `check_output` wants."""
         raise NotImplementedError
 
     def losses(self, outputs: Tensors, fields: Tensors, label_smoothing: float) -> Tensor:
@@ -131,7 +134,10 @@ class Task(Component):
         return outputs
 
     def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Any]:
-        """Returns a verdict on each example of a batch, as JSON data."""
+        """Returns a verdict on each example of a batch, as JSON data.
+
+        The `fields` are its `targets` and WINDOW. One that is resampled is also there `as_stored`.
+        """
         raise NotImplementedError
 
     def score(self, verdicts: Sequence[Any]) -> dict[str, float]:
@@ -293,6 +299,12 @@ class Task(Component):
         return {LOSS: AMOUNT, **own, **terms, **metrics}
 
     @property
+    def input_size(self) -> tuple[int, int]:
+        """The height and width of the network's input."""
+        shape = self.preprocess.input_shape(self.default_preprocess)
+        return shape.height, shape.width
+
+    @property
     def channels(self) -> int:
         """The channels that image files are decoded to."""
         return self.shape.channels or self.recipe("test").target.channels
@@ -301,7 +313,10 @@ class Task(Component):
         """Returns the preprocessing for training, evaluation or `test`."""
         may_crop = all(kind.survives_cropping for kind in self.targets.values())
         fallback = self.default_preprocess
-        return self.preprocess.recipe(split, fallback, self.moment, may_crop=may_crop)
+        recipe = self.preprocess.recipe(split, fallback, self.moment, may_crop=may_crop)
+        if split == "validate" and any(kind.is_resampled for kind in self.targets.values()):
+            check_unwarped(recipe.steps)
+        return recipe
 
     def check_fields(self, network: Network, fields: Mapping[str, Field]) -> None:
         """Raises a UserError unless its terms and metrics can compare outputs with the `fields`."""

@@ -16,19 +16,22 @@ class ClassScore(NamedTuple):
 
     Attributes:
         name: Its name, or its label as text.
-        value: Its recall or its average precision, from 0 to 1. None if the data lacks the class.
-        examples: Its images, or its boxes.
+        value: Its recall, average precision or IoU, from 0 to 1. None if the data lacks the class.
+        examples: Its images, its boxes or its pixels.
+        further: Any other scores from 0 to 1.
     """
 
     name: str
     value: float | None
     examples: int
+    further: tuple[float, ...] = ()
 
 
 def as_columns(scores: Sequence[ClassScore]) -> dict[str, list[Any]]:
     """Returns the scores of all classes under the keys that eval.json has for them."""
-    columns = map(list, zip(*scores, strict=True))
-    return dict(zip(("classes", "per_class", "counts"), columns, strict=True))
+    *columns, further = map(list, zip(*scores, strict=True))
+    found = dict(zip(("classes", "per_class", "counts"), columns, strict=True))
+    return found | {"per_class_further": further} if any(further) else found
 
 
 @dataclass(frozen=True)

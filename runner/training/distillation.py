@@ -203,7 +203,8 @@ def _check_fit(
     for name in set(teacher.network.inputs) - set(student.network.inputs):
         message = f"the teacher needs the input {name!r}, which the student's batches lack."
         raise UserError(f"{message} Use a teacher without it.", settings.origin())
-    for name, shape in student.task.output_shapes(student.classes).items():
+    for name in student.task.output_shapes(student.classes):
+        shape = student.network.output_shape(name)
         if name not in teacher.network.outputs or teacher.network.output_shape(name) != shape:
             message = f"the teacher gives no output {name!r} of {show(shape)}, as the student does."
             raise UserError(f"{message} Use a teacher for the same task.", settings.origin())

@@ -76,14 +76,24 @@ def test_the_docs_run_each_format_alone_and_get_what_test_does(cli, tiny, capsys
         assert float(probability) == pytest.approx(float(row["probability"]), abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["tflite", "onnx"])
-def test_a_detectors_file_gives_the_boxes_of_test(cli, name):
-    Path("spot.yaml").write_text(scenes.SPOT)
+@pytest.mark.parametrize(
+    ("name", "model", "steps"),
+    [
+        ("tflite", scenes.SPOT, "[central_crop, {type: crop_or_pad, height: 50, width: 26}]"),
+        ("onnx", scenes.SPOT, "[central_crop, {type: crop_or_pad, height: 50, width: 26}]"),
+        ("tflite", scenes.PYRAMID, "letterbox"),
+        ("onnx", scenes.PYRAMID, "letterbox"),
+    ],
+    ids=["yolo-tflite", "yolo-onnx", "pyramid-tflite", "pyramid-onnx"],
+)
+def test_a_detectors_file_gives_the_boxes_of_test(cli, name, model, steps):
+    Path("spot.yaml").write_text(model)
+    least = 0.25 if model == scenes.SPOT else 0.01
     scenes.write_coco(count=6)
     words = [
         *("spot.yaml", "system.checkpoint.load=", "system.search_path.run.inputs=scenes"),
-        f"{STEPS}=[central_crop, {{type: crop_or_pad, height: 50, width: 26}}]",
-        "dataset.task={score_threshold: 0.25, nms_max_boxes: 5, nms_iou_threshold: 0.2}",
+        f"{STEPS}={steps}",
+        f"dataset.task={{score_threshold: {least}, nms_max_boxes: 5, nms_iou_threshold: 0.2}}",
         f"export={{format: {name}, preprocess: true, path: file}}",
     ]
     results = runner.run(*words, "test", "export-model")
@@ -95,7 +105,7 @@ def test_a_detectors_file_gives_the_boxes_of_test(cli, name):
         np.testing.assert_allclose(np.c_[found["boxes"], found["scores"]], numbers, atol=0.01)
     scored = cli("", *words, "eval.model=file", "eval")
     assert "\nmAP: " in scored.out and "loss" not in scored.out
-    assert "file gives at most 5 boxes, of a score of at least 0.25" in scored.err
+    assert f"file gives at most 5 boxes, of a score of at least {least}" in scored.err
 
 
 def test_final_outputs_are_judged_as_the_predictions_that_they_come_from():

@@ -40,6 +40,9 @@ model:
         lrn: {type: local_response_normalization}
         pad: {type: pad, padding: 2}
         crop: {type: crop, cropping: 1}
+        grow: {type: transposed_convolution, kernel_size: 3, num_outputs: 4}
+        back: {type: upsample}
+        cells: {type: flatten_pixels}
         max: {type: max_pool, kernel_size: 2}
         fold: {type: space_to_depth, block_size: 2}
         mix: {type: hadamard, variable_scales: true, activation_fn: tanh}
@@ -64,6 +67,7 @@ model:
         average: {type: average_pool, kernel_size: global}
         squeeze: {type: squeeze}
         mean: {type: reduce_mean, axis: 1}
+        last: {type: reduce_mean, axis: 1}
         flatten: {type: flatten}
         concat: {type: concat, axis: 1}
         bend: {type: activation, mode: elu}
@@ -72,14 +76,15 @@ model:
         end: {type: identity}
     graph:
         - from: input
-          with: [conv, grouped, batch, depthwise, gated, lrn, pad, crop, max, fold, mix, wide,
-                 group, excite]
-          to: tokens
+          with: [conv, grouped, batch, depthwise, gated, lrn, pad, crop, grow]
+          to: grown
+        - {from: [grown, crop], with: [back, max, fold, mix, wide, group, excite], to: tokens}
         - {from: tokens, with: [positions, layer, attention, scale, depth], to: branch}
         - {from: [tokens, branch], with: [add, gate], to: gates}
         - {from: [add, gates], with: [mul, zipf, average, squeeze], to: pooled}
         - {from: add, with: [front, first, mean, flatten], to: rows}
-        - {from: [pooled, rows], with: [concat, bend, drop, logits, end], to: output}
+        - {from: add, with: [cells, last], to: columns}
+        - {from: [pooled, rows, columns], with: [concat, bend, drop, logits, end], to: output}
 """
 
 
@@ -194,6 +199,7 @@ POOLERS = {
     "depthwise_convolution": {"kernel_size": 3},
     "fully_connected": {"num_outputs": 4},
     "hadamard_convolution": {"kernel_size": 3},
+    "transposed_convolution": {"kernel_size": 3, "num_outputs": 4},
 }
 
 

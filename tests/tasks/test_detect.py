@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import yaml
 from PIL import Image
 
 import runner
+from runner.experiment.experiment import Experiment
 from runner.export.formats import EXPORTERS
 from runner.lazy import tf
 from tests import scenes
@@ -28,7 +30,7 @@ def trained(*words):
     return dict(latest(folder).arrays())
 
 
-def score_of(predictions, truth):
+def precisions_of(predictions, truth):
     detections = [
         {"image_id": int(Path(path).stem), "category_id": 9 + scenes.NAMES.index(each["class"])}
         | {"bbox": [x := each["xmin"], y := each["ymin"], each["xmax"] - x, each["ymax"] - y]}
@@ -36,7 +38,16 @@ def score_of(predictions, truth):
         for path, found in predictions.items()
         for each in found
     ]
-    return scenes.pycocotools_score(truth, detections)
+    return scenes.pycocotools_precisions(truth, detections)
+
+
+def score_of(predictions, truth):
+    return precisions_of(predictions, truth)[0].mean()
+
+
+@pytest.fixture(params=[scenes.SPOT, scenes.PYRAMID], ids=["yolo", "pyramid"])
+def either_kind(request, truth):
+    Path("spot.yaml").write_text(request.param)
 
 
 @pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter")
@@ -58,7 +69,7 @@ def test_it_learns_and_eval_scores_the_boxes_that_test_writes(truth):
     path = runner.run("spot.yaml", int8, "export-model")["export-model"]
     scores = runner.run("spot.yaml", f"eval.model={path}", "eval")["eval"]
     assert scores.metrics["mAP"] > found - 0.1
-    assert list(scores.with_further) == ["mAP"]
+    assert list(scores.with_further) == ["mAP", "coco_mAP"]
 
     # Boxes are in the pixels of the file, whatever the steps have done to it.
     steps = "dataset.task.preprocess.test=[random_flip, {type: crop_or_pad, height: 28, width: 30}]"
@@ -69,6 +80,33 @@ def test_it_learns_and_eval_scores_the_boxes_that_test_writes(truth):
     picture = np.asarray(Image.open(outputs / "detect/01.png"))
     factor = len(picture) // scenes.HEIGHT
     assert picture[int(factor * (top + bottom) / 2), int(factor * left) + 1].min() > 80
+
+
+def test_without_anchors_it_learns_and_eval_prints_what_pycocotools_makes_of_test(cli, truth):
+    Path("spot.yaml").write_text(scenes.PYRAMID)
+    every_box = "dataset.task={score_threshold: 0.001, nms_max_boxes: 100}"
+    line = f"spot.yaml system.max_epochs=40 system.checkpoint.save.interval=0 {INPUTS}"
+    printed = cli(line, every_box, "train", "eval", "test").out
+    found = yaml.safe_load(Path("runs/spot/outputs/predictions.yaml").read_text())
+    expected = 100 * precisions_of(found, truth)
+    assert 30 < expected.mean() < 85 < expected[0].mean()
+    assert len(re.findall("^mAP", printed, re.M)) == 1
+    for pattern, wanted in (
+        (r"^mAP: (\S+)%", [expected[0].mean()]),
+        (r"coco_mAP: (\S+)%", [expected.mean()]),
+        (r"green +(\S+)% +(\S+)%", [expected[0, 0], expected[:, 0].mean()]),
+        (r"red +(\S+)% +(\S+)%", [expected[0, 1], expected[:, 1].mean()]),
+    ):
+        figures = re.search(pattern, printed, re.M).groups()
+        assert list(map(float, figures)) == pytest.approx(wanted, abs=0.3)
+
+
+@pytest.mark.grappler(False)
+def test_a_crowded_image_keeps_its_boxes_or_gets_a_warning(cli):
+    assert Experiment(runner.Config("detector.yaml", "boxes.yaml")).task.nms_max_boxes == 300
+    line = f"spot.yaml system.checkpoint.load= {INPUTS} dataset.task.score_threshold=0"
+    assert "nms_max_boxes" not in cli(line, "test").err
+    assert "some image has 3 boxes" in cli(line, "dataset.task.nms_max_boxes=3", "test").err
 
 
 @pytest.mark.grappler(False)
@@ -89,15 +127,18 @@ def test_images_of_one_stem_each_get_a_picture(cli):
         "train.recompute=conv system.xla=true",
     ],
 )
-def test_splitting_the_batch_keeps_the_sum(words):
+def test_splitting_the_batch_keeps_the_loss(words, either_kind):
     plain = "train.optimizer=sgd", "system.max_steps=3", "dataset.task.preprocess.train=[]"
     expected = once(trained, *plain)
     assert_same_arrays(trained(*plain, *words.split()), expected, 1e-5)
 
 
 @pytest.mark.grappler(False)
-def test_a_resumed_run_is_the_unbroken_one(cli, killed):
-    words = ["dataset.task.preprocess.train=[distort_bbox,random_flip]", "train.mixup=0.2"]
+def test_a_resumed_run_is_the_unbroken_one(cli, killed, either_kind):
+    words = [
+        "dataset.task.preprocess.train=[distort_bbox,random_zoom,random_flip]",
+        "train.mixup=0.2",
+    ]
     killed(4, "spot.yaml", *words, "train")
     assert "step 3" in cli("spot.yaml", *words, "train").err
     assert_same_arrays(dict(latest(RUN).arrays()), trained(*words))

@@ -116,7 +116,7 @@ def test_a_weighted_sample_scores_as_its_repeated_examples_do():
     assert ranks.average_precision(scores, is_true, weights) == pytest.approx(expected)
 
     def image():
-        tries = [(k, random.random(), random.random() < 0.5) for k in (0, 1)]
+        tries = [(k, random.random(), random.choice([*"+-."])) for k in (0, 1)]
         return precision.Verdict([0, 1, 1], tries)
 
     images = [image() for _ in range(30)]

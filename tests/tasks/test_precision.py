@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from runner.data import boxes
-from runner.tasks.detection.precision import Detections, average_precisions, judge
-from tests.scenes import pycocotools_score
+from runner.tasks.detection.precision import Detections, average_precisions, coco_precisions, judge
+from tests.scenes import pycocotools_precisions
 
 
 def as_bbox(corners):
@@ -12,7 +12,7 @@ def as_bbox(corners):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_mean_is_that_of_pycocotools(seed):
+def test_each_class_has_the_precisions_of_pycocotools(seed):
     random, verdicts, annotations, detections = np.random.default_rng(seed), [], [], []
     for image in range(40):
         corners = np.sort(random.random((8, 2, 2)), axis=1).reshape(8, 4)
@@ -37,15 +37,17 @@ def test_the_mean_is_that_of_pycocotools(seed):
             for box, label, score in zip(*found, strict=True)
         ]
     ids = {"images": [{"id": n} for n in range(40)], "categories": [{"id": n} for n in range(5)]}
-    expected = pycocotools_score({**ids, "annotations": annotations}, detections)
-    assert 0.05 < expected < 0.9
-    assert np.mean([*average_precisions(verdicts).values()]) == pytest.approx(expected, abs=1e-9)
+    expected = pycocotools_precisions({**ids, "annotations": annotations}, detections)[:, :4]
+    assert 0.02 < expected.mean() < expected[0].mean() < 0.9
+    for found, wanted in ((average_precisions, expected[0]), (coco_precisions, expected.mean(0))):
+        assert found(verdicts) == pytest.approx(dict(enumerate(wanted)), abs=1e-9)
 
 
 def test_a_difficult_box_need_not_be_found_and_may_be():
     truth = np.array([[0, 0, 0.5, 0.5, 1, boxes.PLAIN], [0.5, 0.5, 1, 1, 1, boxes.DIFFICULT]])
     found = Detections(truth[[1, 1, 0, 0], :4], np.ones(4), np.array([0.9, 0.8, 0.7, 0.6]))
-    assert judge(found, truth) == ([1], [(1, 0.7, True), (1, 0.6, False)])
+    wanted, tries = judge(found, truth)
+    assert (wanted, [fared for *_, fared in tries]) == ([1], [each * 10 for each in "..+-"])
 
 
 def test_a_class_that_is_never_found_scores_nothing():

@@ -53,8 +53,9 @@ def test_the_divergences_are_those_of_the_papers():
     np.testing.assert_allclose(Multilabel().divergence(*pair, 2), expected, rtol=1e-4)
 
     # A detector learns no box where its teacher sees no object.
-    grid, empty = Grid(1, [(1, 1), (2, 2)]), np.where(np.arange(14) % 7 == 4, -50, wanted)
-    found = grid.divergence(*(tf.reshape(x, [4, 1, 1, 14]) for x in (own, empty)), LossWeights())
+    grid = Grid(1, [(1, 1), (2, 2)], LossWeights(), 0.6)
+    empty = np.where(np.arange(14) % 7 == 4, -50, wanted)
+    found = grid.divergence(*(tf.reshape(x, [4, 1, 1, 14]) for x in (own, empty)))
     np.testing.assert_allclose(found, (expit(own[:, 4::7]) ** 2).sum(1), rtol=1e-4)
 
 

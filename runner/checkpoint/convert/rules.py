@@ -19,6 +19,7 @@ from runner.config.text import read_text
 from runner.config.types import Before, Limits, Many, converter
 from runner.errors import Origin, UserError, brief
 from runner.lazy import Array
+from runner.net.network import Network
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,7 @@ class Conversion(Rules):
     join: Annotated[Any, Before(_joins)] = setting(
         {}, "For a level of a weight's name, those of the tensors to stack along its last axis."
     )
+    new_layers: Many[str] = setting((), "Globs of layers that are meant to start afresh.")
     rules: str | None = setting(None, "A file of `rename` and `permute`, which come before these.")
 
     def check(self) -> None:
@@ -131,6 +133,10 @@ class Conversion(Rules):
             )
         find = hub.fetch if self.source.startswith(hub.PREFIX) else sources.locate
         return find(self.source, self.origin("from"))
+
+    def fresh_layers(self, network: Network) -> set[str]:
+        """Returns the layers that `new_layers` names. A module's name covers all its layers."""
+        return {name for glob in self.new_layers for name in network.matching(glob)}
 
     def all_rules(self) -> Conversion:
         """Returns a copy in which the rules of the file that `rules` names come first."""

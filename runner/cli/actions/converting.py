@@ -24,7 +24,9 @@ def convert(line: Line) -> None:
     """Fit the weights of convert.from to the model, into converted.hdf5 in the run folder."""
     experiment, conversion = line.experiment.with_any_classes(), line.experiment.conversion
     unsized = experiment.unsized_layers
-    wanted = {k: each for k, each in experiment.parameters.items() if each.layer not in unsized}
+    new = conversion.fresh_layers(experiment.network)
+    left_out = {*unsized, *new}
+    wanted = {k: each for k, each in experiment.parameters.items() if each.layer not in left_out}
     source, rules = sources.read(conversion.file()), conversion.all_rules()
     found = match(source, rules, wanted, _grey_readers(experiment.network))
     for table in (found.lacking, found.unused):
@@ -42,7 +44,9 @@ def convert(line: Line) -> None:
             "these weights are left out, so eval and test fail until train starts them afresh: %s.",
             listing(lacking),
         )
-    if unsized:
+    if new:
+        log.info("The layers of convert.new_layers are left out, and train starts them afresh.")
+    if unsized := sorted(left_out - new):
         log.info(
             "There is no data to count the classes in, so %s is left out, which embed can do "
             "without. To have it, set dataset.path.train or dataset.task.num_classes.",

@@ -78,13 +78,16 @@ def _show(scores: Scores, task: Task, note: str = "") -> None:
         print(ranking.format_all(others))
     if note:
         print(note)
+    classes, heading = scores.worst_classes, "classes, worst first"
+    if not task.lists_every_class:
+        classes, heading = [x for x in classes[:_MOST_CLASSES] if x.value != 1], "worst classes"
     if rows := [
-        (f"  {name}", Formatted(value, FRACTION.format(value)), examples)
-        for name, value, examples in scores.worst_classes[:_MOST_CLASSES]
-        if value is not None and value < 1
+        (f"  {name}", *(Formatted(x, FRACTION.format(x)) for x in (value, *further)), examples)
+        for name, value, examples, further in classes
+        if value is not None
     ]:
         print()
-        Table(("worst classes", *task.class_columns), rows).show()
+        Table((heading, *task.class_columns), rows).show()
     sys.stdout.flush()
 
 
@@ -122,7 +125,8 @@ def evaluate_all(line: Line) -> dict[float, Scores]:
 @ACTIONS.register("test", needs=Asset.NETWORK | Asset.TEST_IMAGES | Asset.WEIGHTS)
 def test(line: Line) -> dict[str, Any]:
     """Predict for the images in system.search_path.run.inputs, into predictions.yaml. A classifier
-    also writes probabilities into predictions.csv, and a detector draws its boxes."""
+    also writes probabilities into predictions.csv, a detector draws its boxes, and a segmenter
+    writes masks."""
     folder, predictions, likeliest = _outputs_folder(line), {}, {}
     tester = Tester(*trained(line.experiment, line.state))
     with closing(tester.engine):

@@ -16,7 +16,7 @@ _LEFT_OUT = (
     *("system.checkpoint.load", "system.search_path.checkpoint", "train.distill"),
 )
 """The keys that are about the original's layers or its checkpoints."""
-_TRAINED_WITH = ("preprocess", "moment", "background_class.use", "anchors", "num_cells")
+_TRAINED_WITH = ("preprocess", "moment", "background_class.use", "anchors", "num_cells", "strides")
 """The keys of `dataset.task` that the weights depend on, whichever file has set them."""
 
 

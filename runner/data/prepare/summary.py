@@ -98,10 +98,9 @@ def draw_batch(catalog: Catalog, split: Split, recipe: Recipe, system: System) -
     source, dataset, target = catalog.source(split), catalog.dataset.name, catalog.target
     examples = _batch(source, (IMAGE, target), recipe, system)
     names = names_of(catalog, system.search_path.dataset)
-    overlays = (source.fields[target].draw(value, names) for value in examples[target])
-    captions, outlines = zip(*overlays, strict=True)
+    overlays = [source.fields[target].draw(value, names) for value in examples[target]]
     path = system.search_path.plot_folder(dataset) / "batch.png"
-    pictures.batch(path, examples[IMAGE], captions, outlines, title=f"{dataset}, {split}")
+    pictures.batch(path, examples[IMAGE], overlays, title=f"{dataset}, {split}")
     return path
 
 

@@ -1,6 +1,6 @@
 """Preprocessing steps. Importing this package registers them all."""
 
-from runner.data.preprocess import colour, crops, geometry, resized_crops
+from runner.data.preprocess import colour, crops, geometry, letterbox, resized_crops
 from runner.data.preprocess.augment import policies, warps
 from runner.data.preprocess.base import STEPS, ImageShape, Moment, Stage, Step
 from runner.data.preprocess.recipe import Preprocess, Recipe
@@ -16,6 +16,7 @@ __all__ = [
     "colour",
     "crops",
     "geometry",
+    "letterbox",
     "policies",
     "resized_crops",
     "warps",

@@ -87,7 +87,7 @@ def check_unwarped(steps: Sequence[Step]) -> None:
     """Refuses a step after which `Stage.window` cannot lead predictions back to the file."""
     for step in (each for each in steps if each.warps):
         raise UserError(
-            f"{step.type} turns or shears images, and what `test` finds in them could not be "
+            f"{step.type} turns or shears images, and what is found in them could not be "
             "placed in the original. Keep it to dataset.task.preprocess.train.",
             step.origin(),
         )

@@ -117,7 +117,7 @@ class Resize(Stretch, TakesSize):
 
     def anticipate(self, pixels: Array) -> Array:
         assert self.height and self.width, "`for_input` sets them."
-        return _resampled_by_pillow(pixels, (self.height, self.width), self._filter)
+        return resampled_by_pillow(pixels, (self.height, self.width), self._filter)
 
     def exported(self, images: Tensor, stage: Stage) -> Tensor:
         if not self._is_pillows:
@@ -153,7 +153,7 @@ class ResizeShort(Step):
         sides = pixels.shape[:2]
         if not self._is_within_limit(*sides):
             return pixels
-        return _resampled_by_pillow(pixels, self._new_size(*sides), self.method)
+        return resampled_by_pillow(pixels, self._new_size(*sides), self.method)
 
     def apply(self, images: Tensor, stage: Stage) -> Tensor:
         height, width = height_and_width(images)
@@ -250,7 +250,7 @@ def resampled(images: Tensor, size: tuple[Tensor, Tensor], method: str) -> Tenso
     return tf.cond(is_done, lambda: images, resample)
 
 
-def _resampled_by_pillow(pixels: Array, size: tuple[int, int], method: str) -> Array:
+def resampled_by_pillow(pixels: Array, size: tuple[int, int], method: str) -> Array:
     """Resizes one uint8 image of 1 or 3 channels, quicker than `resampled`. Leaves any other."""
     from PIL import Image
 

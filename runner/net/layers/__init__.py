@@ -1,20 +1,20 @@
 """The layers. Importing this package registers them all."""
 
 from runner.net.layers import (
-    attention,
     convolutions,
     gated,
     hadamard,
     joins,
     normalization,
     pools,
-    positions,
     rescaling,
     shaping,
     simple,
+    upsampling,
     weighted,
 )
 from runner.net.layers.base import LAYERS, Cost, Layer
+from runner.net.layers.transformer import attention, positions
 
 __all__ = [
     "LAYERS",
@@ -31,5 +31,6 @@ __all__ = [
     "rescaling",
     "shaping",
     "simple",
+    "upsampling",
     "weighted",
 ]

@@ -43,6 +43,18 @@ class Flatten(Reshaping):
         return np.tile(inputs[0], math.prod(x[:-1]))
 
 
+@LAYERS.register("flatten_pixels")
+class FlattenPixels(Reshaping):
+    """Lists the pixels of a map row by row, as N x pixels x channels."""
+
+    def shape(self, x: Shape) -> Shape:
+        height, width, channels = image(x)
+        return height * width, channels
+
+    def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
+        return inputs[0]
+
+
 @LAYERS.register("squeeze")
 class Squeeze(Reshaping):
     """Drops axes of size 1."""

@@ -1,4 +1,4 @@
-"""Object detection with YOLOv2. A "slot" is one anchor of one grid cell, and predicts one box."""
+"""Object detection: a network's slots each predict one box, and the best of those are kept."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from statistics import fmean
 from typing import Any, ClassVar, Literal
 
 from runner.config.settings import setting
-from runner.config.types import Count, Fraction, Positive
+from runner.config.types import Count, Fraction, Many, Positive
 from runner.data import boxes
 from runner.data.classes import Classes
-from runner.data.fields import BOXES, NamedArrays
+from runner.data.fields import BOXES, WINDOW, NamedArrays
 from runner.errors import listing
 from runner.lazy import Array, Tensor, Tensors, np, tf
 from runner.net.shapes import Shape
@@ -22,9 +22,12 @@ from runner.report.marks import Mark
 from runner.report.metrics import FRACTION, Scale
 from runner.tasks.base import MOST_MISTAKES, TASKS, Answer, Task, one_hot
 from runner.tasks.detection import overlap, precision
+from runner.tasks.detection.coding import Coding
 from runner.tasks.detection.precision import Detections, Verdict
-from runner.tasks.detection.yolo import Grid, LossWeights, Truth
+from runner.tasks.detection.pyramid import Pyramid
+from runner.tasks.detection.yolo import Grid, LossWeights
 from runner.tasks.measures.intervals import Interval, bootstrap
+from runner.tasks.measures.ranks import ScoreTable
 from runner.tasks.scores import ClassScore, as_columns
 
 log = logging.getLogger(__name__)
@@ -36,17 +39,21 @@ _SWAPPED = [1, 0, 3, 2]
 
 @TASKS.register("detect")
 class Detect(Task):
-    """Boxes around objects, each with a class, learnt as in YOLOv2. Redmon and Farhadi 2017."""
+    """Boxes around objects, each with a class: as in YOLOv2, or with `strides` without anchors."""
 
     learns: ClassVar[tuple[str, ...]] = (BOXES,)
-    reduction: ClassVar[Literal["mean", "sum"]] = "sum"
     score_scales: ClassVar[Mapping[str, Scale]] = {"mAP": FRACTION}
-    class_columns: ClassVar[tuple[str, str]] = ("AP", "boxes")
+    further_scales: ClassVar[Mapping[str, Scale]] = {"coco_mAP": FRACTION}
+    class_columns: ClassVar[tuple[str, ...]] = ("AP", "coco_AP", "boxes")
+    lists_every_class: ClassVar[bool] = True
     running_scales: ClassVar[Mapping[str, Scale]] = {"recall": FRACTION}
     running_metric: ClassVar[str] = "recall"
-    picture_folder: ClassVar[str] = "detect"
+    picture_folders: ClassVar[tuple[str, ...]] = ("detect",)
     final_names: ClassVar[tuple[str, ...]] = ("boxes", "scores", "classes")
 
+    strides: Many[Count] = setting(
+        (), "In pixels, of each map whose cells the output lists. The next four are then unused."
+    )
     num_cells: Count = setting(13, "The rows, and the columns, of the network's output.")
     anchors: tuple[tuple[Positive, Positive], ...] = setting(
         _VOC_ANCHORS, "The usual sizes of boxes, each as [width, height] in cells.", min_length=1
@@ -63,56 +70,73 @@ class Detect(Task):
     eval_score_threshold: Fraction = setting(0.001, "The least score of a box that `eval` ranks.")
     eval_max_boxes: Count = setting(100, "The most boxes that `eval` ranks for an image.")
 
+    @property
+    def reduction(self) -> Literal["mean", "sum"]:  # type: ignore[override]
+        """mayo sums the losses of YOLOv2, and its learning rates rely on that."""
+        return "mean" if self.strides else "sum"
+
     def output_shapes(self, classes: Classes) -> Mapping[str, Shape]:
-        outputs = 5 + classes.count + self.background_class.offset
-        return {self.output: (self.num_cells, self.num_cells, len(self.anchors) * outputs)}
+        return {self.output: self._coding.shape(classes.count + self.background_class.offset)}
 
     def shape_advice(self) -> str:
+        if self.strides:
+            return (
+                "Give it 4 + classes channels for each cell of the maps that dataset.task.strides "
+                "lists, in that order. A stride is the input's side over the map's."
+            )
         return (
             "Make it square, set dataset.task.num_cells to its side, and give it 5 + classes "
-            "channels for each of dataset.task.anchors."
+            "channels for each of dataset.task.anchors. Or use detector.yaml."
         )
 
     def losses(self, outputs: Tensors, fields: Tensors, label_smoothing: float) -> Tensor:
-        grid = outputs[self.output]
-        truth = self._encode(grid, fields[BOXES], label_smoothing)
-        return self._grid.losses(grid, truth, self.loss_weights, self.train_iou_threshold)
+        own, rows = outputs[self.output], fields[BOXES]
+        return self._coding.losses(own, rows, self._shares(own, rows, label_smoothing))
 
     def divergence(self, outputs: Tensors, teacher: Tensors, temperature: float) -> Tensor:
-        return self._grid.divergence(outputs[self.output], teacher[self.output], self.loss_weights)
+        return self._coding.divergence(outputs[self.output], teacher[self.output])
 
     def running_metrics(self, outputs: Tensors, fields: Tensors) -> dict[str, Tensor]:
-        grid = outputs[self.output]
-        truth = self._encode(grid, fields[BOXES], smoothing=0)
-        return {"recall": self._grid.recall(grid, truth, precision.THRESHOLD, self.score_threshold)}
+        own, rows = outputs[self.output], fields[BOXES]
+        shares = self._shares(own, rows, smoothing=0)
+        return {"recall": self._coding.recall(own, rows, shares, self.score_threshold)}
 
     def predict(self, outputs: Tensors) -> Tensors:
-        """Decodes the grid to [N, slots, 4 + classes]: clipped corners, then class scores."""
-        corners, objectness, classes = self._grid.decode(outputs[self.output])
-        slots = tf.concat([tf.clip_by_value(corners, 0, 1), objectness[..., None] * classes], 2)
-        return {**outputs, self.output: slots}
+        """Decodes the output to [N, slots, 4 + classes]: clipped corners, then class scores."""
+        corners, scores = self._coding.decode(outputs[self.output])
+        return {**outputs, self.output: tf.concat([tf.clip_by_value(corners, 0, 1), scores], 2)}
 
     def judge(self, predictions: NamedArrays, fields: NamedArrays) -> list[Verdict]:
-        verdicts = []
-        for slots, rows in zip(predictions[self.output], fields[BOXES], strict=True):
+        verdicts, columns = [], (predictions[self.output], fields[BOXES], fields[WINDOW])
+        for slots, rows, window in zip(*columns, strict=True):
             truth = rows[self._is_object(rows)]
             truth[:, boxes.LABEL] += self.background_class.offset
             found = self._detect(slots, self.eval_score_threshold, self.eval_max_boxes)
+            if self.strides:  # As in `test`. A stored YOLOv2 keeps the score that it has had.
+                truth[:, :4] = _unframed(truth[:, :4], window)
+                found = _inside_image(found, window)
             verdicts.append(precision.judge(found, truth))
         return verdicts
 
     def score(self, verdicts: Sequence[Verdict]) -> dict[str, float]:
         return {"mAP": fmean(precision.average_precisions(verdicts).values() or [0])}
 
+    def further_metrics(self, verdicts: Sequence[Verdict], table: ScoreTable) -> dict[str, float]:
+        return {"coco_mAP": fmean(precision.coco_precisions(verdicts).values() or [0])}
+
     def interval(self, verdicts: Sequence[Verdict]) -> Interval | None:
         cost = sum(len(tries) for _, tries in verdicts)
         return bootstrap(partial(precision.sampled_means, verdicts), len(verdicts), cost)
 
     def per_class(self, verdicts: Sequence[Verdict], classes: Classes) -> list[ClassScore]:
-        values = precision.average_precisions(verdicts)
+        values, strict = precision.average_precisions(verdicts), precision.coco_precisions(verdicts)
         counts = Counter(label for wanted, _ in verdicts for label in wanted)
-        names = enumerate(self.class_names(classes))
-        return [ClassScore(name, values.get(label), counts[label]) for label, name in names]
+        return [
+            ClassScore(name, values[label], counts[label], (strict[label],))
+            if counts[label]
+            else ClassScore(name, None, 0)
+            for label, name in enumerate(self.class_names(classes))
+        ]
 
     def note_caveats(self, verdicts: Sequence[Verdict], classes: Classes) -> None:
         if present := {label for wanted, _ in verdicts for label in wanted}:
@@ -150,15 +174,20 @@ class Detect(Task):
     ) -> Iterator[Answer]:
         for row, (slots, window) in enumerate(zip(predictions[self.output], windows, strict=True)):
             found, pixels = self._detect(slots, self.score_threshold, self.nms_max_boxes), read(row)
-            labels, data, drawn = found.labels.tolist(), [], []
-            details = labels, self.names_of(labels, classes), found.scores.tolist()
-            for box, label, name, score in zip(_unframed(found, window), *details, strict=True):
-                if boxes.is_real(box):  # One that lies in the padding is not.
-                    data.append(
-                        {"class": name, "score": round(score, 6), **_in_pixels(box, pixels)}
-                    )
-                    drawn.append(Mark(box, label, f"{name} {score:.2f}"))
-            yield Answer(data, marks.drawn(pixels, drawn))
+            if len(found.scores) == self.nms_max_boxes:
+                log.warning(
+                    "some image has %d boxes, and any more are left out. To keep those, raise "
+                    "dataset.task.nms_max_boxes.",
+                    self.nms_max_boxes,
+                    extra={"once": True},
+                )
+            corners, labels, scores = _inside_image(found, window)
+            details = labels.tolist(), self.names_of(labels.tolist(), classes), scores.tolist()
+            data, drawn = [], []
+            for box, label, name, score in zip(corners, *details, strict=True):
+                data.append({"class": name, "score": round(score, 6), **_in_pixels(box, pixels)})
+                drawn.append(Mark(box, label, f"{name} {score:.2f}"))
+            yield Answer(data, (marks.drawn(pixels, drawn),))
 
     def parts_of(self, predictions: NamedArrays) -> list[Array]:
         others = dict(predictions)
@@ -198,16 +227,17 @@ class Detect(Task):
             "other dataset.task.nms_max_boxes and score_threshold."
         )
 
-    def _encode(self, grid: Tensor, rows: Tensor, smoothing: float) -> Truth:
-        """Assigns the true boxes, `rows`, to the slots of the network's output, `grid`."""
+    def _shares(self, output: Tensor, rows: Tensor, smoothing: float) -> Tensor:
+        """Returns [N, B, classes]: each true box's share of each of the `output`'s classes."""
         labels = tf.cast(rows[..., boxes.LABEL], tf.int64)  # A GPU leaves int32 to the host.
         labels = tf.where(self._is_object(rows), labels + self.background_class.offset, -1)
-        count = grid.shape[3] // len(self.anchors) - 5
-        return self._grid.encode(rows, one_hot(labels, count, smoothing))
+        return one_hot(labels, self._coding.count_classes(output), smoothing)
 
     @property
-    def _grid(self) -> Grid:
-        return Grid(self.num_cells, self.anchors)
+    def _coding(self) -> Coding:
+        if self.strides:
+            return Pyramid(self.input_size, tuple(self.strides))
+        return Grid(self.num_cells, self.anchors, self.loss_weights, self.train_iou_threshold)
 
     def _is_object(self, rows: Array | Tensor) -> Array | Tensor:
         """Returns a mask of the boxes that are neither padding nor background."""
@@ -225,17 +255,23 @@ class Detect(Task):
     def _faults(self, verdict: Verdict, names: Sequence[str]) -> list[str]:
         """Lists what `test` would get wrong in one image."""
         wanted, tries = verdict
-        sure = [(label, right) for label, score, right in tries if score >= self.score_threshold]
-        missed = Counter(wanted) - Counter(label for label, right in sure if right)
-        false = [f"a false {names[label]}" for label, right in sure if not right]
+        sure = [(label, fared[0]) for label, score, fared in tries if score >= self.score_threshold]
+        missed = Counter(wanted) - Counter(label for label, x in sure if x == precision.RIGHT)
+        false = [f"a false {names[label]}" for label, x in sure if x == precision.WRONG]
         return [f"missed {names[label]}" for label in missed.elements()] + false
 
 
-def _unframed(found: Detections, window: Array) -> Array:
-    """Returns the corners as shares of the original image, of which the input showed `window`."""
+def _unframed(corners: Array, window: Array) -> Array:
+    """Returns `corners` as shares of the original image, of which the input showed `window`."""
     start, end = window.astype(np.float64).reshape(2, 2)
-    points = start + found.corners.reshape(-1, 2, 2) * (end - start)
+    points = start + corners.reshape(-1, 2, 2) * (end - start)
     return np.sort(points, axis=1).reshape(-1, 4).clip(0, 1)
+
+
+def _inside_image(found: Detections, window: Array) -> Detections:
+    """Moves boxes as `_unframed` does, and drops those that lie in the padding."""
+    found = found._replace(corners=_unframed(found.corners, window))
+    return Detections(*(each[boxes.is_real(found.corners)] for each in found))
 
 
 def _in_pixels(corners: Array, pixels: Array) -> dict[str, float]:

@@ -26,6 +26,17 @@ def iou(a: Any, b: Any, library: Any = np) -> Any:
     return shared / library.maximum(boxes.area(a) + boxes.area(b) - shared, _TINY)
 
 
+def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
+    """Returns the IoU, less the share of the box around both that neither covers.
+
+    So it still falls as two boxes that do not overlap move apart. Rezatofighi et al. 2019.
+    """
+    shared = shared_area(a, b, tf)
+    either = boxes.area(a) + boxes.area(b) - shared
+    around = tf.concat([tf.minimum(a[..., :2], b[..., :2]), tf.maximum(a[..., 2:], b[..., 2:])], -1)
+    return shared / either + either / boxes.area(around) - 1
+
+
 def share_inside(a: Array, b: Array) -> Array:
     """Returns the share of `a` that lies in `b`."""
     return shared_area(a, b) / np.maximum(boxes.area(a), _TINY)

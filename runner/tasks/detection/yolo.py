@@ -14,6 +14,8 @@ from runner.config.settings import Settings, setting
 from runner.config.types import NonNegative
 from runner.data import boxes
 from runner.lazy import Array, Tensor, np, tf
+from runner.net.shapes import Shape
+from runner.tasks.detection import precision
 from runner.tasks.detection.overlap import iou
 
 
@@ -43,12 +45,27 @@ class Truth(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """`cells` x `cells` cells, each with these `anchors` of width and height in cells."""
+    """A `Coding` of `cells` x `cells` cells, each with `anchors` of width and height in cells.
+
+    A slot whose box has an IoU above `threshold` with a true one is spared the no-object term.
+    """
 
     cells: int
     anchors: Sequence[tuple[float, float]]
+    weights: LossWeights
+    threshold: float
 
-    def decode(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def shape(self, classes: int) -> Shape:
+        return self.cells, self.cells, len(self.anchors) * (5 + classes)
+
+    def count_classes(self, outputs: Tensor) -> int:
+        return outputs.shape[3] // len(self.anchors) - 5
+
+    def decode(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        corners, objectness, classes = self._parts(outputs)
+        return corners, objectness[..., None] * classes
+
+    def _parts(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Returns each slot's corners, objectness and class probabilities."""
         slots = self._slots(outputs)
         origins, anchors = self._layout()
@@ -61,7 +78,7 @@ class Grid:
         corners = tf.concat([top, left, bottom, right], 2)
         return corners, tf.sigmoid(slots[..., 4]), tf.nn.softmax(slots[..., 5:])
 
-    def encode(self, rows: Tensor, classes: Tensor) -> Truth:
+    def _encode(self, rows: Tensor, classes: Tensor) -> Truth:
         """Gives each box to the cell of its centre and the anchor that its shape fits best.
 
         Of several boxes with one slot, the first gets it. A box with no share of any of the
@@ -83,13 +100,8 @@ class Grid:
         codes = tf.concat([centres - cells, tf.math.log(sizes / tf.gather(anchors, best))], 2)
         return Truth(rows[..., :4], slots, codes, classes)
 
-    def losses(
-        self, outputs: Tensor, truth: Truth, weights: LossWeights, threshold: float
-    ) -> Tensor:
-        """Returns each image's loss, as [N].
-
-        A slot whose box has an IoU above `threshold` with a true one is spared the no-object term.
-        """
+    def losses(self, outputs: Tensor, rows: Tensor, classes: Tensor) -> Tensor:
+        truth, weights = self._encode(rows, classes), self.weights
         own = truth.slots @ self._slots(outputs)
         codes = tf.concat([tf.sigmoid(own[..., :2]), own[..., 2:4]], 2)
         by_box = (
@@ -97,18 +109,15 @@ class Grid:
             + weights.present * (1 - tf.sigmoid(own[..., 4])) ** 2
             + weights.label * tf.reduce_sum((tf.nn.softmax(own[..., 5:]) - truth.classes) ** 2, 2)
         )
-        corners, objectness, _ = self.decode(outputs)
+        corners, objectness, _ = self._parts(outputs)
         overlap = tf.reduce_max(iou(corners[:, None], truth.corners[:, :, None], tf), 1)
-        is_empty = tf.cast(overlap <= threshold, tf.float32) * (1 - tf.reduce_sum(truth.slots, 1))
+        is_far = tf.cast(overlap <= self.threshold, tf.float32)
+        is_empty = is_far * (1 - tf.reduce_sum(truth.slots, 1))
         present = tf.reduce_sum(by_box * tf.reduce_sum(truth.slots, 2), 1)
         return present + weights.absent * tf.reduce_sum(is_empty * objectness**2, 1)
 
-    def divergence(self, outputs: Tensor, teacher: Tensor, weights: LossWeights) -> Tensor:
-        """Returns each image's loss, as [N], with a `teacher`'s outputs for the truth.
-
-        A slot's box and class count as far as the teacher sees an object there. Mehta and Ozturk
-        2018.
-        """
+    def divergence(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+        """A slot counts as far as the teacher sees an object there. Mehta and Ozturk 2018."""
 
         def parts(slots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             codes = tf.concat([tf.sigmoid(slots[..., :2]), slots[..., 2:4]], 2)
@@ -118,19 +127,13 @@ class Grid:
         box, objectness, label = (
             tf.reduce_sum((a - b) ** 2, 2) for a, b in zip(own, wanted, strict=True)
         )
-        contents = weights.coordinate * box + weights.label * label
+        contents = self.weights.coordinate * box + self.weights.label * label
         return tf.reduce_sum(objectness + wanted[1][..., 0] * contents, 1)
 
-    def recall(self, outputs: Tensor, truth: Truth, threshold: float, least: float) -> Tensor:
-        """Returns the share of each image's boxes that their slots detect, or 1 if it has none.
-
-        That takes the right class, an IoU of at least `threshold`, and a score of at least `least`.
-        """
-        corners, objectness, classes = self.decode(outputs)
-        scores = truth.slots @ (objectness[..., None] * classes)
-        is_placed = (
-            iou(truth.slots @ tf.clip_by_value(corners, 0, 1), truth.corners, tf) >= threshold
-        )
+    def recall(self, outputs: Tensor, rows: Tensor, classes: Tensor, least: float) -> Tensor:
+        truth, (corners, scores) = self._encode(rows, classes), self.decode(outputs)
+        corners, scores = truth.slots @ tf.clip_by_value(corners, 0, 1), truth.slots @ scores
+        is_placed = iou(corners, truth.corners, tf) >= precision.THRESHOLD
         is_named = tf.equal(tf.argmax(scores, 2), tf.argmax(truth.classes, 2))
         is_named &= tf.reduce_max(scores, 2) >= least
         is_learnt = tf.reduce_sum(truth.slots, 2)

@@ -24,8 +24,9 @@ def warn_of_unconverted_weights(trainer: Trainer) -> None:
     if trainer.engine.loaded is None and "convert.from" in config and config["convert.from"]:
         log.warning(
             "training starts from random weights, and not from those of %s. Put convert before "
-            "train to use those, or set convert.from=null to train from nothing.",
+            "train to use those, or set convert.from=null%s to train from nothing.",
             config["convert.from"],
+            " and train.freeze=[]" if trainer.settings.freeze else "",
         )
 
 

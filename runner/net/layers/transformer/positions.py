@@ -11,8 +11,8 @@ from runner.lazy import Array, Tensor, np, tf
 from runner.net.channels.flow import Channels, Flow
 from runner.net.components.initializers import INITIALIZERS, Initializer, TruncatedNormal
 from runner.net.context import Context
-from runner.net.layers.attention import count_tokens
 from runner.net.layers.base import LAYERS, Cost, Layer
+from runner.net.layers.transformer.attention import count_tokens
 from runner.net.layers.weighted import OptionalRegularizer
 from runner.net.shapes import Pair, Shape, image
 from runner.roles import Role

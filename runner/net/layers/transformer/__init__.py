@@ -1,0 +1,1 @@
+"""The layers that are particular to transformers."""
