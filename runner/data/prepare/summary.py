@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from runner.config.system import System
@@ -15,6 +15,7 @@ from runner.data.fields import (
     IMAGE,
     NamedArrays,
 )
+from runner.data.masks import IGNORED
 from runner.data.pipeline import Batches
 from runner.data.pipeline.order import Shuffled
 from runner.data.preprocess import Recipe
@@ -23,7 +24,7 @@ from runner.data.sources import Source
 from runner.data.sources.base import Split
 from runner.lazy import tf, v1
 from runner.report import pictures
-from runner.report.tables import Table
+from runner.report.tables import Formatted, Table
 
 _MOST_CLASSES, _CLASSES_AT_EACH_END = 40, 10
 _MOST_SIZES = 8
@@ -41,7 +42,9 @@ def show(
     """Prints the tables, a line for each split, and the findings. `in_full` cuts no list short."""
     sizes = {split: each.count_sizes() for split, each in splits.items()}
     labels = {split: each.labels for split, each in splits.items()}
-    for table in (_class_table(labels, names, in_full), _size_table(sizes)):
+    has_masks = any(each.pixels for each in splits.values())
+    classes = _mask_table(splits, names) if has_masks else _class_table(labels, names, in_full)
+    for table in (classes, _size_table(sizes)):
         if table.rows:
             table.show()
     for split, each in splits.items():
@@ -79,6 +82,21 @@ def _class_table(
         folded = ("...", f"{len(rest):,} more", *sums)
         rows = [*map(row, ranked[:end]), folded, *map(row, ranked[-end:])]
     return Table(("label", "class", *counts), rows).with_totals(*counts)
+
+
+def _mask_table(splits: Mapping[Split, SplitContents], names: Mapping[int, str]) -> Table:
+    """Lists the images that show each class and its share of the pixels, then the share ignored."""
+
+    def cells(label: int) -> Iterator[object]:
+        for each in splits.values():
+            share = each.pixels[label] / max(each.pixels.total(), 1)
+            yield None if label == IGNORED else each.labels[label]
+            yield Formatted(share, f"{share:.2%}")
+
+    labels = sorted({label for each in splits.values() for label in each.pixels} - {IGNORED})
+    rows = [(str(label), names[label], *cells(label)) for label in labels]
+    columns = (f"{split} {unit}" for split in splits for unit in ("images", "pixels"))
+    return Table(("label", "class", *columns), [*rows, ("", "(ignored)", *cells(IGNORED))])
 
 
 def _size_table(counts: Mapping[Split, Counter[tuple[int, ...]]]) -> Table:

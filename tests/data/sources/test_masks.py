@@ -10,8 +10,10 @@ from PIL import Image, ImageFile
 from runner import Config, UserError
 from runner.data import masks
 from runner.data.audit import quick
+from runner.data.audit.full import SplitContents
 from runner.data.fields import IMAGE, MASK
 from runner.data.jpeg import ORIENTATION
+from runner.data.prepare import summary
 from runner.data.sources.annotations import voc_masks
 from runner.data.sources.annotations.outlines import Polygons
 from runner.data.sources.segmentation import survey
@@ -217,6 +219,18 @@ def test_masks_are_checked_again_only_once_one_changes(monkeypatch):
 def test_classes_that_are_not_selected_are_ignored():
     pair()
     assert masks_in("dataset.select.classes=[2, 0]") == [np.array([1, -1, 0, -1])[LABELS].tolist()]
+
+
+def test_data_info_counts_images_and_pixels(capsys):
+    pair()
+    pair(GREY * 0, "2")
+    catalog = experiment_of().catalog
+    contents = SplitContents(catalog, "train", catalog.source("train"), 1)
+    summary.show({"train": contents}, [], catalog.label_names, in_full=False)
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["0", "0", "2", "64.58%"] in rows
+    assert ["2", "2", "1", "10.42%"] in rows
+    assert [(row[0], row[-1]) for row in rows if "(ignored)" in row] == [("(ignored)", "8.33%")]
 
 
 def test_voc(monkeypatch):
