@@ -16,6 +16,7 @@ from docopt import docopt
 from PIL import Image
 
 from runner import Config
+from runner.data.fields import IMAGE, LABELS
 from runner.experiment.experiment import Experiment
 from runner.tasks.detection.overlap import shared_area
 
@@ -80,7 +81,8 @@ def main() -> None:
     arguments = docopt(__doc__)
     experiment = Experiment(Config("fashion_mnist.yaml"))
     sources = map(experiment.source, ("train", "validate"))
-    train, test = (source.read(np.arange(len(source)))[:2] for source in sources)
+    examples = (source.read(np.arange(len(source))) for source in sources)
+    train, test = ((each[IMAGE], each[LABELS]) for each in examples)
     if arguments["--held-out"]:
         train, test = [each[:-10_000] for each in train], [each[-10_000:] for each in train]
     for name, items in zip(COUNTS, (train, test), strict=True):

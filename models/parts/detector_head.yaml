@@ -9,7 +9,7 @@ dataset.task:
     preprocess:
         shape: {height: 320, width: 320}
         train:
-            - {type: random_zoom, scale: [0.6, 1.5], ratio: [0.85, 1.18]}
+            - {type: random_zoom, scale: [0.75, 1.33], ratio: [0.85, 1.18]}
             - random_flip
             - {type: color_jitter, brightness: 0.3, contrast: 0.3, saturation: 0.3}
         validate: [letterbox]
@@ -48,4 +48,4 @@ model:
         - {from: neck32, with: head32, to: head32}
         - {from: [head8, head16, head32], with: cells, to: output}
 
-system: {batch_size_per_gpu: 8, max_epochs: 25}
+system: {batch_size_per_gpu: 4, max_epochs: 20}

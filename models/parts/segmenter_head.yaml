@@ -33,4 +33,4 @@ model:
         - {from: [neck16, stride8], with: neck8, to: neck8}
         - {from: [neck8, stride4], with: [neck4, head], to: output}
 
-system: {batch_size_per_gpu: 8, max_epochs: 25}
+system: {batch_size_per_gpu: 4, max_epochs: 18}

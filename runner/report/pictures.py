@@ -74,14 +74,15 @@ def channels(path: Path, maps: Array) -> None:
 
 def batch(path: Path, images: Array, overlays: Sequence[Overlay], *, title: str) -> None:
     """Draws [N, height, width, channels] on one scale, which the title states."""
-    rows = math.ceil(len(images) / _COLUMNS)
-    height = rows * (_CELL_INCHES + 0.2) + 0.5
+    columns = _COLUMNS if len(images) > _COLUMNS else _COLUMNS // 2  # A few can be larger.
+    rows = math.ceil(len(images) / columns)
+    height = rows * (_CELL_INCHES * _COLUMNS / columns + 0.2) + 0.5
     figure = figures.figure(_COLUMNS * _CELL_INCHES, height)
     title += f": {' x '.join(map(str, images.shape[1:]))}"
     title += f", values from {images.min():.3g} to {images.max():.3g}"
     figures.text(figure, 0.5, 1 - 0.25 / height, title, ha="center", va="center")
     grid = figure.add_gridspec(
-        rows, _COLUMNS, left=0.01, right=0.99, bottom=0.3 / height, top=1 - 0.5 / height, wspace=0.1
+        rows, columns, left=0.01, right=0.99, bottom=0.3 / height, top=1 - 0.5 / height, wspace=0.1
     )
     for index, (pixels, overlay) in enumerate(zip(_levels(images), overlays, strict=True)):
         axes = figure.add_subplot(grid[index])
