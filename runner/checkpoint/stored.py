@@ -24,7 +24,7 @@ _SMALL_BYTES = 1 << 26
 DEFLATE_RATIO = 1100
 """More than zip and gzip can shrink anything by."""
 
-ARITHMETIC = 2
+ARITHMETIC = 3
 """Goes up when the same line starts to draw or round differently, so that resuming can say so."""
 CONVENTIONS = 3
 """Goes up when the same data is read differently. A run keeps the version that it began with.

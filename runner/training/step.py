@@ -62,7 +62,8 @@ class TrainingStep:
         self._teacher, self._teacher_weights = self._load_teacher()
         network = features.rest if features else experiment.network
         network = self._teacher.with_hints(network) if self._teacher else network
-        self._network = passes.for_training(network, self._frozen)
+        device = engine.layout.towers.kind
+        self._network = passes.for_training(network, self._frozen, device, self._system.precision)
         self._segments = self._settings.segments(self._network, experiment.network)
         self._rate_factors = rate_factors(experiment.network, self._settings.layer_decay or 1)
         is_scaled = self._system.precision == "float16"

@@ -11,11 +11,20 @@ from collections.abc import Collection
 from runner.net.network import Network
 from runner.net.passes.early_pooling import pool_early
 from runner.net.passes.folding import fold_batch_norm
+from runner.net.passes.winograd import use_winograd
 
 
-def for_training(network: Network, frozen: Collection[str]) -> Network:
-    """Returns the network to train, in which the `frozen` layers run as in evaluation."""
-    return pool_early(fold_batch_norm(network, frozen))
+def for_training(network: Network, frozen: Collection[str], device: str, dtype: str) -> Network:
+    """Returns the network to train, in which the `frozen` layers run as in evaluation.
+
+    Args:
+        device: The kind that it will run on: CPU, GPU or TPU.
+        dtype: What its layers will compute in.
+    """
+    network = fold_batch_norm(network, frozen)
+    if device == "CPU" and dtype == "float32":
+        network = use_winograd(network)
+    return pool_early(network)
 
 
 def for_inference(network: Network) -> Network:
