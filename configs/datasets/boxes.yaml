@@ -1,8 +1,8 @@
-# Your own images, with their boxes as Pascal VOC XML or COCO JSON:
-#     runner tiny_yolo.yaml boxes.yaml dataset.path.train=photos train eval
+# Your own images, with their boxes as Pascal VOC's, COCO's, YOLO's or labelme's files:
+#     runner detector.yaml boxes.yaml dataset.path.train=photos convert train eval
 dataset:
     name: null  # So it is named after the folder.
-    advice: Set dataset.path.train to a folder of images and their XML files, or to a COCO file.
+    advice: Set dataset.path.train to a folder of images with VOC, COCO, YOLO or labelme files.
     # Without dataset.path.validate or photos/val/, this share is kept for validation.
     hold_out: 0.2
     task:

@@ -28,12 +28,6 @@ def decode(mask: bytes) -> Array:
     return np.repeat(labels, np.diff(ends, prepend=0)).reshape(size)
 
 
-def size_of(mask: bytes) -> tuple[int, int]:
-    """Returns the height and width of a stored mask."""
-    height, width = _parts(mask)[0].tolist()
-    return height, width
-
-
 def areas(mask: bytes) -> dict[int, int]:
     """Returns how many pixels each label of a stored mask has, IGNORED included."""
     _, ends, labels = _parts(mask)

@@ -53,11 +53,14 @@ class View(Source):
     def name_of(self, index: int) -> str:
         return self.source.name_of(self.inner(index))
 
+    def annotation_of(self, index: int) -> str:
+        return self.source.annotation_of(self.inner(index))
+
     def under_new_labels(self, examples: NamedArrays, indices: Array) -> NamedArrays:
         """Returns the source's `examples`, which are at `indices` of this view, as it has them."""
 
         def name_of(row: int) -> str:
-            return self.name_of(indices[row])
+            return self.annotation_of(indices[row])
 
         relabel = partial(self._relabelled, name_of=name_of)
         return {k: self.fields[k].relabel(each, relabel, name_of) for k, each in examples.items()}

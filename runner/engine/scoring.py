@@ -104,7 +104,11 @@ class Scorer:
         verdicts = list(scores.verdicts.values())
         classes = self._task.per_class(verdicts, self._experiment.classes)
         worst = sorted((x for x in classes if x.examples), key=lambda x: (x.value, -x.examples))
-        return replace(scores, interval=self._task.interval(verdicts), worst_classes=tuple(worst))
+        further = self._task.further_by_class(verdicts, self._experiment.classes)
+        interval = self._task.interval(verdicts)
+        return replace(
+            scores, interval=interval, worst_classes=tuple(worst), further_by_class=further
+        )
 
     def _judge(
         self, between_batches: Callable[[], None], activity: Activity, table: ScoreTable

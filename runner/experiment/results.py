@@ -114,6 +114,7 @@ def store_results(experiment: Experiment, state: Checkpoint | None, scores: Scor
     progress = dataclasses.asdict(state.metadata.progress) if state else {}
     results = {"metrics": dict(scores.metrics), "count": scores.count, "loss": scores.loss}
     results |= {"further": dict(scores.further), "interval": scores.interval}
+    results |= {"further_by_class": scores.further_by_class} if scores.further_by_class else {}
     results |= {**scores.ranking.as_data(), **progress, **analysis}
     results[journal.SCORED_UNDER] = _scored_under(experiment, state) if state else {}
     path = experiment.run_folder.path / journal.RESULTS

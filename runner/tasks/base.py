@@ -30,7 +30,7 @@ from runner.report.metrics import AMOUNT, LOSS, Scale
 from runner.tasks.measures.intervals import Interval
 from runner.tasks.measures.ranks import ScoreTable
 from runner.tasks.metrics import METRICS, Metric
-from runner.tasks.scores import ClassScore
+from runner.tasks.scores import ByClass, ClassScore
 from runner.tasks.terms import TERMS, Term
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class Task(Component):
     """The metrics that `score` gives."""
     further_scales: ClassVar[Mapping[str, Scale]] = {}
     """The metrics that `further_metrics` gives. A user's term or metric may take such a name."""
-    class_columns: ClassVar[tuple[str, ...]] = ("", "")
+    class_columns: ClassVar[tuple[str, str]] = ("", "")
     """What the `value`, any `further` ones, and the `examples` of `per_class` are called."""
     lists_every_class: ClassVar[bool] = False
     """Whether `eval` prints the scores of all classes, and not only of the worst."""
@@ -155,6 +155,10 @@ class Task(Component):
     def interval(self, verdicts: Sequence[Any]) -> Interval | None:
         """Returns the 95% interval of the first metric of `score`, if there is a sound one."""
         return None
+
+    def further_by_class(self, verdicts: Sequence[Any], classes: Classes) -> ByClass:
+        """Returns any scores of the classes besides that of `per_class`."""
+        return {}
 
     def per_class(self, verdicts: Sequence[Any], classes: Classes) -> list[ClassScore]:
         """Returns how each class fared, in the order of the network's outputs."""

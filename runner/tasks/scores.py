@@ -10,6 +10,9 @@ from runner.net.estimates import Activity
 from runner.report.metrics import LOSS, Ranking
 from runner.tasks.measures.intervals import Interval
 
+ByClass = Mapping[str, Mapping[str, float]]
+"""Scores from 0 to 1, by their own name and then by that of the class."""
+
 
 class ClassScore(NamedTuple):
     """How one class fared.
@@ -18,20 +21,17 @@ class ClassScore(NamedTuple):
         name: Its name, or its label as text.
         value: Its recall, average precision or IoU, from 0 to 1. None if the data lacks the class.
         examples: Its images, its boxes or its pixels.
-        further: Any other scores from 0 to 1.
     """
 
     name: str
     value: float | None
     examples: int
-    further: tuple[float, ...] = ()
 
 
 def as_columns(scores: Sequence[ClassScore]) -> dict[str, list[Any]]:
     """Returns the scores of all classes under the keys that eval.json has for them."""
-    *columns, further = map(list, zip(*scores, strict=True))
-    found = dict(zip(("classes", "per_class", "counts"), columns, strict=True))
-    return found | {"per_class_further": further} if any(further) else found
+    columns = map(list, zip(*scores, strict=True))
+    return dict(zip(("classes", "per_class", "counts"), columns, strict=True))
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Scores:
         further: The task's other metrics by name, such as `macro_f1`.
         interval: That of the first of the `metrics`, if the task has one.
         worst_classes: All the classes that the data has, from the worst to the best.
+        further_by_class: For each further score that classes have, its value by their names.
         has_loss: False for an exported file that the loss cannot be told from. Then that is NaN.
     """
 
@@ -62,6 +63,7 @@ class Scores:
     interval: Interval | None = field(default=None, repr=False, compare=False)
     worst_classes: Sequence[ClassScore] = field(default=(), repr=False, compare=False)
     has_loss: bool = field(default=True, repr=False, compare=False)
+    further_by_class: ByClass = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def with_loss(self) -> dict[str, float]:

@@ -46,7 +46,7 @@ class Segment(Task):
     learns: ClassVar[tuple[str, ...]] = (MASK,)
     score_scales: ClassVar[Mapping[str, Scale]] = {"mIoU": FRACTION}
     further_scales: ClassVar[Mapping[str, Scale]] = {"pixel_accuracy": FRACTION}
-    class_columns: ClassVar[tuple[str, ...]] = ("IoU", "pixels")
+    class_columns: ClassVar[tuple[str, str]] = ("IoU", "pixels")
     lists_every_class: ClassVar[bool] = True
     running_scales: ClassVar[Mapping[str, Scale]] = {"accuracy": FRACTION}
     picture_folders: ClassVar[tuple[str, ...]] = ("masks", "overlays")

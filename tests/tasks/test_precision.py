@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+from runner import Config
 from runner.data import boxes
+from runner.data.fields import BOXES, WINDOW
+from runner.experiment.experiment import Experiment
 from runner.tasks.detection.precision import Detections, average_precisions, coco_precisions, judge
 from tests.scenes import pycocotools_precisions
 
@@ -52,3 +55,13 @@ def test_a_difficult_box_need_not_be_found_and_may_be():
 
 def test_a_class_that_is_never_found_scores_nothing():
     assert average_precisions([([3], [])]) == {3: 0}
+
+
+def test_each_class_may_have_a_hundred_boxes_as_in_coco():
+    task = Experiment(Config("detector.yaml", "boxes.yaml")).task
+    starts, labels = np.mgrid[:12, :10].reshape(2, -1).T / 12, np.arange(120) % 2
+    corners = np.c_[starts, starts + 0.05]
+    rows = np.c_[corners, labels, np.full(120, boxes.PLAIN)]
+    fields = {BOXES: rows[None], WINDOW: np.array([[0, 0, 1, 1.0]])}
+    verdicts = task.judge({"output": np.c_[corners, np.eye(2)[labels]][None]}, fields)
+    assert task.score(verdicts) == {"mAP": pytest.approx(1)}

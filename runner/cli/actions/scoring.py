@@ -81,13 +81,14 @@ def _show(scores: Scores, task: Task, note: str = "") -> None:
     classes, heading = scores.worst_classes, "classes, worst first"
     if not task.lists_every_class:
         classes, heading = [x for x in classes[:_MOST_CLASSES] if x.value != 1], "worst classes"
-    if rows := [
-        (f"  {name}", *(Formatted(x, FRACTION.format(x)) for x in (value, *further)), examples)
-        for name, value, examples, further in classes
-        if value is not None
-    ]:
+    rows = []
+    for name, value, examples in classes:
+        values = [value or 0, *(each[name] for each in scores.further_by_class.values())]
+        rows.append((f"  {name}", *(Formatted(x, FRACTION.format(x)) for x in values), examples))
+    if rows:
         print()
-        Table((heading, *task.class_columns), rows).show()
+        score, count = task.class_columns
+        Table((heading, score, *scores.further_by_class, count), rows).show()
     sys.stdout.flush()
 
 

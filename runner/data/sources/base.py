@@ -112,6 +112,10 @@ class Source(ABC):
     def name_of(self, index: int) -> str:
         """Says where a user would find an example."""
 
+    def annotation_of(self, index: int) -> str:
+        """Says where a user would find an example's labels."""
+        return self.name_of(index)
+
     @cached_property
     def labels(self) -> Array:
         """Every example's label, or NO_CLASS. A subclass that knows them already can set this."""

@@ -131,6 +131,8 @@ def header_of(path: str) -> Header:
             # The method of PNG's own class would decode the pixels, in search of a later tag.
             if image.format == "TIFF" and Image.getexif(image).get(ORIENTATION, UPRIGHT) != UPRIGHT:
                 image.load()  # That turns it, and removes its tag.
+            elif image.format == "PNG" and _ends_with_exif(file):
+                image.load()
             tag = Image.getexif(image).get(ORIENTATION, UPRIGHT)
             return Header(image.height, image.width, int(tag) if tag in _TURNS else UPRIGHT)
     except OSError as error:
@@ -168,6 +170,12 @@ def upright(image: Image) -> Image:
     image.load()  # That turns a TIFF file, and removes its tag.
     method = _TURNS.get(image.getexif().get(ORIENTATION, UPRIGHT))
     return image if method is None else image.transpose(Transpose[method])
+
+
+def _ends_with_exif(png: IO[bytes]) -> bool:
+    """Tells whether a PNG file may have EXIF data after its pixels, where some tools put it."""
+    png.seek(max(0, png.seek(0, os.SEEK_END) - (1 << 17)))
+    return b"exif" in png.read().lower()
 
 
 def _warn_of_losses(image: Image) -> None:

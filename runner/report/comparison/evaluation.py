@@ -56,8 +56,12 @@ def _by_class(results: Mapping[str, Any]) -> Table:
     columns = {heading: key for heading, key in columns.items() if key in results}
     entries = zip(*(results[key] for key in columns.values()), strict=True)
     scored = sorted((each for each in entries if each[1] is not None), key=lambda each: each[1])
-    rows = [(name, Formatted(x, FRACTION.format(x)), *count) for name, x, *count in scored]
-    return Table(list(columns), rows)
+    further, rows = results.get("further_by_class", {}), []
+    for name, value, *count in scored:
+        values = [value, *(each[name] for each in further.values())]
+        rows.append((name, *(Formatted(x, FRACTION.format(x)) for x in values), *count))
+    headings = list(columns)
+    return Table([*headings[:2], *further, *headings[2:]], rows)
 
 
 def _figure(mistake: Mapping[str, Any]) -> str:

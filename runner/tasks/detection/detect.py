@@ -28,7 +28,7 @@ from runner.tasks.detection.pyramid import Pyramid
 from runner.tasks.detection.yolo import Grid, LossWeights
 from runner.tasks.measures.intervals import Interval, bootstrap
 from runner.tasks.measures.ranks import ScoreTable
-from runner.tasks.scores import ClassScore, as_columns
+from runner.tasks.scores import ByClass, ClassScore, as_columns
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Detect(Task):
     learns: ClassVar[tuple[str, ...]] = (BOXES,)
     score_scales: ClassVar[Mapping[str, Scale]] = {"mAP": FRACTION}
     further_scales: ClassVar[Mapping[str, Scale]] = {"coco_mAP": FRACTION}
-    class_columns: ClassVar[tuple[str, ...]] = ("AP", "coco_AP", "boxes")
+    class_columns: ClassVar[tuple[str, str]] = ("AP", "boxes")
     lists_every_class: ClassVar[bool] = True
     running_scales: ClassVar[Mapping[str, Scale]] = {"recall": FRACTION}
     running_metric: ClassVar[str] = "recall"
@@ -68,7 +68,9 @@ class Detect(Task):
     score_threshold: Fraction = setting(0.3, "The least score of a box that `test` reports.")
     nms_max_boxes: Count = setting(10, "The most boxes that `test` reports for an image.")
     eval_score_threshold: Fraction = setting(0.001, "The least score of a box that `eval` ranks.")
-    eval_max_boxes: Count = setting(100, "The most boxes that `eval` ranks for an image.")
+    eval_max_boxes: Count = setting(
+        100, "The most boxes that `eval` ranks for an image; with `strides`, for each class."
+    )
 
     @property
     def reduction(self) -> Literal["mean", "sum"]:  # type: ignore[override]
@@ -111,7 +113,7 @@ class Detect(Task):
         for slots, rows, window in zip(*columns, strict=True):
             truth = rows[self._is_object(rows)]
             truth[:, boxes.LABEL] += self.background_class.offset
-            found = self._detect(slots, self.eval_score_threshold, self.eval_max_boxes)
+            found = self._ranked(slots)
             if self.strides:  # As in `test`. A stored YOLOv2 keeps the score that it has had.
                 truth[:, :4] = _unframed(truth[:, :4], window)
                 found = _inside_image(found, window)
@@ -129,14 +131,16 @@ class Detect(Task):
         return bootstrap(partial(precision.sampled_means, verdicts), len(verdicts), cost)
 
     def per_class(self, verdicts: Sequence[Verdict], classes: Classes) -> list[ClassScore]:
-        values, strict = precision.average_precisions(verdicts), precision.coco_precisions(verdicts)
+        values = precision.average_precisions(verdicts)
         counts = Counter(label for wanted, _ in verdicts for label in wanted)
         return [
-            ClassScore(name, values[label], counts[label], (strict[label],))
-            if counts[label]
-            else ClassScore(name, None, 0)
+            ClassScore(name, values.get(label), counts[label])
             for label, name in enumerate(self.class_names(classes))
         ]
+
+    def further_by_class(self, verdicts: Sequence[Verdict], classes: Classes) -> ByClass:
+        names, values = self.class_names(classes), precision.coco_precisions(verdicts)
+        return {"coco_AP": {names[label]: value for label, value in values.items()}}
 
     def note_caveats(self, verdicts: Sequence[Verdict], classes: Classes) -> None:
         if present := {label for wanted, _ in verdicts for label in wanted}:
@@ -146,7 +150,9 @@ class Detect(Task):
                 "no validation image has a box to find, so mAP is 0 whatever the network does. "
                 "Check the annotations of dataset.path.validate."
             )
-        if crowded := [n for wanted, _ in verdicts if (n := len(wanted)) > self.eval_max_boxes]:
+        counts = (Counter(wanted).values() for wanted, _ in verdicts)
+        limited = (max(each, default=0) if self.strides else sum(each) for each in counts)
+        if crowded := [count for count in limited if count > self.eval_max_boxes]:
             log.warning(
                 "%d validation images have more than %d boxes, and up to %d, so mAP cannot reach "
                 "100%%. Raise dataset.task.eval_max_boxes.",
@@ -242,6 +248,17 @@ class Detect(Task):
     def _is_object(self, rows: Array | Tensor) -> Array | Tensor:
         """Returns a mask of the boxes that are neither padding nor background."""
         return boxes.is_real(rows) & (rows[..., boxes.LABEL] >= float(self.background_class.has))
+
+    def _ranked(self, slots: Array) -> Detections:
+        """Returns the boxes that `eval` ranks. With `strides`, each class has its own limit."""
+        limits = self.eval_score_threshold, self.eval_max_boxes
+        if not self.strides or not len(slots):
+            return self._detect(slots, *limits)
+        labels = slots[:, 4 + int(self.background_class.use) :].argmax(axis=1)
+        parts = [self._detect(slots[labels == each], *limits) for each in np.unique(labels)]
+        found = Detections(*map(np.concatenate, zip(*parts, strict=True)))
+        order = np.argsort(-found.scores, kind="stable")
+        return Detections(*(each[order] for each in found))
 
     def _detect(self, slots: Array, least: float, most: int) -> Detections:
         """Returns up to `most` boxes that score at least `least`, after non-max suppression."""

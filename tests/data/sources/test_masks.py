@@ -55,7 +55,7 @@ def masks_in(*words, split="train"):
     for index in np.arange(len(source))[:, None]:
         example = source.read(index)
         assert example[MASK] == source.read_encoded(index)[MASK]
-        assert masks.size_of(example[MASK][0]) == example[IMAGE].shape[1:3]
+        assert masks.decode(example[MASK][0]).shape == example[IMAGE].shape[1:3]
         found.append(masks.decode(example[MASK][0]).tolist())
     return found
 
@@ -119,6 +119,66 @@ def test_black_and_white_are_two_classes(mask):
     assert experiment_of().classes.names == ("background", "crack")
 
 
+@pytest.mark.parametrize("mask", [LABELS > 0, (LABELS > 0) * np.uint8(255)])
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [("_classes.csv", "0,wall\n1,crack"), ("labelmap.txt", "wall:0,0,0::\ncrack:250,50,83::")],
+)
+def test_a_table_without_white_only_names_black_and_white(mask, file, text):
+    pair(mask)
+    write(f"a/{file}", text)
+    assert masks_in() == [(LABELS > 0).astype(int).tolist()]
+    assert experiment_of().classes.names == ("wall", "crack")
+
+
+def test_a_skipped_mask_cannot_leave_only_the_background():
+    pair((LABELS > 0) * np.uint8(255))
+    pair((LABELS > 0) * np.uint8(254), "2")
+    write("a/classes.txt", "wall\ncrack")
+    with pytest.raises(UserError, match=r"1\.png: has white, which is ignored"):
+        masks_in("dataset.skip_bad=true")
+
+
+def test_palettes_of_each_file_need_a_table():
+    pair(with_palette(GREY % 4, COLOURS))
+    pair(with_palette(3 - GREY % 4, COLOURS[::-1]), "2")
+    with pytest.raises(UserError, match=r"1\.png: .*index 0 of its palette, and .*2\.png at 3"):
+        masks_in()
+    write("a/label_colors.txt", "9 9 9\tsky\n128 0 0\t\troad\n0 128 64\tcar\n0 0 0\t\tVoid")
+    assert masks_in() == [LABELS.tolist()] * 2
+
+
+def test_validation_masks_elsewhere_use_the_training_table():
+    pair(COLOURS[LABELS])
+    pair(COLOURS[LABELS], split="holdout")
+    write("a/class_dict.csv", TABLE)
+    words = "dataset.path={train: a/images/train, validate: a/images/holdout}"
+    assert masks_in(words, split="validate") == [LABELS.tolist()]
+
+
+def test_a_label_map_of_names_alone_is_no_table():
+    pair()
+    write("a/labelmap.txt", "sky\nroad\ncar2")
+    assert masks_in() == [LABELS.tolist()]
+
+
+def test_noise_among_the_classes_is_named(caplog):
+    pair(np.random.default_rng(0).integers(0, 20, (16, 16), np.uint8))
+    write("a/classes.txt", "\n".join(f"class{k}" for k in range(20)))
+    masks_in()
+    assert "1.png: has specks" in caplog.text
+
+
+def test_a_rotation_after_the_pixels_of_a_png_turns_the_mask():
+    (exif := Image.Exif())[ORIENTATION] = 6
+    save("a/masks/train/1.png")
+    save(path := Path("a/images/train/1.png"), exif=exif)
+    data = path.read_bytes()
+    start, end = data.index(b"eXIf") - 4, data.index(b"IDAT") - 4
+    path.write_bytes(data[:start] + data[end:-12] + data[start:end] + data[-12:])
+    assert masks_in() == [np.rot90(LABELS, -1).tolist()]
+
+
 def test_the_training_masks_decide_what_255_means():
     pair(GREY.clip(0, 1) | (GREY & 128) // 128 * 255)
     pair((LABELS > 0) * np.uint8(255), split="val")
@@ -129,12 +189,14 @@ def test_the_training_masks_decide_what_255_means():
         masks_in("dataset.path={train: a/images/val, validate: a/images/test}", split="validate")
 
 
-@pytest.mark.parametrize("mask", [COLOURS[LABELS], with_palette(3 - GREY % 4, COLOURS[::-1]), GREY])
+@pytest.mark.parametrize(
+    "mask", [COLOURS[LABELS], with_palette(3 - GREY % 4, COLOURS[::-1]), GREY, GREY % 4]
+)
 def test_a_table_of_colours(mask):
     pair(mask)
     write("a/class_dict.csv", TABLE)
     assert masks_in() == [LABELS.tolist()]
-    assert experiment_of().classes.names[:3] == ("sky", "road", "car")
+    assert experiment_of().classes.names == ("sky", "road", "car")
 
 
 @pytest.mark.parametrize(
@@ -183,7 +245,7 @@ def test_a_value_past_a_labels_file_is_found_before_training():
     pair()
     write("two.txt", "sky\nroad")
     catalog = experiment_of("dataset.path.labels=two.txt").catalog
-    with pytest.raises(UserError, match=r"1\.jpg: has the label 2"):
+    with pytest.raises(UserError, match=r"masks/train/1\.png: has the label 2"):
         quick.check(catalog, catalog.open_splits(), catalog.label_names)
 
 

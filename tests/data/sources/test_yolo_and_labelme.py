@@ -147,3 +147,19 @@ def test_a_circle_is_a_box_and_a_point_is_left_out(caplog):
 def test_labelme_errors_name_the_shape(shape, message):
     with pytest.raises(UserError, match=rf"00.json, shapes\[0\]: {message}"):
         boxes_in(shapes(shape))
+
+
+def test_names_that_differ_only_in_case_keep_their_own_boxes():
+    forms.write_yolo("a/labels", "a/images", 2)
+    for old, new in (("00", "X"), ("01", "x")):
+        Path(f"a/labels/{old}.txt").rename(f"a/labels/{new}.txt")
+        Path(f"a/images/{old}.png").rename(f"a/images/{new}.png")
+    assert boxes_in("a") == EXPECTED[:2]
+
+
+def test_labelme_follows_the_path_of_an_image_elsewhere():
+    forms.write_labelme("photos", COUNT)
+    for file in Path("photos").glob("*.json"):
+        data = json.loads(file.read_text()) | {"imagePath": f"..\\photos\\{file.stem}.png"}
+        write(f"a/{file.name}", json.dumps(data))
+    assert boxes_in("a") == EXPECTED

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -84,7 +85,9 @@ class _Reader:
             data = read_json(file, _MAX_BYTES)
             if not (isinstance(data, dict) and isinstance(data.get("shapes"), list)):
                 return BadExample("has no list 'shapes', as labelme's files do.", origin)
-            if (image := self._images.find(file, str(data.get("imagePath") or ""))) is None:
+            stated = str(data.get("imagePath") or "")
+            image = self._images.find(file, stated) or file.parent / stated.replace("\\", "/")
+            if not os.path.isfile(image):
                 return BadExample(finder.NO_IMAGE, origin)
             shapes = enumerate(data["shapes"])
             found = [self._object(each, Origin(f"{file}, shapes[{at}]")) for at, each in shapes]

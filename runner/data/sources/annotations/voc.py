@@ -26,7 +26,8 @@ from runner.data.sources.annotations.markup import Element
 from runner.data.sources.base import FORMATS, BadExample, Request, Source
 from runner.data.sources.images import SUFFIXES
 from runner.data.sources.segmentation.legend import COLOURS_DOC, Colours
-from runner.data.sources.segmentation.masked import MaskedImages, MaskSet
+from runner.data.sources.segmentation.masked import MaskedImages
+from runner.data.sources.segmentation.meaning import MaskSet
 from runner.data.sources.segmentation.pairs import Pair, pictures_below
 from runner.data.sources.walking import files_below
 from runner.errors import Origin, brief

@@ -158,8 +158,10 @@ class _LabelFinder:
         if folder not in self._files:
             places = (Path(folder), _twin(Path(folder), _IMAGES, _LABELS))
             found = (each for place in places if place for each in entries(str(place)))
-            self._files[folder] = {_stem(k.name): k.path for k in found if _is_text(k.name)}
-        return self._files[folder].get(_stem(name))
+            exact = {_stem(k.name): k.path for k in found if _is_text(k.name)}
+            self._files[folder] = {k.casefold(): path for k, path in exact.items()} | exact
+        files, stem = self._files[folder], _stem(name)
+        return files.get(stem) or files.get(stem.casefold())
 
 
 def _annotations(place: Path, parser: _Parser) -> Iterator[Annotation | BadExample]:
@@ -236,4 +238,4 @@ def _is_text(name: str) -> bool:
 
 
 def _stem(name: str) -> str:
-    return plain(os.path.splitext(name)[0]).casefold()
+    return plain(os.path.splitext(name)[0])

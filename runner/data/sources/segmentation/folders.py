@@ -11,7 +11,8 @@ from runner.config.settings import setting
 from runner.data.fields import MASK
 from runner.data.sources.base import FORMATS, BadExample, Format, Request, Source
 from runner.data.sources.segmentation.legend import COLOURS_DOC, Colours
-from runner.data.sources.segmentation.masked import MaskedImages, MaskSet
+from runner.data.sources.segmentation.masked import MaskedImages
+from runner.data.sources.segmentation.meaning import MaskSet
 from runner.data.sources.segmentation.pairs import Pair, places_of, the_places
 from runner.data.sources.walking import SPLIT_NAME
 

@@ -14,7 +14,7 @@ from runner.config.types import Before
 from runner.data.classes import MAX_LABELS_BYTES, LabelsFile, plain
 from runner.data.masks import IGNORED
 from runner.data.sources.segmentation.files import colour_keys, described
-from runner.data.sources.walking import beside_data
+from runner.data.sources.walking import beside_data, start_of
 from runner.errors import Origin, UserError, brief
 from runner.lazy import np
 
@@ -28,6 +28,7 @@ _VOID = ("void", "ignore", "ignored", "__ignore__")
 _HEX = re.compile(r"#[0-9a-fA-F]{6}")
 _NUMBER = re.compile(r"\d{1,5}(\.0*)?", re.ASCII)
 _NAME_THEN_COLOUR = re.compile(r"([^,]*[^,:\s])[:\s]+(\d+), ?(\d+), ?(\d+)(?::.*)?")
+_SIGN = re.compile(rb"\b\d+\b|#[0-9a-fA-F]{6}")
 _MOST_CHARACTERS = 2000
 _RGB = (("r", "g", "b"), ("red", "green", "blue"))
 
@@ -60,10 +61,20 @@ class Legend:
     @classmethod
     def of_table(cls, rows: Rows, place: str, *, by_colour: bool) -> Legend:
         """Returns the legend of a table, which is at `place`. A class called void is ignored."""
-        names = tuple(dict.fromkeys(name for name, _ in rows if name.lower() not in _VOID))
+        names = class_names(name for name, _ in rows)
         labels = {key: names.index(name) if name in names else IGNORED for name, key in rows}
         rule = f"{place} does not list it"
         return cls(dict.fromkeys(WHITES, IGNORED) | labels, names, by_colour, rule)
+
+
+def class_names(names: Iterable[str]) -> tuple[str, ...]:
+    """Returns each of a table's `names` once, without those such as void."""
+    return tuple(dict.fromkeys(name for name in names if name.lower() not in _VOID))
+
+
+def is_described(folder: Path) -> bool:
+    """Tells whether a list of names or a table lies beside the masks in `folder`."""
+    return any(beside_data(folder, (*_LISTS, *_TABLES)))
 
 
 def find_names(folder: Path) -> tuple[tuple[str, ...], Path | None]:
@@ -79,7 +90,9 @@ def find_table(folder: Path, given: Any) -> tuple[Rows, str]:
     if isinstance(given, Mapping):
         place = "dataset.format.colours"
         return _checked(((str(k), _key(v), Origin(place)) for k, v in given.items()), place), place
-    file = Path(given).expanduser() if given else next(beside_data(folder, _TABLES), None)
+    # A labelmap.txt may also be a plain list of names.
+    tables = (k for k in beside_data(folder, _TABLES) if _SIGN.search(start_of(k)))
+    file = Path(given).expanduser() if given else next(tables, None)
     return (read_table(file), str(file)) if file else ([], "")
 
 
@@ -120,8 +133,9 @@ def _cells(line: str) -> list[str]:
         return list(found.groups())
     delimiter = next((each for each in ",;\t:" if each in line), ",")
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    if len(cells := [cell.strip() for cell in cells]) > 2:
+    if sum(map(bool, cells := [cell.strip() for cell in cells])) > 2:
         return cells
+    cells = list(filter(None, cells))
     words = [word for cell in cells for word in cell.split()]
     for numbers, name in ((words[:3], words[3:]), (words[-3:], words[:-3])):
         if name and all(map(_NUMBER.fullmatch, numbers)):

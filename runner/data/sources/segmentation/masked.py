@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from runner.data import masks
 from runner.data.classes import plain
@@ -14,14 +13,9 @@ from runner.data.fields import IMAGE, MASK, NO_CLASS, Mask, NamedArrays
 from runner.data.jpeg import UPRIGHT, Header
 from runner.data.sources.base import BadExample, Request, padded_sets
 from runner.data.sources.images import ImageFiles, turned
-from runner.data.sources.segmentation.files import COLOURED, MaskFile, described
-from runner.data.sources.segmentation.legend import (
-    BACKGROUND,
-    WHITES,
-    Legend,
-    find_names,
-    find_table,
-)
+from runner.data.sources.segmentation.files import MaskFile, described
+from runner.data.sources.segmentation.legend import WHITES
+from runner.data.sources.segmentation.meaning import MaskSet, legend_of
 from runner.data.sources.segmentation.pairs import Pair
 from runner.data.sources.segmentation.survey import Seen, survey
 from runner.errors import Origin, UserError, listing
@@ -31,31 +25,6 @@ log = logging.getLogger(__name__)
 
 _NOISE = "specks of many values, as JPEG's noise or a smooth resizing leaves them"
 _MOST_UNUSED = 8
-
-
-class MaskSet(NamedTuple):
-    """The masks of a split, as a format finds them.
-
-    Attributes:
-        format: The name of that format.
-        folder: Where they lie. Lists of names and tables of colours are looked for from there.
-        training: Gives the pairs that are trained on, if those are others. It is rarely called.
-        names: The class names that the format knows, in case no file gives any.
-    """
-
-    format: str
-    pairs: Sequence[Pair | BadExample]
-    folder: Path
-    training: Callable[[], Iterable[Pair | BadExample]]
-    names: tuple[str, ...] = ()
-
-    @property
-    def advice(self) -> str:
-        """Says how to give a table of colours."""
-        return (
-            "Put a class_dict.csv with lines such as sky,70,130,180 beside the data, or set "
-            f"dataset.format={{type: {self.format}, colours: {{sky: [70, 130, 180], road: 128}}}}."
-        )
 
 
 class MaskedImages(ImageFiles):
@@ -69,9 +38,9 @@ class MaskedImages(ImageFiles):
     def __init__(self, found: MaskSet, request: Request, colours: Any, exif: bool | None) -> None:
         pairs = [each for each in found.pairs if isinstance(each, Pair)]
         seen, self._exif, self._advice = survey(pairs), exif, found.advice
-        self._legend = _legend(found, pairs, seen, request, colours)
+        self._legend = legend_of(found, seen, request, colours)
         flaws = [each for each in found.pairs if isinstance(each, BadExample)]
-        valid, labels, self._turns = [], [], []
+        valid, noisy, labels, self._turns = [], [], [], []
         for pair, each in zip(pairs, seen, strict=True):
             try:
                 turn = self._turn(pair, each)
@@ -80,8 +49,13 @@ class MaskedImages(ImageFiles):
                 flaws.append(error)
                 continue
             valid.append(pair)
+            noisy += [pair.mask] * each.is_noisy
             self._turns.append(turn)
         _refuse_or_skip(flaws, request.skip_bad)
+        if noisy:
+            log.warning("%s: has %s. Each counts as its class.", listing(noisy, 3), _NOISE)
+        if request.split == "train" and len(set().union(*labels)) == 1:
+            _refuse_ignored_foreground(pairs, seen)
         if exif is None:
             _warn_of_doubtful_turns(pairs, seen)
         super().__init__([each.image for each in valid], [NO_CLASS] * len(valid), request.channels)
@@ -112,6 +86,9 @@ class MaskedImages(ImageFiles):
                 Origin(self._masks[0]),
             )
         return count
+
+    def annotation_of(self, index: int) -> str:
+        return self._masks[index]
 
     def key_of(self, index: int) -> str:
         return plain(os.path.basename(self.name_of(index)))
@@ -158,65 +135,14 @@ class MaskedImages(ImageFiles):
             raise BadExample(cause, path) from None
 
 
-def _legend(
-    found: MaskSet, pairs: Sequence[Pair], seen: Sequence[Seen], request: Request, colours: Any
-) -> Legend:
-    """Decides what the keys mean. Where the masks must tell, those for training do."""
-
-    def deciding() -> Sequence[Seen]:
-        others = found.training() if request.split != "train" else ()
-        return survey([each for each in others if isinstance(each, Pair)]) or seen
-
-    rows, place = find_table(found.folder, colours)
-    if rows:
-        listed = {key for _, key in rows} | {*WHITES}
-        telling = [each for each in deciding() if any(each.keys)]  # All zeros fit either reading.
-        fits = 2 * sum(set(each.colours) <= listed for each in telling) > len(telling)
-        has_colours = max(listed) >= COLOURED
-        if fits or colours or not has_colours or any(map(_is_coloured, telling)):
-            return Legend.of_table(rows, place, by_colour=has_colours or fits)
-    coloured = [i for i, each in enumerate(seen) if _is_coloured(each)]
-    if 2 * len(coloured) > sum(any(each.keys) for each in seen):
-        message = f"has {described(seen[coloured[0]].keys[-1])}, and nothing gives its class."
-        raise UserError(f"{message} {found.advice}", Origin(pairs[coloured[0]].mask))
-    names, file = find_names(found.folder)
-    if not names:  # Masks of indices often come with a table that only says how to show them.
-        names = tuple(name for name, _ in rows) or found.names
-    if len(names) == 1:
-        names = (BACKGROUND, *names)
-    count = len(names) or request.num_classes
-    if (count or 2) == 2 and _are_black_and_white(deciding()):
-        rule = "the training masks hold only 0 and 255, which are the two classes"
-        return Legend({0: 0} | dict.fromkeys(WHITES, 1), names, rule=rule)
-    _warn_of_two_conventions(pairs, seen)
-    if count:
-        owner = (file or place or "the format") if names else "dataset.task.num_classes"
-        rule = f"{owner} gives the classes 0 to {count - 1}, and 255 is ignored"
-        return Legend.of_values(count, names, rule)
-    values = (key for each in seen if not each.is_noisy for key in each.keys if key < WHITES[1])
-    count = max((value for value in values if value != WHITES[0]), default=0) + 1
-    return Legend.of_values(count, (), "the other masks hold grey values, from 0 up")
-
-
-def _is_coloured(seen: Seen) -> bool:
-    return max(seen.keys, default=0) >= COLOURED
-
-
-def _are_black_and_white(seen: Sequence[Seen]) -> bool:
-    keys = {key for each in seen if not each.is_noisy for key in each.keys} - {0}
-    return bool(keys) and keys <= set(WHITES)
-
-
-def _warn_of_two_conventions(pairs: Sequence[Pair], seen: Sequence[Seen]) -> None:
-    """Warns where a few masks keep a set from being one of 0 and 255."""
-    others = [i for i, each in enumerate(seen) if set(each.keys) - {0, *WHITES}]
-    whites = sum(set(each.keys) == {0, WHITES[0]} for each in seen)
-    if others and whites >= len(others):
-        log.warning(
-            "255 is ignored, though %s masks hold only 0 and 255, since others such as %s hold "
-            "more. If 255 is a class, store all masks alike.",
-            *(f"{whites:,}", pairs[others[0]].mask),
-        )
+def _refuse_ignored_foreground(pairs: Sequence[Pair], seen: Sequence[Seen]) -> None:
+    for pair, each in zip(pairs, seen, strict=True):
+        if not set(WHITES).isdisjoint(each.colours):
+            raise UserError(
+                "has white, which is ignored, and all masks together hold only one class. If white "
+                "is a class, name just two, and mend or remove any mask with a third value.",
+                Origin(pair.mask),
+            )
 
 
 def _warn_of_doubtful_turns(pairs: Sequence[Pair], seen: Sequence[Seen]) -> None:
