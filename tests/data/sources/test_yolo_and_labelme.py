@@ -150,11 +150,11 @@ def test_labelme_errors_name_the_shape(shape, message):
 
 
 def test_names_that_differ_only_in_case_keep_their_own_boxes():
-    forms.write_yolo("a/labels", "a/images", 2)
-    for old, new in (("00", "X"), ("01", "x")):
+    forms.write_yolo("a/labels", "a/images", 3)
+    for old, new in (("01", "X"), ("02", "x")):
         Path(f"a/labels/{old}.txt").rename(f"a/labels/{new}.txt")
         Path(f"a/images/{old}.png").rename(f"a/images/{new}.png")
-    assert boxes_in("a") == EXPECTED[:2]
+    assert boxes_in("a") == EXPECTED[:3]
 
 
 def test_labelme_follows_the_path_of_an_image_elsewhere():
