@@ -54,7 +54,7 @@ SHRUNK = Path("checkpoints/wide_macs55/blobs")
 
 @pytest.fixture(autouse=True)
 def _with_short_surveys(monkeypatch):
-    monkeypatch.setattr(survey, "EXAMPLES", 16)
+    monkeypatch.setattr(survey, "BATCHES", 1)
 
 
 @pytest.fixture

@@ -121,7 +121,7 @@ def test_a_file_that_preprocesses_gives_the_masks_of_test(name):
 @pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter")
 @pytest.mark.grappler(False)
 def test_it_is_shrunk_and_scored_from_an_int8_file(monkeypatch):
-    monkeypatch.setattr("runner.compress.shrink.survey.EXAMPLES", 8)
+    monkeypatch.setattr("runner.compress.shrink.survey.BATCHES", 1)
     once(learn)
     words = "shrink={macs: 0.75, epochs: 4}", "export={format: tflite, int8: true}"
     found = runner.run("paint.yaml", *words, "shrink", "eval", "export-model")

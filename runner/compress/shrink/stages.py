@@ -123,13 +123,9 @@ class Shrink:
                 "These layers cannot lose channels, so nor can those that feed them: %s.",
                 listing(rigid, 8),
             )
-        total = None if budget.kind == "latency" else (selection.ROUNDS + 1) * survey.EXAMPLES
-        with (
-            closing(
-                survey.Survey(variants.without_overriders(), variants.dependencies)
-            ) as surveyor,
-            meter("ranking channels", total) as shown,
-        ):
+        surveyor = survey.Survey(variants.without_overriders(), variants.dependencies)
+        total = None if budget.kind == "latency" else (selection.ROUNDS + 1) * surveyor.examples
+        with closing(surveyor), meter("ranking channels", total) as shown:
             kept, arrays = selection.select(
                 budget, self._arrays, lambda arrays: surveyor.take(arrays, shown.advance)
             )

@@ -16,9 +16,7 @@ from runner.net.forward import forward, outputs_of
 from runner.report.metrics import LOSS
 from runner.tasks.objective import Objective
 
-EXAMPLES = 512
-"""How many examples one survey looks at."""
-_BATCH = 16
+BATCHES, _LARGEST_BATCH = 32, 16
 """Each batch gives one sample of a unit's gradient, so many small batches beat a few large ones."""
 _SMOOTHING = 0.1
 """Without smoothed labels, a network that knows its training data by heart has no gradient."""
@@ -47,25 +45,30 @@ class Survey:
     def __init__(self, experiment: Experiment, dependencies: Dependencies) -> None:
         self._engine = engine = Engine(experiment)
         self._dependencies, source = dependencies, experiment.source("train")
-        self._size, self._position = min(_BATCH, engine.layout.batch_size), 0
+        self._size, self._position = min(_LARGEST_BATCH, engine.layout.batch_size), 0
         with engine.building():
             order = Shuffled(len(source), experiment.system.seed)
             self._input = engine.open(source, order, "train", experiment.task.targets, self._size)
             part = self._input.parts()[0]
             self._fetches = self._build(engine.read_weights(), part.fields, part.position)
 
+    @property
+    def examples(self) -> int:
+        """How many examples one survey looks at."""
+        return BATCHES * self._size
+
     def take(self, arrays: Mapping[str, Array], advance: Callable[[int], None]) -> Findings:
         """Surveys the network with these weights on the next examples, and counts those off."""
-        session, batches = self._engine.session, -(-EXAMPLES // self._size)
+        session = self._engine.session
         self._engine.assign(arrays)
         self._input.seek(session, self._position)
-        self._position += batches * self._size
+        self._position += self.examples
         totals = None
-        for _ in range(batches):
+        for _ in range(BATCHES):
             found = session.run(self._fetches, self._input.feeds(1))
             totals = found if totals is None else tf.nest.map_structure(np.add, totals, found)
             advance(self._size)
-        return tf.nest.map_structure(lambda total: total / batches, totals)
+        return tf.nest.map_structure(lambda total: total / BATCHES, totals)
 
     def close(self) -> None:
         """Frees the devices."""
