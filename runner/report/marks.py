@@ -57,6 +57,12 @@ def colour(mark: Mark) -> str:
     return "#" + bytes(_colour_of(mark.label)).hex()
 
 
+def ink(mark: Mark) -> str:
+    """Returns the colour of text that stands out on that of a mark."""
+    luma = colorsys.rgb_to_yiq(*_colour_of(mark.label))[0]
+    return "black" if luma > 110 else "white"
+
+
 def _colour_of(label: int) -> list[int]:
     """Returns red, green and blue. The golden ratio keeps the hues of nearby labels apart."""
     saturation, value = _SHADES[label // 5 % len(_SHADES)]  # Hues five labels apart are close.
@@ -78,15 +84,16 @@ def drawn(pixels: Array, marks: Sequence[Mark], side: int = 400) -> Array:
     image = Image.fromarray(enlarged(pixels, side))
     size, pen = max(10, max(image.size) // 40), ImageDraw.Draw(image)
     font_of = cache(lambda file: ImageFont.truetype(file, size))
-    for mark in reversed(marks):
-        top, left, bottom, right = np.multiply(mark.corners, image.size[::-1] * 2).tolist()
+    placed = [(x, np.multiply(x.corners, image.size[::-1] * 2).tolist()) for x in reversed(marks)]
+    for mark, (top, left, bottom, right) in placed:
         pen.rectangle((left, top, right, bottom), outline=colour(mark), width=max(2, size // 6))
+    for mark, (top, left, *_) in placed:
         runs = [(font_of(file), run) for file, run in fonts.runs(legible(mark))]
         width, height = sum(font.getlength(run) for font, run in runs) + 4, size + 4
         x, y = max(0, min(left, image.width - width)), max(0, top - height)
         pen.rectangle((x, y, x + width, y + height), fill=colour(mark))
         for font, run in runs:
-            pen.text((x + 2, y + size), run, "black", font, anchor="ls")
+            pen.text((x + 2, y + size), run, ink(mark), font, anchor="ls")
             x += font.getlength(run)
     return np.asarray(image)
 

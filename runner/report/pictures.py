@@ -94,9 +94,8 @@ def batch(path: Path, images: Array, overlays: Sequence[Overlay], *, title: str)
             xs, ys = (left, right, right, left, left), (top, top, bottom, bottom, top)
             axes.plot(xs, ys, color=marks.colour(mark), lw=1, scalex=False, scaley=False)
             tag = {"facecolor": marks.colour(mark), "edgecolor": "none", "pad": 0.5}
-            figures.text(
-                axes, left, top, marks.legible(mark), most=16, size=6, va="bottom", bbox=tag
-            )
+            style = {"size": 6, "va": "bottom", "bbox": tag, "color": marks.ink(mark)}
+            figures.text(axes, left, top, marks.legible(mark), most=16, **style)
         axes.set_axis_off()
         style = {"ha": "center", "va": "top", "size": 8, "transform": axes.transAxes}
         figures.text(axes, 0.5, -0.03, overlay.caption, most=24, **style)

@@ -125,6 +125,10 @@ def test_a_weighted_sample_scores_as_its_repeated_examples_do():
     assert precision.sampled_means(images, weights) == pytest.approx(expected)
 
 
+def test_a_handful_of_examples_gets_no_bootstrap():
+    assert intervals.bootstrap(lambda weights: np.arange(9) @ weights, 9, 9) is None
+
+
 def test_the_interval_of_map_is_repeatable_and_needs_a_label():
     (logits, labels), task = examples(3), Multilabel()
     verdicts = task.judge({"output": logits}, {LABEL_SET: labels[:, None]})

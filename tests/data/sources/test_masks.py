@@ -389,3 +389,9 @@ def test_labelme_and_yolo_paint_the_scenes():
             lines.append(" ".join(map(str, [label, *corners.ravel()])))
         write(f"b/labels/{index:02}.txt", "\n".join(lines))
     assert masks_in() == masks_in("dataset.path.train=b") == expected.tolist()
+
+
+def test_a_set_of_boxes_alone_is_sent_to_the_detector():
+    forms.write_yolo("a/labels", "a/images", 3)
+    with pytest.raises(UserError, match=r"01.txt:1: this and all other objects are boxes"):
+        masks_in("dataset.skip_bad=true")

@@ -12,6 +12,7 @@ from runner.data.sources.annotations.outlines import Polygons, Runs
 from runner.data.sources.base import BadExample, Request, padded_sets
 from runner.data.sources.images import header_of
 from runner.data.sources.segmentation.legend import BACKGROUND
+from runner.errors import UserError
 from runner.lazy import Array, np
 
 _BACKGROUNDS, _IGNORE = (BACKGROUND, "_background_", "__background__"), "__ignore__"
@@ -24,8 +25,17 @@ def open_annotated(
     names: Iterable[str] = (),
 ) -> AnnotatedImages:
     """Returns the images with their boxes, or with masks if the `request` is for those."""
-    kind = OutlinedImages if MASK in request.fields else AnnotatedImages
-    return kind(annotations, request, exif, names)
+    if MASK not in request.fields:
+        return AnnotatedImages(annotations, request, exif, names)
+    annotations = list(annotations)
+    objects = [k for each in annotations if isinstance(each, Annotation) for k in each.objects]
+    if objects and all(each.outline is None for each in objects):
+        raise UserError(
+            "this and all other objects are boxes, and a mask needs outlines. To learn the boxes, "
+            "use detector.yaml and boxes.yaml.",
+            objects[0].origin,
+        )
+    return OutlinedImages(annotations, request, exif, names)
 
 
 class OutlinedImages(AnnotatedImages):

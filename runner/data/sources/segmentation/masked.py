@@ -75,8 +75,9 @@ class MaskedImages(ImageFiles):
         if count - len(used) > max(len(used), _MOST_UNUSED):
             raise UserError(
                 f"has the value {count - 1}, and the masks use only {listing(used)}, so most of "
-                f"{count} classes would be empty. {self._advice} If the values are the labels, set "
-                "dataset.task.num_classes.",
+                f"{count} classes would be empty. If that value is a slip, mend this file. If the "
+                "values are the labels, name them in a classes.txt, or set "
+                f"dataset.task.num_classes. If they are shades, they need a table. {self._advice}",
                 Origin(self._masks[self.first_with(count - 1) or 0]),
             )
         if count < 2:
