@@ -87,11 +87,11 @@ def test_an_import_swaps_the_backbone_at_any_size(backbone, head, data, shape):
 
 
 def test_the_table_in_the_docs_is_true():
-    page = (ROOT / "docs/models.md").read_text().replace(",", "")
-    rows = re.findall(r"^\| `(\w+)\.yaml` \|.*\| (.*) \| (\d+) \| (\d+) \| (\d+) \|$", page, re.M)
+    page = (ROOT / "docs/networks.md").read_text().replace(",", "")
+    rows = re.findall(r"^\| `(\w+)\.yaml` \| (\w+) \| (\d+) \| (\d+) \| (\d+) \|$", page, re.M)
     assert rows
     for name, shape, classes, *counts in rows:
         experiment = experiment_of(name, classes)
         network = experiment.network
-        assert shape == " x ".join(map(str, network.shapes["input"])), name
+        assert shape == "x".join(map(str, network.shapes["input"])), name
         assert list(map(int, counts)) == [parameters_of(experiment), macs_of(network)], name

@@ -1,4 +1,4 @@
-# ImageNet (Russakovsky et al. 2015), in datasets/imagenet/ as you got it: see docs/imagenet.md.
+# ImageNet (Russakovsky et al. 2015), in datasets/imagenet/ as you got it: see docs/data.md.
 #     runner resnet50.yaml imagenet.yaml dataset.path=/data/imagenet train eval
 dataset:
     name: imagenet

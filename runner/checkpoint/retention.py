@@ -1,4 +1,8 @@
-"""Decides which of a run's periodic checkpoints to delete."""
+"""Decides which of a run's periodic checkpoints to delete.
+
+Only the `checkpoint-*` and `step-*` files that runner wrote under that very name in this run can
+go. One that `system.checkpoint.load` names is spared, and so are the saves before it.
+"""
 
 from __future__ import annotations
 

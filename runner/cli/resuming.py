@@ -2,7 +2,7 @@
 
 "Line" here means the whole command line, which may have several actions. Each checkpoint records
 the line that saved it and the position of the action in that line, so the latest checkpoint shows
-how far an attempt got. `docs/resuming.md` gives the rules.
+how far an attempt got. `docs/runs.md` gives the rules.
 """
 
 from __future__ import annotations

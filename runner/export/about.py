@@ -1,4 +1,9 @@
-"""The JSON that describes an export: writing it, finding it, and comparing it with a line."""
+"""The JSON that describes an export: writing it, finding it, and comparing it with a line.
+
+A SavedModel also has it in `assets.extra/`, and an ONNX file as metadata. Among its `steps`, `fit`
+is the fit to the input's shape. If the file preprocesses, they are the steps of `test`, and any
+`caveat` says what that costs in its score.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""The logs in a run's folder: its metrics, TensorBoard events, configuration and results."""
+"""The logs in a run's folder: its metrics, TensorBoard events, configuration and results.
+
+`metrics.jsonl` has a line for each step: `step`, `epoch`, `rate`, `speed`, `loss`, any terms and
+the task's metrics, and after a validation `val_loss`, `val_top1` and so on. `run.json` and
+`eval.json` have the `metric` that ranks the run, each metric's `scales`, and in `trivial` the
+metrics that are stored and not shown. Passwords in URLs are left out of all of them.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
 """One run in an MLflow store, and the thread that sends metrics to it.
 
 MLflow is imported only here, and only once its telemetry is off.
+
+MLflow deletes no point, so steps that a resumed run makes again keep their first values.
 """
 
 from __future__ import annotations

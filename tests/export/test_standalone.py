@@ -58,7 +58,7 @@ def test_resizing_after_another_step_is_not_rounded():
 def test_the_docs_run_each_format_alone_and_get_what_test_does(cli, tiny, capsys):
     Image.fromarray(noise(45, 29)).save("photo.png")
     Path("names.txt").write_text("a\nb\nc")
-    command = next(each for each in blocks("docs/exporting.md", "sh") if "preprocess" in each)
+    command = next(each for each in blocks("docs/shrinking.md", "sh") if "preprocess" in each)
     cli(
         "tiny.yaml model.name=lenet5 system.checkpoint.load= dataset.path.labels=names.txt",
         f"{STEPS}=[{{type: resize_short, size: 7, method: bicubic}}, center_crop]",
@@ -67,7 +67,8 @@ def test_the_docs_run_each_format_alone_and_get_what_test_does(cli, tiny, capsys
         *command.split()[3:],
     )
     (row,) = csv.DictReader(Path("runs/lenet5/outputs/predictions.csv").read_text().splitlines())
-    programs = blocks("docs/exporting.md", "python")
+    start, *endings = blocks("docs/shrinking.md", "python")
+    programs = [start + each for each in endings]
     assert len(programs) == 3 and not any("import runner" in each for each in programs)
     for program in programs:
         exec(program, {})

@@ -27,9 +27,7 @@ def _waves():
     runpy.run_path("make_waves.py")
 
 
-def test_the_docs_show_it_as_it_is():
-    assert (EXAMPLE / "runner_regression.py").read_text() in blocks("docs/plugins.md", "python")
-    assert (EXAMPLE / "waves.yaml").read_text() in blocks("docs/plugins.md", "yaml")
+def test_the_docs_show_its_entry_point_as_it_is():
     assert blocks("docs/plugins.md", "toml")[0] in (EXAMPLE / "pyproject.toml").read_text()
 
 

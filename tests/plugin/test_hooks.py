@@ -6,7 +6,7 @@ import pytest
 
 import runner
 from runner.plugin import Hook, register, setting
-from tests.test_docs import blocks
+from tests.test_docs import documented_plugins
 from tests.tools import assert_same_arrays, latest, names_in, once, trained
 
 pytestmark = pytest.mark.grappler(False)
@@ -66,7 +66,7 @@ def test_its_memory_and_its_next_pause_survive_a_stop(cli, tiny, calls, at_step,
 
 
 def test_the_hook_of_the_docs_ends_the_run_for_good(cli, tiny):
-    Path("mine.py").write_text("\n".join(blocks("docs/plugins.md", "python")[1:]))
+    Path("mine.py").write_text(documented_plugins())
     line = "--allow-code mine.py tiny.yaml train.eval_interval=1 system.max_epochs=3"
     line += " train.hooks.type=target_accuracy train.hooks.top1="
     assert "Stopping early, since" in cli(f"{line}0.1 train").err

@@ -14,7 +14,7 @@ import runner
 from runner import UserError
 from runner.plugin import Action, Examples, Format, Layer, Source, Task, register, setting, tf
 from tests.conftest import TINY
-from tests.test_docs import blocks
+from tests.test_docs import documented_plugins
 from tests.tools import assert_same_arrays, latest, trained
 
 CHAIN = "{from: input, with: [flat, drop, logits], to: output}"
@@ -23,7 +23,7 @@ LINE = "--allow-code mine.py tiny.yaml"
 
 @pytest.fixture(autouse=True)
 def _mine(tiny):
-    Path("mine.py").write_text("\n".join(blocks("docs/plugins.md", "python")[1:]))
+    Path("mine.py").write_text(documented_plugins())
 
 
 @pytest.mark.grappler(False)

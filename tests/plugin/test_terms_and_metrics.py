@@ -8,7 +8,7 @@ from PIL import Image
 import runner
 from runner import UserError
 from runner.plugin import Metric, Scale, Task, Term, register, tf
-from tests.test_docs import blocks
+from tests.test_docs import documented_plugins
 from tests.tools import assert_same_arrays, latest, trained
 
 pytestmark = pytest.mark.grappler(False)
@@ -35,7 +35,7 @@ def sized(tiny):
 
 @pytest.fixture
 def documented():
-    Path("mine.py").write_text("\n".join(blocks("docs/plugins.md", "python")[1:]))
+    Path("mine.py").write_text(documented_plugins())
     runner.Config("mine.py", allow_code=True)
 
 

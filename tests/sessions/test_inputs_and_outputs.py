@@ -15,7 +15,7 @@ from runner import Config, Evaluate, Train
 from runner.export import runtimes
 from runner.lazy import tf
 from tests import tools
-from tests.test_docs import ROOT, blocks
+from tests.test_docs import ROOT
 from tests.tools import assert_same_arrays, latest
 
 EXAMPLE = ROOT / "examples/totals"
@@ -39,10 +39,6 @@ def weights_after(*words):
 def inputs_of(data, split):
     images = data[f"x_{split}"][..., None] / 255
     return {"input": np.float32(images), "price": np.float32(data[f"price_{split}"])}
-
-
-def test_the_docs_show_it_as_it_is():
-    assert blocks("docs/inputs-and-outputs.md", "yaml")[0] == (EXAMPLE / "totals.yaml").read_text()
 
 
 def test_it_learns_both_outputs_and_every_export_keeps_their_names(data, capsys):

@@ -1,4 +1,9 @@
-"""Finds and reads the file of weights to convert. Its content, not its suffix, gives its format."""
+"""Finds and reads the file of weights to convert. Its content, not its suffix, gives its format.
+
+A folder stands for its `model.safetensors`, `pytorch_model.bin` or SavedModel variables, or for the
+checkpoint that its manifest names. A pickled dictionary's nested keys are joined by `/`, and the
+tensors of a foreign HDF5 file are named by their paths.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What a network with fewer channels would cost, and the widths that it may have."""
+"""What a network with fewer channels would cost, and the widths that it may have.
+
+Where whole heads or groups go, a width is the nearest below a multiple of `_LANES`, and at least
+two heads or groups stay.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""How `shrink` retrains: with the line's optimizer, on a short schedule of its own."""
+"""How `shrink` retrains: with the line's optimizer, on a short schedule of its own.
+
+Besides distilling the outputs, it has the last layer of each size of map imitate the original's.
+"""
 
 from __future__ import annotations
 

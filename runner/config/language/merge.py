@@ -2,6 +2,8 @@
 
 The tree is edited in place, so a mapping that YAML aliases share stays shared, and a change to it
 shows through every alias.
+
+Merging onto a reference edits its target.
 """
 
 from __future__ import annotations

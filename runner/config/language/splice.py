@@ -1,4 +1,8 @@
-"""The syntax of `$(path)` and `^(argument)`, and how their values are written into text."""
+"""The syntax of `$(path)` and `^(argument)`, and how their values are written into text.
+
+A value keeps its spelling, so with `_v: 1.10`, `data/v$(_v)` is `data/v1.10`. The exceptions are
+`true`, `false` and numbers such as `1e-3`, which are written as `True`, `False` and `0.001`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Checks for copies: across the splits, within one, and under different labels."""
+"""Checks for copies: across the splits, within one, and under different labels.
+
+For `data-info`, copies have equal pixels after decoding, and equal further inputs. For the checks
+before training, they have equal bytes. A resized or recompressed image is no copy to either.
+"""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ def _extract(archive: Path, folder: Path, origin: Origin) -> None:
 
 
 def _check(name: str, origin: Origin, *, is_special: bool) -> None:
-    # docs/preparing-data.md promises to refuse these members. On their own, tarfile's filter
+    # docs/data.md promises to refuse these members. On their own, tarfile's filter
     # allows links within the folder, and both libraries silently rename absolute paths.
     if is_special or inner_parts(name) is None:
         cause = "is a link or a device" if is_special else "would land outside its folder"

@@ -1,4 +1,9 @@
-"""The `records` action: repacks a dataset as TFRecords, with a YAML file that uses them."""
+"""The `records` action: repacks a dataset as TFRecords, with a YAML file that uses them.
+
+Each split is written after `dataset.select` and `dataset.hold_out`. Training examples are shuffled
+by `system.seed`, and validation examples keep their order. Float arrays must lie in 0..1, and are
+rounded to 8 bits. The dataset keeps its name, and so its run folder.
+"""
 
 from __future__ import annotations
 

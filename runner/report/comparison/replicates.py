@@ -1,4 +1,8 @@
-"""Replicates: runs that differ only in seed or fold, and the mean and spread of their scores."""
+"""Replicates: runs that differ only in seed or fold, and the mean and spread of their scores.
+
+Where their files go, `model.name`, `dataset.name`, `system.log` and the hook `mlflow` are no
+difference. Any other setting is, and so is starting from fresh or from loaded weights.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,10 @@
 
 A slot is one anchor of one cell. Slots run by row, then column, then anchor, and each holds tx, ty,
 tw, th, objectness and a logit for each class.
+
+A slot's box has the centre (column + sigmoid(tx), row + sigmoid(ty)) and size anchor * exp(tw, th),
+in cells. Its score is its objectness times its class's probability. The loss adds squared errors:
+of sigmoid(tx), sigmoid(ty), tw and th, of the class probabilities, and of the objectness.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from tests.tools import arrays_of, assert_same_arrays, once
 
 pytestmark = pytest.mark.grappler(False)
 
-DOCS = Path(__file__).parents[3] / "docs/pretrained.md"
+DOCS = Path(__file__).parents[3] / "docs/fine-tuning.md"
 LINE = "tiny.yaml from_torch.yaml"
 
 

@@ -1,4 +1,10 @@
-"""COCO: one JSON file with the images, the categories and the objects of a split."""
+"""COCO: one JSON file with the images, the categories and the objects of a split.
+
+The images lie beside it or one folder up: directly, in `images/`, or in the folder that ends its
+name, as `val2017/` does `instances_val2017.json`. A category that has no box and is the
+`supercategory` of others, as in Roboflow's exports, is no class, unless `task.num_classes` or a
+checkpoint counts it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Image files whose masks are painted from the outlines of their annotated objects."""
+"""Image files whose masks are painted from the outlines of their annotated objects.
+
+A pixel belongs to a polygon if its centre lies inside. A crowd has its class, and labelme's
+`__ignore__` is ignored. An object with only a box in COCO's or YOLO's files is refused.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""YOLO and Darknet: a text file for each image, with a line for each object."""
+"""YOLO and Darknet: a text file for each image, with a line for each object.
+
+A line is `class cx cy w h`, in shares of the sides. A longer one is a polygon, or a pose if
+`data.yaml` has `kpt_shape`. Without a file of names, the classes go by their numbers.
+"""
 
 from __future__ import annotations
 

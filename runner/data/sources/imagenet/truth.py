@@ -1,4 +1,7 @@
-"""The synsets of ImageNet's validation images, from Kaggle's table or from the devkit."""
+"""The synsets of ImageNet's validation images, from Kaggle's table or from the devkit.
+
+That file is looked for in the images' folder, and in up to four above it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Tells which of a table's columns hold the files, the labels, the split and further inputs."""
+"""Tells which of a table's columns hold the files, the labels, the split and further inputs.
+
+Unless `dataset.format` names them, the files are in the column whose cells name images. The labels
+are in the only other column, row numbers and notes aside; or in the one called `label`, `class` or
+`tags`; or in all the others, if they hold 0 and 1. The split is in the column called `split`, in
+one that holds `train`, `val` and `test`, or in fastai's `is_valid`.
+"""
 
 from __future__ import annotations
 
