@@ -3,6 +3,9 @@
 A ledger in the cache has a record for each output's path, with the digest of what was written
 there. A file that no longer has that digest, or has no record, may be the user's. It is renamed to
 `<stem>.earlier-<n><suffix>`, with a warning. So losing the ledger loses nothing else.
+
+A link at an output's path is renamed too, and what it leads to is untouched. An earlier SavedModel
+is treated file by file, so files that the user added stay.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""The table of the `checkpoints` action. Making it needs no TensorFlow."""
+"""The table of the `checkpoints` action. Making it needs no TensorFlow.
+
+It reads each of runner's files whole to check it, and leaves TensorFlow's own unchecked.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 Each trial moves some overriders' state, such as a quantizer's width, one step further, fine-tunes,
 and measures the accuracy. A trial that fails is undone, and its step is halved.
+
+In the mode `global`, a trial moves all layers, and the search ends when any of them is spent.
 """
 
 from __future__ import annotations

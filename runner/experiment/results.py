@@ -1,4 +1,9 @@
-"""What a run folder holds besides checkpoints: where the run came from, and how it scored."""
+"""What a run folder holds besides checkpoints: where the run came from, and how it scored.
+
+`eval.json` has the `metrics`, the `count` of examples, the `loss`, the `further` metrics, the
+`interval`, the progress and the task's analysis, such as its `mistakes`. After a side evaluation,
+`run_results` has the same of the run's own.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,23 @@
-"""Estimates a network's compute and memory after pruning, quantizing and gating, as mayo does."""
+"""Estimates a network's compute and memory after pruning, quantizing and gating, as mayo does.
+
+A layer's `cost` gives these for one example, and layers that have none count nothing. A number
+takes 32 bits unless it is quantized.
+
+    Layer                   MACs                                       Weights
+    convolution             outputs * window * channels in / groups    filters, a bias a channel
+    transposed_convolution  inputs * window * channels out             filters, a bias a channel
+    depthwise_convolution   outputs * window                           filters
+    fully_connected         outputs * channels in                      the matrix
+    attention               tokens * weights + 2 * tokens^2 * width    both matrices
+    position_embedding      0                                          the vectors
+    squeeze_excitation      weights                                    both matrices
+
+Those biases count even if the layer has none. Attention's width is its heads times `head_size`.
+A layer's activations are its inputs plus its outputs. Attention adds heads * tokens^2, a depthwise
+convolution holds only the larger of the two, and a position embedding only its outputs.
+
+Pruning single weights saves memory and no MACs. Channels that a gate had off in `eval` save both.
+"""
 
 from __future__ import annotations
 

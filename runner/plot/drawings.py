@@ -1,4 +1,9 @@
-"""The `plot` action: draws a network's feature maps, weight histograms, gates and wiring."""
+"""The `plot` action: draws a network's feature maps, weight histograms, gates and wiring.
+
+It writes `<i>/input-<label>.png` and `<i>/<layer>.png` for validation image i, `<variable>.png`,
+`gates/<layer>.png` and `wiring.png`, with each `/` in a name turned to `-`. A layer's feature maps
+share one grey scale.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The state that all of a sweep's trials start from, which the sweep's folder keeps."""
+"""The state that all of a sweep's trials start from, which the sweep's folder keeps.
+
+It is what an earlier action of the line left. Failing that, trials start from the checkpoint that
+`system.checkpoint.load` names, or from the latest if that is at step 0, or else afresh.
+"""
 
 from __future__ import annotations
 

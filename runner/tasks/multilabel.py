@@ -1,4 +1,9 @@
-"""Classification with any number of labels for each image."""
+"""Classification with any number of labels for each image.
+
+The loss is the sigmoid cross-entropy, averaged over the classes. A label smoothing of 0.1 makes its
+targets 0.05 and 0.95. `macro_f1` is scikit-learn's with `zero_division=nan`, and training shows
+`sample_f1`, the mean F1 of each image's labels.
+"""
 
 from __future__ import annotations
 

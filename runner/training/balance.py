@@ -1,4 +1,8 @@
-"""`train.balance`: giving classes of unequal size an equal say in training."""
+"""`train.balance`: giving classes of unequal size an equal say in training.
+
+With one label for each image, `weights` gives scikit-learn's `balanced` weights. `sampling` draws
+the classes equally often, so an epoch repeats examples of small classes and omits some of large.
+"""
 
 from __future__ import annotations
 

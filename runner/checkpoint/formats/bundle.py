@@ -1,6 +1,9 @@
 """TensorFlow's checkpoints: `<prefix>.index` with data shards (V2), or a single file (V1).
 
 Only reading a checkpoint imports TensorFlow. Finding and listing them does not.
+
+mayo's `imgs_seen` gives the epoch. `global_step` gives the step, which only `system.max_steps`
+counts. The optimizer's state keeps TensorFlow 1's names, such as `<weight>/Momentum`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""The file that `shrink` writes, which takes the place of the model's own files."""
+"""The file that `shrink` writes, which takes the place of the model's own files.
+
+It has the layers under their old names, the preprocessing and moments that they were trained with,
+and whatever else those files set, except `convert`, `compress` and `search`.
+"""
 
 from __future__ import annotations
 

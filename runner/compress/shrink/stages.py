@@ -2,6 +2,9 @@
 
 The first two work in a subfolder of the smaller network's run folder. Its name is a digest of all
 that they depend on, so repeating a line finds what they have finished, and nothing else.
+
+The result, `shrunk.hdf5`, is at epoch 0 and has no optimizer's state. Other weights, data or
+settings give another digest, and the old result then moves to `earlier-<n>/` with a warning.
 """
 
 from __future__ import annotations

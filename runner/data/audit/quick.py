@@ -1,6 +1,12 @@
 """The checks that run unasked before training. They decode nothing, and warn rarely.
 
 A flaw gets a warning only if it is common enough to move a score. `data-info` lists the rest.
+
+That is 0.5% of the validation examples for copies of training examples. It is 1% for copies under
+another label, for validation examples of a class that training lacks, and for repeated boxes.
+
+The splits give equal parts of a sample where they can. Of ImageNet's folders, that compares 30% of
+the validation images with 1.2% of the training images. A plug-in's `Source` is not read unasked.
 """
 
 from __future__ import annotations

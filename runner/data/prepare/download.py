@@ -1,4 +1,9 @@
-"""The entries of `dataset.download`: files that are fetched over HTTP and verified by checksum."""
+"""The entries of `dataset.download`: files that are fetched over HTTP and verified by checksum.
+
+A file or folder appears only when it is complete and its checksum is right, and an interrupted
+download starts over. `http_proxy`, `https_proxy` and `~/.netrc` apply. HTTPS servers are checked
+against certifi's certificates, or those of the file that `REQUESTS_CA_BUNDLE` names.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,17 @@
 A "unit" is a set of channels, in any number of layers, that can only go as one: channel 5 of all
 the layers of a residual stream, say, or an attention head. A "group" is the units that the same
 layers make, so that it is their width which changes when some go.
+
+Each layer's `route` says what it can lose:
+
+- A convolution or a fully connected layer loses any output channels, but none of the network's.
+- `add`, `mul`, depthwise convolutions, `layer_scale` and batch norm lose the same channels as all
+  of their inputs. `concat`, `flatten`, `space_to_depth` and pools lose what their inputs do.
+- A grouped convolution loses whole groups if there are more groups than inputs to each, and
+  otherwise the same places in each group. Group norm loses whole groups, and attention whole heads.
+- `squeeze_excitation` loses its input's channels, and hidden ones.
+- Layer norm, local response normalization, softmax, the Hadamard layers, `zipf`,
+  `gated_convolution` and a plug-in's layer or activation keep their own and their inputs' channels.
 """
 
 from __future__ import annotations

@@ -2,6 +2,11 @@
 
 A small predictor maps the pooled input to a score for each output channel, its "saliency". The most
 salient channels stay on. The gate's settings are in `runner.overriders.gates`.
+
+The gate's variables lie under the layer's `gate/`. The predictor has `weights` and `biases`, with
+those of any hidden layer under `factor/`. A parametric gate's shift is `shift`, or a second
+predictor under `beta/`. A running threshold is `threshold`, and a global one lies under the model's
+`gate/`.
 """
 
 from __future__ import annotations

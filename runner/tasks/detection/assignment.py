@@ -3,6 +3,9 @@
 As in FCOS and ATSS (Tian et al. 2019; Zhang et al. 2020), they are the cells near a box's centre,
 on the level that suits its size. Unlike there, no box goes without: a cell need not lie inside its
 box, so each box can reserve one before the rest are shared out.
+
+Up to nine cells learn a box, on the level where it is about four cells wide. A cell that two boxes
+want goes to the nearer. A box is left unlearnt only if nine others have reserved all of its cells.
 """
 
 from __future__ import annotations

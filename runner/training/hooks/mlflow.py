@@ -2,6 +2,10 @@
 
 A run and its MLflow run share a key: checkpoints hold it as this hook's state, and the store as a
 tag. Until a checkpoint has it, a file in the run folder does.
+
+The parameters are the settings of `run.json`, and the metrics those of `metrics.jsonl`. The run's
+own `eval` adds `eval_top1` and so on, unless saving is off. The status ends as `FINISHED` or
+`FAILED`, or as `KILLED` for a run that was stopped.
 """
 
 from __future__ import annotations

@@ -1,6 +1,8 @@
 """Learning-rate schedules, as functions of the fractional epoch.
 
 The settings have TensorFlow 1's names, but count epochs, even those named `decay_steps`.
+
+Warm-up is linear. The noise of `noisy_linear_cosine` is not clipped, so its rate can be negative.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Pascal VOC: an XML file of objects for each image, and perhaps a mask."""
+"""Pascal VOC: an XML file of objects for each image, and perhaps a mask.
+
+An image is named as its XML file, or else by `<filename>`. It lies beside that file, one folder up,
+or in a `JPEGImages/` or `images/` that mirrors its folder.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Which class each value or colour of a mask stands for, and the files that tell."""
+"""Which class each value or colour of a mask stands for, and the files that tell.
+
+A table has lines such as `sky,70,130,180`, `70 130 180 sky`, `sky,#4682b4` or `128,road`, and one
+class may have several. White is ignored unless the table lists it. If the masks hold indices and
+not its colours, the table only names the classes, in order. In a list of names, a single name
+stands for class 1, after `background`.
+"""
 
 from __future__ import annotations
 

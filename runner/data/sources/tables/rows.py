@@ -1,4 +1,9 @@
-"""The rows of a dataset's tables: each one's file, split, labels and numbers, checked."""
+"""The rows of a dataset's tables: each one's file, split, labels and numbers, checked.
+
+A file that is listed twice alike is one example, with a warning. One that is listed with another
+label, split or number is an error, and `dataset.skip_bad` then leaves out all of its rows. A label
+that is spelt two ways, as `Cat` and `cat`, is an error even so, as is a table of mostly bad rows.
+"""
 
 from __future__ import annotations
 
