@@ -23,7 +23,6 @@ from runner.tflex.loops import mean_in_turn
 from runner.training.balance import Balance
 from runner.training.distillation import Teacher
 from runner.training.mixup import mix, with_shares
-from runner.training.optimization.layer_decay import rate_factors
 from runner.training.optimization.optimizers import Gradient
 from runner.training.optimization.scaling import LossScale
 from runner.training.settings import TrainSettings
@@ -62,10 +61,12 @@ class TrainingStep:
         self._teacher, self._teacher_weights = self._load_teacher()
         network = features.rest if features else experiment.network
         network = self._teacher.with_hints(network) if self._teacher else network
-        device = engine.layout.towers.kind
-        self._network = passes.for_training(network, self._frozen, device, self._system.precision)
+        self._network = passes.for_training(network, self._frozen, engine.layout.towers.kind)
         self._segments = self._settings.segments(self._network, experiment.network)
-        self._rate_factors = rate_factors(experiment.network, self._settings.layer_decay or 1)
+        layers = {
+            name: each.layer for name, each in experiment.parameters.items() if each.trainable
+        }
+        self._rate_factors = self._settings.rate_factors(experiment.network, layers)
         is_scaled = self._system.precision == "float16"
         self._loss_scales = engine.mirror.each(lambda _: LossScale() if is_scaled else None)
         source = experiment.source("train")
@@ -181,8 +182,8 @@ class TrainingStep:
         parameters = self._engine.experiment.parameters
         by_factor = defaultdict(list)
         for name, value in zip(gradients, values, strict=True):
-            factor = self._rate_factors.get(parameters[name].layer, 1)
-            by_factor[factor].append(Gradient(value, variables[name], parameters[name].role))
+            gradient = Gradient(value, variables[name], parameters[name].role)
+            by_factor[self._rate_factors[name]].append(gradient)
         steps = [
             settings.chosen_optimizer.apply_with_decay(due, factor * rate, settings.chosen_decay)
             for factor, due in by_factor.items()

@@ -4,15 +4,19 @@ import numpy as np
 import pytest
 
 from runner.lazy import tf, v1
+from runner.net import passes
 from runner.net.backward import Tape
 from runner.net.context import Mode
 from runner.net.forward import declare
+from runner.net.passes.depthwise import keep_depthwise_exact
 from runner.net.passes.early_pooling import pool_early
 from runner.net.passes.folding import fold_batch_norm
+from runner.net.passes.pointwise import use_matrix_products
 from tests.tools import assert_same_arrays, network_of
 
 NORM = {"normalizer_fn": "batch_norm", "normalizer_params": {"scale": True}}
 CONV = {"type": "convolution", "kernel_size": 3, "num_outputs": 4}
+DEPTHWISE = {"type": "depthwise_convolution", "kernel_size": 3, "stride": 2}
 POOL = {"type": "max_pool", "kernel_size": 2}
 
 
@@ -22,7 +26,7 @@ def chain(first, second=POOL, outputs=("output",)):
     return network_of({"layers": layers, "graph": graph, "outputs": list(outputs)})
 
 
-def results(network, frozen=()):
+def results(network, frozen=(), dtype="float32"):
     """Returns the outputs and all gradients in training, and the types of the ops that it took."""
     random, parameters = np.random.default_rng(0), declare(network, 2)
     with tf.Graph().as_default() as graph, v1.Session() as session:
@@ -33,7 +37,7 @@ def results(network, frozen=()):
             for name, p in sorted(parameters.items())
         }
         images = tf.constant(random.normal(size=(2, 8, 8, 3)), tf.float32)
-        mode = Mode(lambda p: weights[p.name], True, frozen=frozenset(frozen))
+        mode = Mode(lambda p: weights[p.name], True, frozen=frozenset(frozen), dtype=dtype)
         tape = Tape(network, [network.nodes], {"input": images}, mode)
         loss = tf.add_n([tf.reduce_mean(tf.sin(each)) for each in tape.outputs.values()])
         learners = [name for name, p in parameters.items() if p.trainable and p.layer not in frozen]
@@ -88,3 +92,29 @@ def test_folding_batch_norm(more):
 )
 def test_nothing_else_is_folded(more, layers):
     assert fold_batch_norm(network := chain(CONV | NORM | more), layers) == network
+
+
+@pytest.mark.parametrize("more", [{}, NORM, {"padding": 1}, {"num_groups": 2}], ids=str)
+def test_a_pointwise_convolution_as_a_matrix_product(more):
+    network = chain(CONV | {"kernel_size": 1} | more)
+    (found, ops), (plain, plain_ops) = results(use_matrix_products(network)), results(network)
+    assert "MatMul" in ops - plain_ops
+    assert_same_arrays(found, plain, 1e-5)
+
+
+def test_a_strided_depthwise_convolution_in_float32():
+    network = chain(DEPTHWISE | {"activation_fn": None}, {"type": "identity"})
+    exact = keep_depthwise_exact(network)
+    assert exact != network
+    assert_same_arrays(results(exact)[0], plain := results(network)[0])
+    for name, found in results(exact, dtype="bfloat16")[0].items():
+        assert np.abs(found - plain[name]).max() < 0.05 * np.abs(plain[name]).max(), name
+
+
+@pytest.mark.parametrize("layer", [CONV, CONV | {"kernel_size": 1}, DEPTHWISE], ids=str)
+def test_a_cpus_tricks_reach_no_other_device_and_no_export(layer):
+    network = chain(layer, {"type": "identity"})
+    assert passes.for_training(network, (), "CPU").node("net/a") != network.node("net/a")
+    assert passes.for_inference(network) == network
+    for device in ("GPU", "TPU"):
+        assert passes.for_training(network, (), device) == network

@@ -33,8 +33,8 @@ def test_it_is_a_convolution(tile, sides, margin):
 def test_a_network_learns_the_same(more, monkeypatch):
     monkeypatch.setattr(winograd, "best_tile", lambda *sizes: 3)
     network = chain(CONV | more)
-    found, ops = results(passes.for_training(network, (), "CPU", "float32"))
-    assert "UnsortedSegmentSum" in ops and "Conv2D" not in ops
+    found, ops = results(passes.for_training(network, (), "CPU"))
+    assert "Conv2D" not in ops
     assert_same_arrays(found, results(network)[0], 1e-4)
 
 
@@ -45,7 +45,18 @@ def test_other_windows_stay_plain(more):
 
 
 def test_only_wide_layers_get_tiles_and_few_pixels_get_small_ones():
-    assert winograd.best_tile(128, 32, 32, 16, 16) is None
-    assert winograd.best_tile(128, 32, 32, 3, 512) is None
-    assert winograd.best_tile(4, 40, 40, 128, 128) == 4
-    assert winograd.best_tile(4, 10, 10, 512, 512) == 2
+    assert winograd.best_tile("float32", 128, 32, 32, 16, 16) is None
+    assert winograd.best_tile("float32", 128, 32, 32, 3, 512) is None
+    assert winograd.best_tile("float32", 4, 40, 40, 128, 128) == 4
+    assert winograd.best_tile("float32", 1, 4, 4, 512, 512) is None
+    assert winograd.best_tile("float32", 4, 6, 6, 512, 512) == 2
+
+
+def test_bfloat16_gets_the_tile_that_rounds_about_as_the_plain_convolution():
+    tile, random = winograd.best_tile("bfloat16", 32, 8, 8, 256, 256), np.random.default_rng(0)
+    exact = [np.float32(random.normal(size=each)) for each in [(2, 8, 8, 64), (3, 3, 64, 64)]]
+    rounded = [tf.cast(each, tf.bfloat16) for each in exact]
+    results = winograd.convolve(*rounded, 1, tile), tf.nn.conv2d(*rounded, 1, "SAME")
+    own, plain = (np.std(np.float32(y) - tf.nn.conv2d(*exact, 1, "SAME")) for y in results)
+    assert own < 3 * plain
+    assert winograd.best_tile("float16", 32, 8, 8, 256, 256) is None

@@ -9,21 +9,23 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from runner.net.network import Network
+from runner.net.passes.depthwise import keep_depthwise_exact
 from runner.net.passes.early_pooling import pool_early
 from runner.net.passes.folding import fold_batch_norm
+from runner.net.passes.pointwise import use_matrix_products
 from runner.net.passes.winograd import use_winograd
 
 
-def for_training(network: Network, frozen: Collection[str], device: str, dtype: str) -> Network:
+def for_training(network: Network, frozen: Collection[str], device: str) -> Network:
     """Returns the network to train, in which the `frozen` layers run as in evaluation.
 
     Args:
         device: The kind that it will run on: CPU, GPU or TPU.
-        dtype: What its layers will compute in.
     """
     network = fold_batch_norm(network, frozen)
-    if device == "CPU" and dtype == "float32":
-        network = use_winograd(network)
+    if device == "CPU":
+        for rewrite in (use_winograd, use_matrix_products, keep_depthwise_exact):
+            network = rewrite(network)
     return pool_early(network)
 
 

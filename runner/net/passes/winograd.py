@@ -8,96 +8,121 @@ is for a CPU: a GPU's library makes that choice itself.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
 
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.layers.convolutions import Convolution
-from runner.net.network import Network, Node
+from runner.net.network import Network
+from runner.net.passes.recasting import recast
 
 _POINTS = (0, 1, -1, 2, -0.5)
 """Where the polynomials are evaluated. These keep the error near 5e-6. Barabasz et al. 2020."""
-_TILES = (2, 3, 4)
-"""The sides of an output tile that are considered, in pixels."""
-_FILTER_COST = 40
-"""Moving one number of the transformed filters through memory takes as long as so many MACs."""
-_MOST_COST = 0.8
+_TILES = {"float32": (2, 3, 4), "bfloat16": (2,)}
+"""The sides of an output tile, in pixels. Larger ones would magnify rounding errors too much."""
+_NUMBER_COST, _COST_BY_SIDE = 45, 2.5
+"""Changing one number's basis takes as long as so many MACs, and more for each pixel of a side."""
+_MOST_COST = 0.9
 """The share of the plain convolution's cost from which that is kept."""
 
 
 def use_winograd(network: Network) -> Network:
     """Lets each plain 3 x 3 convolution use Winograd's method where `best_tile` says it pays."""
 
-    def rewritten(node: Node) -> Node:
-        layer = node.layer
-        # Quantized values sum exactly, so a small error could carry them across a rounding step.
-        if type(layer) is not Convolution or node.overrides_flow:
-            return node
-        is_plain = (layer.kernel_size, layer.stride, layer.dilation) == ((3, 3), (1, 1), (1, 1))
-        return replace(node, layer=layer.recast(_Winograd)) if is_plain else node
+    def is_plain(layer: Convolution) -> bool:
+        return (layer.kernel_size, layer.stride, layer.dilation) == ((3, 3), (1, 1), (1, 1))
 
-    return replace(network, nodes=tuple(map(rewritten, network.nodes)))
+    return recast(network, Convolution, _Winograd, is_plain)
 
 
-def best_tile(batch: int, height: int, width: int, inputs: int, outputs: int) -> int | None:
+def best_tile(
+    dtype: str, batch: int, height: int, width: int, inputs: int, outputs: int
+) -> int | None:
     """Returns the tile's side that is cheapest for an output map, or None for no tiles.
 
-    The costs are estimates in MACs, whose constants were fitted once to a CPU with AVX2.
+    The costs are estimates in MACs, whose constants were fitted once to a CPU with AVX-512.
     """
+    by_number = _NUMBER_COST + _COST_BY_SIDE * (height + width) / 2
 
     def cost(tile: int) -> float:
-        tiles, area = batch * math.ceil(height / tile) * math.ceil(width / tile), (tile + 2) ** 2
-        products = (tiles + _FILTER_COST) * inputs * outputs
-        return area * (products + tiles * (inputs + outputs) * 2 * area)
+        tiles = batch * math.ceil(height / tile) * math.ceil(width / tile)
+        products = (tiles + _NUMBER_COST) * inputs * outputs
+        return (tile + 2) ** 2 * (products + tiles * (inputs + outputs) * by_number)
 
-    best = min(_TILES, key=cost)
-    return best if cost(best) < _MOST_COST * 9 * batch * height * width * inputs * outputs else None
+    most = _MOST_COST * 9 * batch * height * width * inputs * outputs
+    return min((k for k in _TILES.get(dtype, ()) if cost(k) < most), key=cost, default=None)
 
 
 def convolve(x: Tensor, filters: Tensor, margin: int, tile: int) -> Tensor:
     """Applies [3, 3, C, K] `filters` to [N, H, W, C] maps with a `margin` of zeros around them."""
-    batch, *sides, inputs = x.shape
-    height, width = (side + 2 * margin - 2 for side in sides)
-    rows, columns, span = math.ceil(height / tile), math.ceil(width / tile), tile + 2
-    tall, wide, outputs = rows * tile + 2, columns * tile + 2, filters.shape[3]
-    extra = [(margin, to - side - margin) for to, side in zip((tall, wide), sides, strict=True)]
-    pixels = tf.reshape(tf.pad(x, [(0, 0), *extra, (0, 0)]), [-1, inputs])
-    image = tf.range(batch)[:, None, None]
+    of_inputs, of_filters, of_outputs = _transforms(tile)
+    sides = [side + 2 * margin - 2 for side in x.shape[1:3]]
+    before = [_tiled(of_inputs, tile, side + 2, margin) for side in sides]
+    after = [_tiled(of_outputs, tile, side, 0) for side in sides]
 
-    # Tiles are laid out as [pixel in the tile, image, row, column, channel].
-    down, across, _, row, column = np.ix_(*map(range, (span, span, 1, rows, columns)))
-    places = np.int32((row * tile + down) * wide + column * tile + across)
-    tiles = tf.gather(pixels, image * (tall * wide) + places)
-    to_basis, filters_to_basis, from_basis = _transforms(tile)
-    products = tf.matmul(
-        tf.reshape(_along_pixels(to_basis, tiles), [span**2, -1, inputs]),
-        tf.reshape(_along_pixels(filters_to_basis, filters), [span**2, inputs, outputs]),
-    )
-    results = tf.reshape(_along_pixels(from_basis, products), [-1, outputs])
+    # The gradient of each change of basis is its transpose, which the other function applies.
+    def product(x: Tensor, matrices: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        tiles = _into_basis(x, *before)
 
-    (row, down), (column, across) = (divmod(each, tile) for each in np.ogrid[:height, :width])
-    places = np.int32(((down * tile + across) * batch * rows + row) * columns + column)
-    return tf.gather(results, image * (rows * columns) + places)
+        def gradients(dy: Tensor) -> tuple[Tensor, Tensor]:
+            errors = _into_basis(dy, *after)
+            of_tiles = tf.matmul(errors, matrices, transpose_b=True)
+            return _out_of_basis(of_tiles, *before), tf.matmul(tiles, errors, transpose_a=True)
+
+        return _out_of_basis(tf.matmul(tiles, matrices), *after), gradients
+
+    matrices = _times(np.kron(of_filters, of_filters), filters, [9, -1])
+    return tf.custom_gradient(product)(x, tf.reshape(matrices, [-1, *filters.shape[2:]]))
 
 
 def _transforms(tile: int) -> tuple[Array, Array, Array]:
-    """Returns the paper's matrices B^T, G and A^T, by Toom and Cook's construction."""
+    """Returns the paper's matrices B^T, G and A, by Toom and Cook's construction."""
 
     def powers(count: int) -> Array:
         finite = np.vander(_POINTS[: tile + 1], count, increasing=True)
         return np.vstack([finite, np.eye(count)[-1]])  # The last point is infinity.
 
-    return np.linalg.inv(powers(tile + 2)).T, powers(3), powers(tile).T
+    return np.linalg.inv(powers(tile + 2)).T, powers(3), powers(tile)
 
 
-def _along_pixels(matrix: Array, squares: Tensor) -> Tensor:
-    """Applies `matrix` to both sides of the `squares`, whose leading axes are their pixels."""
-    both = np.kron(matrix, matrix).astype(np.float32)
-    return tf.matmul(both, tf.reshape(squares, [both.shape[1], -1]))
+def _tiled(transform: Array, tile: int, side: int, margin: int) -> Array:
+    """Returns the `transform` of all tiles along a `side`, as [points, tiles, pixels].
+
+    The `margin` of zeros at both ends of the side is left out of the pixels.
+    """
+    points, span = transform.shape
+    count = math.ceil((side - span) / tile) + 1
+    band = np.zeros((points, count, (count - 1) * tile + span))
+    for index in range(count):
+        band[:, index, index * tile : index * tile + span] = transform
+    return band[..., margin : side - margin]
+
+
+def _into_basis(x: Tensor, down: Array, across: Array) -> Tensor:
+    """Turns [N, H, W, C] maps into [points^2, tiles, C], by two `_tiled` transforms."""
+    (batch, height, width, channels), (points, rows, _) = x.shape, down.shape
+    x = _times(down.reshape(-1, height), x, [batch, height, -1])
+    x = tf.transpose(tf.reshape(x, [batch, points, rows, width, channels]), [1, 3, 0, 2, 4])
+    x = _times(across.reshape(-1, width), x, [points, width, -1])
+    return tf.reshape(x, [points**2, -1, channels])
+
+
+def _out_of_basis(x: Tensor, down: Array, across: Array) -> Tensor:
+    """Is the transpose of `_into_basis`."""
+    (points, rows, height), (_, columns, width), channels = down.shape, across.shape, x.shape[2]
+    x = _times(across.reshape(-1, width).T, x, [points, points * columns, -1])
+    x = tf.transpose(tf.reshape(x, [points, width, -1, rows, channels]), [2, 0, 3, 1, 4])
+    x = _times(down.reshape(-1, height).T, x, [-1, points * rows, width * channels])
+    return tf.reshape(x, [-1, height, width, channels])
+
+
+def _times(matrix: Array, x: Tensor, shape: list[int]) -> Tensor:
+    """Returns the product of a constant `matrix` and each matrix of `x`, read in this `shape`."""
+    return tf.matmul(tf.constant(matrix, x.dtype), tf.reshape(x, shape))
 
 
 class _Winograd(Convolution):
     def convolve(self, x: Tensor, filters: Tensor) -> Tensor:
         margin = int(self.border == "SAME")
         height, width = (side + 2 * margin - 2 for side in x.shape[1:3])
-        tile = best_tile(x.shape[0], height, width, *filters.shape[2:])
+        tile = best_tile(x.dtype.name, x.shape[0], height, width, *filters.shape[2:])
         return convolve(x, filters, margin, tile) if tile else super().convolve(x, filters)
