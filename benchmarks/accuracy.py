@@ -18,13 +18,15 @@ import numpy as np
 from docopt import docopt
 
 from runner import Config, Evaluate, Train
+from runner.data.fields import IMAGE, LABELS
 from runner.experiment.experiment import Experiment
 
 
 def hold_out(config: Config, count: int, path: Path) -> None:
     """Points `config` at a new split of its own training data."""
     source = Experiment(config).source("train")
-    x, y, *_ = source.read(np.arange(len(source)))
+    examples = source.read(np.arange(len(source)))
+    x, y = examples[IMAGE], examples[LABELS]
     np.savez(path, x_train=x[:-count], y_train=y[:-count], x_val=x[-count:], y_val=y[-count:])
     config["dataset.path"] = {"train": path, "validate": path}
 

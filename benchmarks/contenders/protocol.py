@@ -1,50 +1,50 @@
 """What the contenders of speed.py share. Each runs as `python <file> <work> <precision>`.
 
-It runs in a folder that holds fashion.npz, cifar.npz and photos/, and prints one number last:
-images a second, or for `to90` the test accuracy, or for `matmul` FLOP a second.
+It runs in a folder that holds a `<work>.npz` for each network, and prints its images a second last.
+All train the same network on ten classes with AdamW, from images that are in memory.
 """
 
-import math
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from typing import NamedTuple
 
-BATCH = {"lenet": 256, "cifarnet": 64, "resnet": 50, "to90": 128}
-STEPS = {"lenet": 128, "cifarnet": 16}
-"""The steps that are timed, after a quarter as many to warm up."""
-EPOCHS_TO_90, PEAK_RATE, WARMUP_EPOCHS, WEIGHT_DECAY = 3, 0.003, 0.5, 0.05
-FASHION_MEAN, FASHION_STD = 0.286, 0.353
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+class Work(NamedTuple):
+    """A network's images, and how many `steps` are timed after a quarter as many to warm up."""
+
+    side: int
+    channels: int
+    batch: int
+    steps: int
+
+
+WORKS = {
+    "lenet5": Work(28, 1, 256, 96),
+    "cifarnet": Work(32, 3, 64, 12),
+    "resnet20": Work(32, 3, 128, 16),
+    "resnet18": Work(128, 3, 32, 8),
+    "mobilenet_v2": Work(128, 3, 32, 12),
+    "vit": Work(32, 3, 128, 24),
+}
+CLASSES, RATE, WEIGHT_DECAY = 10, 1e-4, 0.05
 CIFARNET = [(64, 1), (64, 1), (128, 2), (128, 1), (128, 1), (192, 2), (192, 1), (192, 1)]
 """Each convolution's channels and stride. Dropout follows the fourth and the seventh."""
-MATRIX_SIDE = 2048
+RESNETS = {
+    "resnet20": [16] * 3 + [32] * 3 + [64] * 3,
+    "resnet18": [64, 64, 128, 128, 256, 256, 512, 512],
+}
+"""Each block's channels. One that widens has a stride of 2."""
+MOBILENET = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
+"""Each stage's channels, its blocks, and the stride of the first."""
+VIT_WIDTH, VIT_HEADS, VIT_PATCH, VIT_KEEP = 96, 4, 4, (1, 0.97, 0.93, 0.9)
 
 
-def rate_at(epoch: float) -> float:
-    """Returns the learning rate of `to90`."""
-    decay = (1 + math.cos(math.pi * epoch / EPOCHS_TO_90)) / 2
-    return PEAK_RATE * decay * min(1, epoch / WARMUP_EPOCHS)
-
-
-def per_second(count: int, work: Callable[[], object]) -> float:
-    """Times `work`, which handles `count` things."""
+def answer(trainer: Callable[[str, str], Callable[[int], object]]) -> None:
+    """Times the work of the command line. `trainer` returns what makes so many steps of it."""
+    name, precision = sys.argv[1:3]
+    work, train = WORKS[name], trainer(name, precision)
+    train(work.steps // 4)
     start = time.perf_counter()
-    work()
-    return count / (time.perf_counter() - start)
-
-
-def training_speed(work: str, train: Callable[[int], object]) -> float:
-    """Warms up `train`, which makes so many steps, and returns its images a second."""
-    train(STEPS[work] // 4)
-    return per_second(STEPS[work] * BATCH[work], lambda: train(STEPS[work]))
-
-
-def matmul_speed(multiply: Callable[[], object]) -> float:
-    """Returns the best FLOP a second of ten products of square matrices."""
-    return max(per_second(2 * MATRIX_SIDE**3, multiply) for _ in range(10))
-
-
-def answer(works: Mapping[str, Callable[[str, str], float]]) -> None:
-    """Does the work that the command line names."""
-    work, precision = sys.argv[1:]
-    print(works[work](work, precision))
+    train(work.steps)
+    print(work.steps * work.batch / (time.perf_counter() - start))

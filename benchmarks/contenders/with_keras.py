@@ -1,8 +1,7 @@
 """Keras on TensorFlow, with oneDNN, tf.data, several steps a call and, being slower, no XLA."""
 
 import os
-import sys
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import protocol
@@ -12,121 +11,97 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-keras.mixed_precision.set_global_policy({"bfloat16": "mixed_bfloat16"}.get(sys.argv[2], "float32"))
+
+def lenet5(x):
+    for width in (20, 50):
+        x = layers.MaxPool2D()(layers.Conv2D(width, 5, activation="relu")(x))
+    return layers.Dropout(0.25)(layers.Dense(500, activation="relu")(layers.Flatten()(x)))
 
 
-def lenet() -> keras.Model:
-    return keras.Sequential(
-        [
-            keras.Input((28, 28, 1)),
-            layers.Conv2D(20, 5, activation="relu"),
-            layers.MaxPool2D(),
-            layers.Conv2D(50, 5, activation="relu"),
-            layers.MaxPool2D(),
-            layers.Flatten(),
-            layers.Dense(500, activation="relu"),
-            layers.Dropout(0.25),
-            layers.Dense(10, dtype="float32"),
-        ]
-    )
-
-
-def normalised(x, width, size, stride=1, padding="same", **options):
-    x = layers.Conv2D(width, size, stride, padding, use_bias=False, **options)(x)
+def normalised(x, width, size, stride=1, padding="same"):
+    x = layers.Conv2D(width, size, stride, padding, use_bias=False)(x)
     return layers.BatchNormalization(momentum=0.9)(x)
 
 
-def cifarnet() -> keras.Model:
-    x = images = keras.Input((32, 32, 3))
+def cifarnet(x):
     for index, (width, stride) in enumerate(protocol.CIFARNET):
         x = layers.ReLU()(normalised(x, width, 3, stride, "same" if index else "valid"))
         x = layers.Dropout(0.5)(x) if index in (3, 6) else x
-    return keras.Model(images, layers.Dense(10, dtype="float32")(layers.GlobalAvgPool2D()(x)))
+    return layers.GlobalAvgPool2D()(x)
 
 
-def resnet18() -> keras.Model:
-    images = keras.Input((224, 224, 3))
-    x = layers.MaxPool2D(3, 2, "same")(layers.ReLU()(normalised(images, 64, 7, 2)))
-    for width in (64, 64, 128, 128, 256, 256, 512, 512):
+def blocks(x, widths):
+    for width in widths:
         stride = 1 if width == x.shape[-1] else 2
         y = normalised(layers.ReLU()(normalised(x, width, 3, stride)), width, 3)
         x = layers.ReLU()(y + (x if stride == 1 else normalised(x, width, 1, stride)))
-    return keras.Model(images, layers.Dense(1000)(layers.GlobalAvgPool2D()(x)))
+    return layers.GlobalAvgPool2D()(x)
 
 
-def batches(file: str, split: str, size: int) -> tf.data.Dataset:
+def resnet20(x):
+    return blocks(layers.ReLU()(normalised(x, 16, 3)), protocol.RESNETS["resnet20"])
+
+
+def resnet18(x):
+    x = layers.MaxPool2D(3, 2, "same")(layers.ReLU()(normalised(x, 64, 7, 2)))
+    return blocks(x, protocol.RESNETS["resnet18"])
+
+
+def mobilenet_v2(x):
+    body = keras.applications.MobileNetV2(
+        x.shape[1:], include_top=False, weights=None, pooling="avg"
+    )
+    return layers.Dropout(0.2)(body(x))
+
+
+class Positions(layers.Layer):
+    def build(self, shape):
+        self.vectors = self.add_weight(shape[1:], "random_normal")
+
+    def call(self, x):
+        return x + self.vectors
+
+
+def vit(x):
+    width, heads, patch = protocol.VIT_WIDTH, protocol.VIT_HEADS, protocol.VIT_PATCH
+    x = Positions()(layers.Reshape((-1, width))(layers.Conv2D(width, patch, patch)(x)))
+    for keep in protocol.VIT_KEEP:
+        y = layers.LayerNormalization()(x)
+        y = layers.MultiHeadAttention(heads, width // heads)(y, y)
+        x += layers.Dropout(1 - keep, (None, 1, 1))(y)
+        y = layers.Dense(2 * width, activation="gelu")(layers.LayerNormalization()(x))
+        x += layers.Dropout(1 - keep, (None, 1, 1))(layers.Dense(width)(y))
+    return layers.GlobalAvgPool1D()(layers.LayerNormalization()(x))
+
+
+BODIES = {x.__name__: x for x in (lenet5, cifarnet, resnet20, resnet18, mobilenet_v2, vit)}
+
+
+def batches(file: str, size: int) -> tf.data.Dataset:
     """Shuffles indices, and gathers a batch at a time."""
     with np.load(file) as data:
-        x = (data[f"x_{split}"] / np.float32(255) - protocol.FASHION_MEAN) / protocol.FASHION_STD
-        x, y = tf.constant(x), tf.constant(data[f"y_{split}"])
-    order = tf.data.Dataset.range(len(y))
-    order = order.shuffle(len(y)).repeat() if split == "train" else order
-    return prefetched(order.batch(size).map(lambda at: (tf.gather(x, at), tf.gather(y, at))))
-
-
-def prefetched(data: tf.data.Dataset) -> tf.data.Dataset:
+        x, y = tf.constant(data["x_train"] / np.float32(64) - 2), tf.constant(data["y_train"])
+    order = tf.data.Dataset.range(len(y)).shuffle(len(y)).repeat().batch(size, drop_remainder=True)
     options = tf.data.Options()
     options.autotune.enabled = False  # Or each `fit` would end by waiting for its thread.
+    data = order.map(lambda at: (tf.gather(x, at), tf.gather(y, at)))
     return data.prefetch(2).with_options(options)
 
 
-def compiled(model: keras.Model, optimizer: keras.Optimizer, steps: int) -> keras.Model:
+def trainer(name: str, precision: str) -> Callable[[int], object]:
+    work = protocol.WORKS[name]
+    keras.mixed_precision.set_global_policy(
+        {"bfloat16": "mixed_bfloat16"}.get(precision, precision)
+    )
+    images = keras.Input((work.side, work.side, work.channels))
+    logits = layers.Dense(protocol.CLASSES, dtype="float32")(BODIES[name](images))
+    model = keras.Model(images, logits)
+    optimizer = keras.optimizers.AdamW(protocol.RATE, weight_decay=protocol.WEIGHT_DECAY)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(
-        optimizer, loss, metrics=["accuracy"], steps_per_execution=steps, jit_compile=False
-    )
-    return model
+    model.compile(optimizer, loss, steps_per_execution=work.steps // 4, jit_compile=False)
+    data = batches(f"{name}.npz", work.batch)
+    return lambda steps: model.fit(data, steps_per_epoch=steps, verbose=0)
 
 
-def adamw(rate) -> keras.Optimizer:
-    optimizer = keras.optimizers.AdamW(rate, weight_decay=protocol.WEIGHT_DECAY)
-    optimizer.exclude_from_weight_decay(var_names=["bias"])
-    return optimizer
-
-
-def training(work: str, precision: str) -> float:
-    if work == "lenet":
-        model, file = compiled(lenet(), adamw(1e-4), 16), "fashion.npz"
-    else:
-        momentum = keras.optimizers.SGD(1e-3, 0.9, weight_decay=5e-4)
-        model, file = compiled(cifarnet(), momentum, 4), "cifar.npz"
-    data = batches(file, "train", protocol.BATCH[work])
-    return protocol.training_speed(
-        work, lambda steps: model.fit(data, steps_per_epoch=steps, verbose=0)
-    )
-
-
-class Schedule(keras.optimizers.schedules.LearningRateSchedule):
-    def __init__(self, rates: list[float]) -> None:
-        self.rates = tf.constant(rates)
-
-    def __call__(self, step):
-        return self.rates[tf.minimum(tf.cast(step, tf.int32), len(self.rates) - 1)]
-
-
-def to90(work: str, precision: str) -> float:
-    size = protocol.BATCH[work]
-    steps = protocol.EPOCHS_TO_90 * 60_000 // size
-    rates = [protocol.rate_at((step + 1) * size / 60_000) for step in range(steps)]
-    model = compiled(lenet(), adamw(Schedule(rates)), 16)
-    model.fit(batches("fashion.npz", "train", size), steps_per_epoch=steps, verbose=0)
-    return model.evaluate(batches("fashion.npz", "val", size), verbose=0)[1]
-
-
-def prepare(path: tf.Tensor) -> tf.Tensor:
-    image = tf.io.decode_jpeg(tf.io.read_file(path), 3)
-    sides = tf.shape(image)[:2]
-    image = tf.image.resize(image, sides * 235 // tf.reduce_min(sides), "bicubic", antialias=True)
-    image = tf.image.resize_with_crop_or_pad(image, 224, 224) / 255
-    return (image - protocol.IMAGENET_MEAN) / protocol.IMAGENET_STD
-
-
-def resnet(work: str, precision: str) -> float:
-    model, paths = resnet18(), list(map(str, Path("photos").glob("*/*")))
-    data = tf.data.Dataset.from_tensor_slices(paths).map(prepare, 2)
-    data = prefetched(data.batch(protocol.BATCH[work]))
-    model.predict(data, verbose=0)
-    return protocol.per_second(len(paths), lambda: model.predict(data, verbose=0))
-
-
-protocol.answer({"lenet": training, "cifarnet": training, "to90": to90, "resnet": resnet})
+protocol.answer(trainer)

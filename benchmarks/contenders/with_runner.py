@@ -1,66 +1,36 @@
-"""runner, with its default settings."""
+"""runner, with its default settings. The L2 penalties of its shipped networks stay in."""
 
-from pathlib import Path
+from collections.abc import Callable
 
 import protocol
 
-from runner import Config, Evaluate, Train
-from runner.lazy import tf
-
-EXPERIMENTS = {
-    "lenet": ["lenet5.yaml", "fashion_mnist.yaml"],
-    "cifarnet": ["cifarnet.yaml", "cifar10.yaml", "train.optimizer=momentum"],
-}
-DATA = {"lenet": "fashion.npz", "to90": "fashion.npz", "cifarnet": "cifar.npz"}
+from runner import Config, Train
 
 
-def config_of(work: str, precision: str, *words: str) -> Config:
-    config = Config(*words, f"system.precision={precision}", "system.checkpoint.load=null")
-    config["system.batch_size_per_gpu"] = protocol.BATCH[work]
-    if work in DATA:
-        config["dataset.path"] = {"train": DATA[work], "validate": DATA[work]}
+def config_of(name: str, precision: str) -> Config:
+    work = protocol.WORKS[name]
+    config = Config(f"{name}.yaml", "cifar10.yaml", f"system.precision={precision}")
+    config["system.checkpoint"] = {"load": None, "save": False}
+    config["system.batch_size_per_gpu"] = work.batch
+    config["train.learning_rate"] = protocol.RATE
+    config["dataset.path"] = {"train": f"{name}.npz", "validate": None, "labels": None}
+    config["dataset.task.moment"] = {"mean": [0.5] * work.channels, "std": [0.25] * work.channels}
+    shape = {"height": work.side, "width": work.side, "channels": work.channels}
+    config["dataset.task.preprocess"] = {"shape": shape, "train": []}  # No contender augments.
     return config
 
 
-def training(work: str, precision: str) -> float:
-    config = config_of(work, precision, *EXPERIMENTS[work], "system.checkpoint.save=false")
-    config["dataset.task.preprocess.train"] = []  # The peers do not augment either.
-    with Train(config) as session:
+def trainer(name: str, precision: str) -> Callable[[int], None]:
+    session = Train(config_of(name, precision))
 
-        def train(steps: int) -> None:
-            # One session trains twice, and has no public way to move its goal.
-            trainer = session._trainer
-            vars(trainer.experiment.system)["max_steps"] = trainer.progress.step + steps
-            session.train()
-
-        return protocol.training_speed(work, train)
-
-
-def to90(work: str, precision: str) -> float:
-    """The default trainer is the recipe. Unlike the peers, it saves after each epoch."""
-    config = config_of(work, precision, *EXPERIMENTS["lenet"])
-    config["system.max_epochs"] = protocol.EPOCHS_TO_90
-    with Train(config) as session:
+    def train(steps: int) -> None:
+        # One session trains twice, and has no public way to move its goal.
+        inner = session._trainer
+        vars(inner.experiment.system)["max_steps"] = inner.progress.step + steps
         session.train()
-        state = session.state()
-    with Evaluate(config, state) as evaluation:
-        return evaluation.evaluate().metrics["top1"]
+
+    return train
 
 
-def resnet(work: str, precision: str) -> float:
-    config = config_of(work, precision, "timm_resnet18.yaml", "imagenet.yaml")
-    config["dataset.path"] = {"train": None, "validate": "photos", "labels": None}
-    config["system.preprocess.cache"] = 0  # Or else the second pass would decode nothing.
-    with Evaluate(config) as session:
-        session.evaluate()
-        return protocol.per_second(len(list(Path("photos").glob("*/*"))), session.evaluate)
-
-
-def matmul(work: str, precision: str) -> float:
-    matrix = tf.cast(tf.random.normal([protocol.MATRIX_SIDE] * 2), precision)
-    return protocol.matmul_speed(lambda: matrix @ matrix)
-
-
-protocol.answer(
-    {"lenet": training, "cifarnet": training, "to90": to90, "resnet": resnet, "matmul": matmul}
-)
+if __name__ == "__main__":
+    protocol.answer(trainer)

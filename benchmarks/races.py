@@ -1,0 +1,43 @@
+"""What the races share: contenders take turns in fresh processes, and medians have their range."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+CONTENDERS = Path(__file__).absolute().parent / "contenders"
+
+
+class Finish(NamedTuple):
+    """How long a whole process took, and what it printed."""
+
+    seconds: float
+    output: str
+
+
+def timed(command: Sequence[object], folder: str | Path) -> Finish:
+    """Runs a command in `folder`, and ends the race if it fails."""
+    words, start = list(map(str, command)), time.perf_counter()
+    result = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    if result.returncode:
+        raise SystemExit(f"{' '.join(words)[:200]} failed:\n{result.stderr}")
+    return Finish(time.perf_counter() - start, result.stdout)
+
+
+def in_turns(commands: Mapping[str, Sequence[object]], turn: int) -> Iterator[tuple[str, Sequence]]:
+    """Yields the contenders with their commands. Another one goes first in each `turn`."""
+    entries = list(commands.items())
+    yield from entries[turn % len(entries) :] + entries[: turn % len(entries)]
+
+
+def runner_in(checkout: str | Path) -> list[str]:
+    """Returns the command that runs the runner of a checkout, with this interpreter's libraries."""
+    return ["env", f"PYTHONPATH={Path(checkout).absolute()}", sys.executable, "-m", "runner"]
+
+
+def spread(figures: Sequence[float], form: str = ",.0f") -> str:
+    """Returns the median, followed by the range."""
+    return f"{statistics.median(figures):{form}} ({min(figures):{form}} to {max(figures):{form}})"
