@@ -26,6 +26,7 @@ __all__ = [
     "prepare_tensorflow",
     "tf",
     "v1",
+    "without_collections",
 ]
 
 Tensor = Any
@@ -90,8 +91,8 @@ def _keras_held_back() -> Iterator[None]:
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
-    """Pauses the garbage collector, which would scan a large import's objects over and over."""
+def without_collections() -> Iterator[None]:
+    """Pauses the garbage collector, which would scan a large import or graph over and over."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -129,7 +130,7 @@ def _tensorflow() -> ModuleType:
         prepare_tensorflow()
         if "tensorflow" not in sys.modules:
             # The oneDNN banner ignores the log level.
-            with _keras_held_back(), _without_collections(), hushed():
+            with _keras_held_back(), without_collections(), hushed():
                 importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
         if _DUE:
             _DUE.pop()()

@@ -33,7 +33,8 @@ def _first_value(parameter: Parameter, seed: int) -> Tensor:
     own_seed = zlib.crc32(f"{seed}/{parameter.name}".encode()) >> 1
     try:
         value = parameter.initializer.value(parameter.shape, own_seed)
-        return tf.ensure_shape(tf.cast(value, parameter.graph_dtype), parameter.shape)
+        value = tf.cast(value, parameter.graph_dtype)
+        return value if value.shape == parameter.shape else tf.ensure_shape(value, parameter.shape)
     except (TypeError, ValueError) as error:
         raise UserError(
             f"this initializer cannot fill {parameter.name!r}, of shape {list(parameter.shape)}: "

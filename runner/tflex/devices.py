@@ -61,9 +61,9 @@ def device_of(towers: Towers, index: int) -> str:
     return f"/device:{towers.kind}:{index % len(towers.cores)}"
 
 
-def session_config(towers: Towers, *, log_device_placement: bool = False) -> Any:
-    """Returns the `ConfigProto` that provides the devices of `towers`."""
-    config = v1.ConfigProto(log_device_placement=log_device_placement)
+def session_config(towers: Towers, **options: Any) -> Any:
+    """Returns the `ConfigProto` with these `options` that provides the devices of `towers`."""
+    config = v1.ConfigProto(**options)
     config.device_count["CPU"] = len(towers.cores) if towers.kind == "CPU" else 1
     config.device_count["GPU"] = len(towers.cores) if towers.kind == "GPU" else 0
     if towers.threads:

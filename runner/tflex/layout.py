@@ -103,9 +103,12 @@ class Layout:
             return [HOST] * count
         return [device_of(self.towers, n) for n in range(count)]
 
-    def session(self, graph: Any, *, log_device_placement: bool) -> Any:
+    def session(self, graph: Any, *, trains: bool, log_device_placement: bool) -> Any:
         """Returns a Session that can run what the other methods build."""
-        return self.team.session(graph, self.towers, log_device_placement=log_device_placement)
+        options = {"log_device_placement": log_device_placement}
+        if trains and self.towers.kind == "CPU":
+            options["graph_options"] = _fusing_only()
+        return self.team.session(graph, self.towers, **options)
 
     def compiled(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """Returns the pure function `fn`, compiled if the layout uses XLA."""
@@ -174,6 +177,18 @@ class Layout:
         if self.all_replicas > 1:
             text += f", {self.all_replicas} replicas"
         return f"{text}, XLA" if self.xla else text
+
+
+def _fusing_only() -> Any:
+    """Returns the options under which TensorFlow fuses ops, and rewrites a graph in no other way.
+
+    Its other rewrites take about as long as building the graph, and gain a CPU's step nothing.
+    """
+    options = v1.GraphOptions(optimizer_options={"opt_level": v1.OptimizerOptions.L0})
+    options.place_pruned_graph = True  # Or each new kind of run would work through the whole graph.
+    options.rewrite_options.optimizers.extend(["pruning", "remap"])
+    options.rewrite_options.meta_optimizer_iterations = options.rewrite_options.ONE
+    return options
 
 
 def _note_sharing(towers: Towers, system: System) -> None:

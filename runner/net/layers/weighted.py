@@ -151,8 +151,8 @@ class Learnt(Layer):
 
     def dense(self, context: Context, x: Tensor, outputs: int) -> Tensor:
         """Maps the last axis of `x` to so many `outputs`, by the weights and bias of `context`."""
-        y = project(x, self.weights(context, "weights", [x.shape[-1], outputs]))
-        return add_bias_by_rows(y, self.bias(context, y))
+        matrix = self.weights(context, "weights", [x.shape[-1], outputs])
+        return by_rows(lambda rows: self.biased(context, rows @ matrix), x)
 
 
 class Weighted(Activated, Learnt):
@@ -189,6 +189,11 @@ class FullyConnected(Weighted):
     def shape(self, x: Shape) -> Shape:
         channels_of(x)
         return *x[:-1], self.num_outputs
+
+    def apply(self, context: Context, x: Tensor) -> Tensor:
+        if self.normalizer_fn is not None:
+            return super().apply(context, x)
+        return self.finish(context, self.dense(context, x, self.num_outputs), None)
 
     def linear(self, context: Context, x: Tensor) -> Tensor:
         return project(x, self.weights(context, "weights", [x.shape[-1], self.num_outputs]))

@@ -64,7 +64,7 @@ def announce_local_runtime() -> None:
 def tunnelled(address: str, host: str | None) -> str:
     """Maps a TPU's private address, `10.B.C.D:8470`, to its forwarded port on the tunnel `host`.
 
-    Any other address is returned unchanged. `docs/clusters.md` gives the rule for the ports.
+    Any other address is returned unchanged. `docs/scaling.md` gives the rule for the ports.
     """
     if not host or not (match := _WORKER.fullmatch(address)):
         return address

@@ -60,7 +60,7 @@ class Replicas(Layout):
         """The host of each replica."""
         return [self.assignment.host_device(n, job=self._job) for n in range(self.towers.count)]
 
-    def session(self, graph: Any, *, log_device_placement: bool) -> Any:
+    def session(self, graph: Any, *, trains: bool, log_device_placement: bool) -> Any:
         return _session(graph, self.hosts, log_device_placement=log_device_placement)
 
     def compiled(self, fn: Callable[..., Any]) -> Callable[..., Any]:
