@@ -10,12 +10,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from runner.lazy import tf
 from runner.net.backward import REPLAY
 from runner.net.network import Network
 
 INPUT_WAIT = "(waiting for input)"
 OTHER = "(loss and optimizer)"
 _BACKWARD = re.compile(rf"(^|/)(gradients|{REPLAY})(_\d+)?/")
+_TYPE = re.compile(r" = (?:_Mkl(?:Native)?)?(\w+)\(")
+_FREE = frozenset({"Cast", "Const", "Identity", "IdentityN", "Reshape", "Squeeze", "ExpandDims"})
 
 
 class Trace:
@@ -30,6 +33,21 @@ class Trace:
         found: Any = Counter()
         for op in self._ops():
             found[self._place_of(op.node_name)] += op.all_end_rel_micros / 1e6
+        return found
+
+    def seconds_in_float32(self) -> Counter[tuple[str, str]]:
+        """Returns the time of the layers' ops that make a float32 array, by layer and op type.
+
+        Casts are left out, as are the ops that only name or view a tensor.
+        """
+        found: Any = Counter()
+        for op in self._ops():
+            layer, _ = self._place_of(op.node_name)
+            kind = _TYPE.search(op.timeline_label)
+            made = [each.tensor_description for each in op.output if each.slot == 0]
+            is_float32 = any(tf.float32 == each.dtype and each.shape.dim for each in made)
+            if layer in self._layers and is_float32 and kind and kind[1] not in _FREE:
+                found[layer, kind[1]] += op.all_end_rel_micros / 1e6
         return found
 
     def allocated(self) -> Counter[tuple[str, bool]]:

@@ -22,6 +22,9 @@ def show(profile: Mapping[str, Any]) -> None:
         for each in profile["layers"]
     ]
     Table(_COLUMNS, rows).with_totals(*_COLUMNS[1:]).show()
+    if ops := profile["float32_ops"]:
+        slow = [(x["op"], round(x["ms"], 2), len(x["layers"]), x["layers"][0]) for x in ops]
+        Table(("op that stays in float32", "ms", "layers", "slowest in"), slow).show()
     print(
         f"A step takes {profile['step_ms']:.1f} ms on {profile['layout']}: "
         f"{profile['images_per_second']:,.0f} images/s. It waits for input "

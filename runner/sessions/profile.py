@@ -49,6 +49,7 @@ class Profile(Session):
             "variable_bytes": sum(map(bytes_of, self._engine.variables.values())),
             "process_peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
             "layers": list(self._layers(trace, steps)),
+            "float32_ops": self._float32_ops(trace, steps),
         }
         return {**found, "advice": list(self._advice(found))}
 
@@ -74,6 +75,17 @@ class Profile(Session):
                 "forward_bytes": allocated[name, False] // steps,
                 "backward_bytes": allocated[name, True] // steps,
             }
+
+    def _float32_ops(self, trace: Trace, steps: int) -> list[dict[str, Any]]:
+        """Returns the types of op that a lower precision leaves in float32, the slowest first."""
+        if self._engine.experiment.system.precision == "float32":
+            return []
+        found: dict[str, dict[str, Any]] = {}
+        for (layer, op), seconds in trace.seconds_in_float32().most_common():
+            entry = found.setdefault(op, {"op": op, "ms": 0, "layers": []})
+            entry["ms"] += 1000 * seconds / steps
+            entry["layers"].append(layer)
+        return sorted(found.values(), key=lambda entry: -entry["ms"])
 
     def _advice(self, found: dict[str, Any]) -> Iterator[str]:
         if self._engine.layout.xla:

@@ -183,6 +183,18 @@ def test_the_profile_is_by_layer(cli, tiny):
     assert "tiny/logits" in result.out
     assert "tiny/conv backward: " in Path("timeline.json").read_text()
     assert not tiny.exists()
+    assert found["float32_ops"] == []
+
+
+def test_the_profile_shows_what_stays_in_float32(cli, tiny):
+    depthwise = "model.layers.pool={type: depthwise_convolution, kernel_size: 2, stride: 2}"
+    result = cli("tiny.yaml system.precision=bfloat16 profile", depthwise)
+    ops = {
+        x["op"]: x["layers"] for x in json.loads(Path("profile.json").read_text())["float32_ops"]
+    }
+    assert ops["DepthwiseConv2dNativeBackpropFilter"] == ["tiny/pool"]
+    assert not any(op.startswith(("Conv2D", "MatMul")) for op in ops)
+    assert "stays in float32" in result.out
 
 
 def test_the_layers_without_onednn(tiny):
