@@ -27,8 +27,9 @@ from runner.engine.mirror import Mirror
 from runner.engine.provenance import Provenance
 from runner.engine.relay import Relay
 from runner.engine.runtime import Runtime
+from runner.experiment import whitening
 from runner.experiment.experiment import Experiment
-from runner.lazy import Array, Tensor, tf
+from runner.lazy import Array, Tensor, tf, without_collections
 from runner.net.weights import create_variables, stored_specs
 from runner.tflex.choice import layout_for
 from runner.tflex.layout import HOST
@@ -65,7 +66,8 @@ class Engine:
     ) -> None:
         self.experiment, system = experiment, experiment.system
         self.team = Team.of(system) if is_shared else Team()
-        self._partners = self.team if trained_layers else Team()
+        self._trains = bool(trained_layers)
+        self._partners = self.team if self._trains else Team()
         is_separable = not any(
             node.overrides_flow or (node.name in trained_layers and node.layer.couples_examples)
             for node in experiment.network.nodes
@@ -73,7 +75,7 @@ class Engine:
         self.layout = layout_for(system, self._partners, is_separable=is_separable)
         self.loaded: Checkpoint | None = None
         self.metadata = Metadata()
-        self._provenance = Provenance(experiment, self.yaml, trains=bool(trained_layers))
+        self._provenance = Provenance(experiment, self.yaml, trains=self._trains)
         self._batches: Reader | Relay | None = None
 
     @contextmanager
@@ -84,7 +86,7 @@ class Engine:
         """
         system, layout = self.experiment.system, self.layout
         self.input_devices = layout.input_devices if on_towers else [HOST] * layout.towers.count
-        with tf.Graph().as_default() as graph:
+        with without_collections(), tf.Graph().as_default() as graph:
             self.mirror = Mirror(layout.devices if on_towers else layout.devices[:1])
             self.replica_weights = self.mirror.each(
                 lambda _: create_variables(self.experiment.parameters, system.seed)
@@ -95,7 +97,9 @@ class Engine:
         graph.finalize()
         self._saver = Saver(self.variables)
         self._stored_as = self.variables | stored_specs(self.experiment.parameters)
-        session = self.layout.session(graph, log_device_placement=system.log_device_placement)
+        session = layout.session(
+            graph, trains=self._trains, log_device_placement=system.log_device_placement
+        )
         self.session = Runtime(session, self._partners, system, self._batches)
 
     def read_weights(self, replica: int = 0) -> dict[str, Tensor]:
@@ -198,6 +202,8 @@ class Engine:
             )
         self.metadata = replace(self.metadata, given=loading.arguments(parameters))
         self.initialize(fresh)
+        if not needs_weights and (filters := whitening.fitted_filters(self.experiment, fresh)):
+            self.assign(filters)
         return missing
 
     def initialize(self, names: Collection[str]) -> None:

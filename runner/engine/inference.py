@@ -13,7 +13,7 @@ from runner.checkpoint import averages
 from runner.checkpoint.best import warn_unless_best
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
-from runner.data.fields import NamedArrays
+from runner.data.fields import IMAGE, NamedArrays
 from runner.data.pipeline import Batch
 from runner.data.pipeline.cached import CachedExamples
 from runner.data.pipeline.order import Sequential
@@ -140,6 +140,7 @@ class Predictor(BasePredictor):
         network: The part of the network to run, if not all of it. Where that ends early, the
             predictions are its outputs as they are.
         cached: Has the inputs of a part that starts late, and the `fields`.
+        mirrors: Whether the outputs are the means of those for an image and its mirror image.
     """
 
     def __init__(
@@ -154,9 +155,11 @@ class Predictor(BasePredictor):
         objective: Objective | None = None,
         network: Network | None = None,
         cached: CachedExamples | None = None,
+        mirrors: bool = False,
     ) -> None:
         super().__init__(engine, count or len(source))
         self._objective, whole = objective, engine.experiment.network
+        self._mirrors = mirrors
         self._network = passes.for_inference(network or whole)
         ends_early = self._network.outputs != whole.outputs
         self._decode = (lambda outputs: outputs) if ends_early else engine.experiment.task.predict
@@ -205,6 +208,10 @@ class Predictor(BasePredictor):
         )
         tensors, effects = forward(self._network, part.fields, mode)
         outputs, losses = outputs_of(self._network, tensors), tf.zeros_like(part.weights)
+        if self._mirrors:
+            mirrored = part.fields | {IMAGE: tf.reverse(part.fields[IMAGE], [2])}
+            others = outputs_of(self._network, forward(self._network, mirrored, mode)[0])
+            outputs = {name: (x + others[name]) / 2 for name, x in outputs.items()}
         if self._objective is not None:
             losses = self._objective.losses(outputs, part.fields)[LOSS]
         return self._decode(outputs), losses, effects.channels

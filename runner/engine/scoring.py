@@ -66,6 +66,7 @@ class Scorer:
                 objective=Objective(self._task),
                 network=features.rest if features else None,
                 cached=features.examples if features else None,
+                mirrors=experiment.evaluation.mirror,
             )
         changed = self._predictor.changed_outputs
         self._metrics = [each for each in self._task.metrics if each.output not in changed]

@@ -11,7 +11,9 @@ from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.stored import BadCheckpoint, Checkpoint
 from runner.config.settings import Settings, group, setting
 from runner.config.types import Count, Index
+from runner.data.fields import LABEL_SET, LABELS
 from runner.errors import UserError, listing
+from runner.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +63,21 @@ class EvalSettings(Settings):
         "loss or macro_f1. By default, the task's first.",
     )
     ema: bool = setting(True, "Use the moving average of the weights, where training kept one.")
+    mirror: bool = setting(
+        False, "Score the mean of the network's outputs for each image and for its mirror image."
+    )
     model: str | None = setting(
         None, "An exported file, which `eval` then scores in its own runtime, with no checkpoint."
     )
+
+    def check_task(self, task: Task) -> None:
+        """Raises a UserError if `mirror` is set for a `task` whose answer has places in it."""
+        if self.mirror and not set(task.learns) <= {LABELS, LABEL_SET}:
+            raise UserError(
+                f"eval.mirror is for the labels of whole images, and the task learns "
+                f"{listing(task.learns)}. Set it to false.",
+                self.origin("mirror"),
+            )
 
     def refuse_model(self, subject: str) -> None:
         """Raises a UserError if `model` is set, for a `subject` that scores only checkpoints."""

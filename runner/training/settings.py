@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -25,8 +26,10 @@ from runner.net.network import Network
 from runner.tasks import Task
 from runner.training.distillation import OptionalDistill
 from runner.training.hooks.base import HOOKS, Hook, HookSettings
+from runner.training.optimization import layer_decay
 from runner.training.optimization.ema import OptionalEma
 from runner.training.optimization.optimizers import OPTIMIZERS, AdamW, Optimizer
+from runner.training.optimization.rate_groups import RateGroup
 from runner.training.optimization.schedules import SCHEDULES, Constant, Cosine, Schedule
 
 if TYPE_CHECKING:
@@ -36,7 +39,9 @@ log = logging.getLogger(__name__)
 
 _OPTIMIZER = {"type": "adamw", "weight_decay": 0.05}
 _AUTO = "auto"
-_ADDED_LATER = frozenset({"balance", "cutmix", "distill", "layer_decay", "weight_decay"})
+_ADDED_LATER = frozenset(
+    {"balance", "cutmix", "distill", "layer_decay", "rate_groups", "weight_decay"}
+)
 """Keys that the first release lacked, so a user's file may have a variable of its own there."""
 _NAMING = (("system", "search_path"), ("model", "name"), ("train", "hooks"), ("export", "path"))
 """Where a `$(...)` only names a run or its files after a setting."""
@@ -119,6 +124,9 @@ class TrainSettings(Settings):
     )
     layer_decay: Annotated[float, Limits(gt=0, le=1)] | None = setting(
         None, "Each block learns at this share of the rate of the block after it."
+    )
+    rate_groups: Many[RateGroup] = setting(
+        (), "Mappings of `variables` and a `factor` on their rate. Several factors multiply."
     )
     balance: Annotated[Literal["weights", "sampling"] | None, AnyCase, Before(_off)] = setting(
         None, "Make classes count alike: by weights on their losses, or by sampling them equally."
@@ -210,6 +218,15 @@ class TrainSettings(Settings):
     def chosen_decay(self) -> float:
         """The `weight_decay` that is given, or else the optimizer's own."""
         return self.chosen_optimizer.own_decay if self.weight_decay is None else self.weight_decay
+
+    def rate_factors(self, network: Network, layers: Mapping[str, str]) -> dict[str, float]:
+        """Returns the factor on each variable's learning rate, given the `layers` by variable."""
+        by_layer = layer_decay.rate_factors(network, self.layer_decay or 1)
+        factors = {name: by_layer.get(layer, 1) for name, layer in layers.items()}
+        for group in self.rate_groups:
+            for name in group.members(layers):
+                factors[name] *= group.factor
+        return factors
 
     def frozen(self, network: Network) -> frozenset[str]:
         """Returns the layers that `freeze` picks. A module's name covers all its layers."""

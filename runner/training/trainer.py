@@ -199,7 +199,8 @@ class Trainer:
         state = self.snapshot()
         if self._scorer is None:
             experiment = self.experiment.as_trained(state)
-            self._validation_features = self._feature_cache(experiment, "validate")
+            if not experiment.evaluation.mirror:
+                self._validation_features = self._feature_cache(experiment, "validate")
             self._scorer = Scorer(experiment, state, self._validation_features)
         self._scorer.load(state)
         del state  # It is a copy of every variable.

@@ -177,7 +177,7 @@ def test_initializers_agree_with_tensorflows():
                 expected = tensorflows(dotted)(**seed)((4, 6), dtype=tf.float32)
                 pairs[short] = INITIALIZERS[short]().value((4, 6), 3) - expected
         differences = session.run(pairs)
-    assert set(INITIALIZERS) - set(pairs) == {"contrib_variance_scaling", "xavier"}
+    assert set(INITIALIZERS) - set(pairs) == {"contrib_variance_scaling", "whitening", "xavier"}
     assert_same_arrays(differences, dict.fromkeys(pairs, 0), 1e-6)
 
 

@@ -30,6 +30,7 @@ from runner.training.settings import TrainSettings
 log = logging.getLogger(__name__)
 
 _MOST_CLASSES = 5
+_MIRRORED = "Each image counts with its mirror image (eval.mirror), unlike in test and exports."
 
 
 def _eval_needs(experiment: Experiment) -> Asset:
@@ -47,7 +48,7 @@ def evaluate(line: Line) -> Scores:
     state = line.current()
     with Evaluate(line.experiment, state) as session:
         line.scores = session.evaluate()
-    _show(line.scores, line.experiment.task)
+    _show(line.scores, line.experiment.task, _MIRRORED * line.experiment.evaluation.mirror)
     if line.is_chief:
         results.store_results(line.experiment.as_trained(state), state, line.scores)
     if line.is_chief and state is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from runner.config.system import System
@@ -11,18 +11,11 @@ from runner.data.audit.classes import names_of
 from runner.data.audit.findings import Finding
 from runner.data.audit.full import SplitContents
 from runner.data.catalog import Catalog
-from runner.data.fields import (
-    IMAGE,
-    NamedArrays,
-)
+from runner.data.fields import IMAGE
 from runner.data.masks import IGNORED
-from runner.data.pipeline import Batches
-from runner.data.pipeline.order import Shuffled
+from runner.data.prepare.sample import sample
 from runner.data.preprocess import Recipe
-from runner.data.reader import Reader
-from runner.data.sources import Source
 from runner.data.sources.base import Split
-from runner.lazy import tf, v1
 from runner.report import pictures
 from runner.report.tables import Formatted, Table
 
@@ -114,36 +107,10 @@ def _size_table(counts: Mapping[Split, Counter[tuple[int, ...]]]) -> Table:
 def draw_batch(catalog: Catalog, split: Split, recipe: Recipe, system: System) -> Path:
     """Draws the start of a shuffled batch, as the network would get it. Returns the picture."""
     source, dataset, target = catalog.source(split), catalog.dataset.name, catalog.target
-    examples = _batch(source, (IMAGE, target), recipe, system)
+    size = min(system.batch_size, _MOST_PICTURED)
+    examples = sample(source, (IMAGE, target), recipe, system, size)
     names = names_of(catalog, system.search_path.dataset)
     overlays = [source.fields[target].draw(value, names) for value in examples[target]]
     path = system.search_path.plot_folder(dataset) / "batch.png"
     pictures.batch(path, examples[IMAGE], overlays, title=f"{dataset}, {split}")
     return path
-
-
-def _batch(source: Source, fields: Collection[str], recipe: Recipe, system: System) -> NamedArrays:
-    """Returns the readable examples of the first shuffled batch that has any, preprocessed."""
-    config = v1.ConfigProto(device_count={"GPU": 0})
-    with tf.Graph().as_default(), v1.Session(config=config) as session:
-        pipeline = Batches(
-            source,
-            Shuffled(len(source), system.seed),
-            recipe,
-            fields=fields,
-            size=min(system.batch_size, _MOST_PICTURED),
-            seed=system.seed,
-            threads=system.preprocess.threads,
-            skip_bad=True,
-        )
-        batches = Reader(pipeline)
-        tensors = batches.next()
-        batches.seek(session, 0)
-        try:
-            while not (batch := session.run(tensors)).weights.any():
-                pass  # All of this batch is unreadable, and some of the split is not.
-        except tf.errors.OpError as error:
-            raise batches.explain(error) or error from None
-        finally:
-            batches.stop(session)
-    return {name: values[batch.weights > 0] for name, values in batch.fields.items()}

@@ -215,6 +215,13 @@ class Orthogonal(Random):
         return v1.orthogonal_initializer(self.gain, seed)
 
 
+@INITIALIZERS.register("whitening")
+class Whitening(GlorotUniform):
+    """For a first convolution: filters that decorrelate the patches of the training images."""
+
+    epsilon: Positive = setting(5e-4, "Added to each component's variance, to keep noise down.")
+
+
 @INITIALIZERS.adapter
 class _Imported(Imported, Initializer):
     """An initializer that the user names by its Python import path."""
