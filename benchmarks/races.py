@@ -35,6 +35,8 @@ def in_turns(commands: Mapping[str, Sequence[object]], turn: int) -> Iterator[tu
 
 def runner_in(checkout: str | Path) -> list[str]:
     """Returns the command that runs the runner of a checkout, with this interpreter's libraries."""
+    if not Path(checkout, "runner/__main__.py").exists():
+        raise SystemExit(f"{checkout} is no checkout of runner.")
     return ["env", f"PYTHONPATH={Path(checkout).absolute()}", sys.executable, "-m", "runner"]
 
 

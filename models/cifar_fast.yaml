@@ -56,4 +56,4 @@ train:
     label_smoothing: 0.2
 
 eval.mirror: true
-system: {batch_size_per_gpu: 256, max_epochs: 6}
+system: {batch_size_per_gpu: 256, max_epochs: 7}

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-BATCH, EPOCHS, WARM_UP, RATE, HEAD_FACTOR = 256, 6, 0.05, 0.025, 0.1
+BATCH, EPOCHS, WARM_UP, RATE, HEAD_FACTOR = 256, 7, 0.05, 0.025, 0.1
 MOMENTUM, DECAY, SMOOTHING, SHIFT = 0.8, 0.1, 0.2, 2
 MEAN, STD = torch.tensor([[0.4914, 0.4822, 0.4465], [0.247, 0.2435, 0.2616]])
 LAYOUT = torch.channels_last

@@ -33,6 +33,7 @@ class Scorer:
 
     With `features`, which must be filled before it scores, those states share their frozen layers.
     To score something else than the network, `predictor` makes what runs it on so many examples.
+    `eval.mirror` applies only to the network, and only if it `may_mirror`.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Scorer:
         features: FeatureCache | None = None,
         *,
         predictor: Callable[[Engine, Source, int], BasePredictor] | None = None,
+        may_mirror: bool = True,
     ) -> None:
         self._experiment, self._task = experiment, experiment.task.for_network(experiment.network)
         self._source = source = experiment.source("validate")
@@ -66,7 +68,7 @@ class Scorer:
                 objective=Objective(self._task),
                 network=features.rest if features else None,
                 cached=features.examples if features else None,
-                mirrors=experiment.evaluation.mirror,
+                mirrors=may_mirror and experiment.evaluation.mirror,
             )
         changed = self._predictor.changed_outputs
         self._metrics = [each for each in self._task.metrics if each.output not in changed]

@@ -11,8 +11,9 @@ from runner.checkpoint.folder import RunFolder
 from runner.checkpoint.stored import BadCheckpoint, Checkpoint
 from runner.config.settings import Settings, group, setting
 from runner.config.types import Count, Index
-from runner.data.fields import LABEL_SET, LABELS
+from runner.data.fields import IMAGE, LABEL_SET, LABELS
 from runner.errors import UserError, listing
+from runner.net.network import Network
 from runner.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -76,6 +77,17 @@ class EvalSettings(Settings):
             raise UserError(
                 f"eval.mirror is for the labels of whole images, and the task learns "
                 f"{listing(task.learns)}. Set it to false.",
+                self.origin("mirror"),
+            )
+
+    def check_layers(self, network: Network) -> None:
+        """Raises a UserError if `mirror` is set, and a further input or an output has places."""
+        shapes = {name: network.output_shape(name) for name in network.outputs}
+        shapes |= {name: network.shapes[name] for name in network.inputs if name != IMAGE}
+        if self.mirror and (maps := [name for name, shape in shapes.items() if len(shape) > 1]):
+            raise UserError(
+                f"eval.mirror is for the labels of whole images, and cannot mirror {maps[0]!r}. "
+                "Set it to false.",
                 self.origin("mirror"),
             )
 

@@ -44,7 +44,10 @@ _EXAMPLE_KEYS = (
     "dataset.num_examples_per_epoch.validate",
 )
 """The settings that choose which examples are scored."""
-_SCORING_KEYS = ("model.", "compress.rules.", "dataset.task.", "eval.ema", "system.precision")
+_SCORING_KEYS = (
+    *("model.", "compress.rules.", "dataset.task.", "system.precision"),
+    *("eval.ema", "eval.mirror"),
+)
 """The settings that can change what the same weights score on them."""
 
 

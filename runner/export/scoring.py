@@ -71,7 +71,7 @@ class ExportScorer:
         """Returns what `eval` gives for a checkpoint, but for figures that the file cannot tell."""
         self._warn()
         if self._file is None:
-            scorer = Scorer(self.experiment, packed.read(self._path))
+            scorer = Scorer(self.experiment, packed.read(self._path), may_mirror=False)
         else:
             kind = _StandalonePredictor if self._about.get("preprocess") else _NetworkPredictor
             scorer = Scorer(self.experiment, None, predictor=partial(kind, self._file))

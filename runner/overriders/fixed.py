@@ -33,7 +33,9 @@ class Fixed(Rounding):
         "point": ("int32", 8),
     }
 
-    width: Width | None = setting(None, "The bits, with the sign. By default, 64.")
+    width: Width | None = setting(
+        None, "The bits, with the sign. By default 64, or 16 if they learn."
+    )
 
     def apply(self, x: Tensor, site: Site) -> Tensor:
         width, point = (tf.cast(self.state(site, name), tf.float32) for name in ("width", "point"))

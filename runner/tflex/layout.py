@@ -185,7 +185,6 @@ def _fusing_only() -> Any:
     Its other rewrites take about as long as building the graph, and gain a CPU's step nothing.
     """
     options = v1.GraphOptions(optimizer_options={"opt_level": v1.OptimizerOptions.L0})
-    options.place_pruned_graph = True  # Or each new kind of run would work through the whole graph.
     options.rewrite_options.optimizers.extend(["pruning", "remap"])
     options.rewrite_options.meta_optimizer_iterations = options.rewrite_options.ONE
     return options

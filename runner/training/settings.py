@@ -120,7 +120,7 @@ class TrainSettings(Settings):
         0, "Paste in a box of another image, whose share of the area is from Beta(cutmix, cutmix)."
     )
     weight_decay: NonNegative | None = setting(
-        None, "Decoupled under adamw, and else an L2 penalty. It replaces the optimizer's own."
+        None, "Decoupled under adamw and muon, else an L2 penalty. It replaces the optimizer's own."
     )
     layer_decay: Annotated[float, Limits(gt=0, le=1)] | None = setting(
         None, "Each block learns at this share of the rate of the block after it."

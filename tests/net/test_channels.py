@@ -87,7 +87,7 @@ def check_removal(network, parameters):
         kept[random.choice(group.units, len(group.units) // 3, replace=False)] = False
     whole = outputs(network, arrays)
     for each in dependencies.axes:
-        if not each.is_read and parameters[each.variable].role is not Role.STATISTIC:
+        if not each.is_read and not each.variable.endswith("variance"):
             np.moveaxis(arrays[each.variable], each.axis, 0)[~kept[each.units]] = 0
     narrow = dependencies.narrow_arrays(arrays, kept)
     found, expected = outputs(dependencies.narrow_network(kept), narrow), outputs(network, arrays)

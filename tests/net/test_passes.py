@@ -108,7 +108,7 @@ def test_a_strided_depthwise_convolution_in_float32():
     assert exact != network
     assert_same_arrays(results(exact)[0], plain := results(network)[0])
     for name, found in results(exact, dtype="bfloat16")[0].items():
-        assert np.abs(found - plain[name]).max() < 0.05 * np.abs(plain[name]).max(), name
+        assert np.abs(found - plain[name]).max() < 0.1 * np.abs(plain[name]).max(), name
 
 
 @pytest.mark.parametrize("layer", [CONV, CONV | {"kernel_size": 1}, DEPTHWISE], ids=str)

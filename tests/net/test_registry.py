@@ -227,5 +227,5 @@ def test_pooling_early_changes_no_output(name, normalizer, training):
         )
         return forward(network, {"input": random.normal(size=(2, 6, 6, 4))}, mode)[0]["net/b"]
 
-    assert pool_early(plain).shapes["net/a"] == (3, 3, 4)
+    assert pool_early(plain).shapes["net/a"] == plain.shapes["net/b"] != plain.shapes["net/a"]
     np.testing.assert_allclose(output(pool_early(plain)), output(plain), atol=1e-4)

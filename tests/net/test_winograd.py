@@ -49,7 +49,7 @@ def test_only_wide_layers_get_tiles_and_few_pixels_get_small_ones():
     assert winograd.best_tile("float32", 128, 32, 32, 3, 512) is None
     assert winograd.best_tile("float32", 4, 40, 40, 128, 128) == 4
     assert winograd.best_tile("float32", 1, 4, 4, 512, 512) is None
-    assert winograd.best_tile("float32", 4, 6, 6, 512, 512) == 2
+    assert winograd.best_tile("float32", 4, 10, 10, 512, 512) == 2
 
 
 def test_bfloat16_gets_the_tile_that_rounds_about_as_the_plain_convolution():

@@ -184,11 +184,12 @@ def test_the_profile_is_by_layer(cli, tiny):
     assert "tiny/conv backward: " in Path("timeline.json").read_text()
     assert not tiny.exists()
     assert found["float32_ops"] == []
+    assert "FusedMatMul" in Path("timeline.json").read_text()
 
 
 def test_the_profile_shows_what_stays_in_float32(cli, tiny):
     depthwise = "model.layers.pool={type: depthwise_convolution, kernel_size: 2, stride: 2}"
-    result = cli("tiny.yaml system.precision=bfloat16 profile", depthwise)
+    result = cli("tiny.yaml system.precision=bfloat16", depthwise, "profile")
     ops = {
         x["op"]: x["layers"] for x in json.loads(Path("profile.json").read_text())["float32_ops"]
     }

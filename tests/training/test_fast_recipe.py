@@ -128,3 +128,14 @@ def test_with_the_mirror_image_mirrored_data_scores_the_same(tiny, cli):
 
 def test_boxes_cannot_be_scored_with_the_mirror_image(cli):
     assert "labels of whole" in cli("tiny_yolo.yaml voc.yaml eval.mirror=true info", status=2).err
+
+
+def test_muon_leaves_the_weights_that_get_no_gradient():
+    mask = np.random.default_rng(0).random((6, 4)) < 0.5
+    with tf.Graph().as_default(), v1.Session() as session:
+        weights = v1.Variable(tf.ones([6, 4]))
+        gradient = Gradient(tf.constant(np.float32(mask)), weights, Role.WEIGHTS)
+        step = trainer(optimizer="muon").chosen_optimizer.apply([gradient], tf.constant(0.1))
+        session.run(v1.global_variables_initializer())
+        session.run(step)
+        np.testing.assert_array_equal(session.run(weights) != 1, mask)

@@ -87,7 +87,7 @@ def test_only_results_cross_between_devices_in_evaluation(tiny):
     with Evaluate(Config(*TWO, "system.checkpoint.load=")) as session:
         predictor, runtime = session._scorer._predictor, session._engine.session
         predictor._input.seek(runtime, 0)
-        assert largest_crossing(partial(runtime.run, predictor._fetches)) == 4 * 3  # The logits.
+        assert largest_crossing(partial(runtime.run, predictor._fetches)) == 4 * 4  # The windows.
 
 
 @pytest.mark.grappler(False)

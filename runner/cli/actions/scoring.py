@@ -119,6 +119,8 @@ def evaluate_all(line: Line) -> dict[float, Scores]:
         shown = scores.ranking.shown(scores.with_loss)
         curves = {k: [each.with_loss[k] for each in found.values()] for k in shown}
         pictures.curves(path.with_suffix(".png"), list(found), curves, scores.ranking.scales)
+    if line.experiment.evaluation.mirror:
+        print(_MIRRORED)
     print(f"best epoch: {max(found, key=lambda epoch: found[epoch].merit)}", flush=True)
     log.info("Wrote %s and %s.", path, path.with_suffix(".png"))
     return found

@@ -53,11 +53,12 @@ def compare(pair: Sequence[Trained], scores: Sequence[Scores], scratch: Path) ->
         name = scores[0].ranking.metric
         scale, values = scores[0].ranking.scales[name], [each.metrics[name] for each in scores]
         before, after = (Formatted(value, scale.format(value)) for value in values)
+        mirrored = ", with their mirror images" * pair[0][0].evaluation.mirror
         change = scale.format(after.value - before.value).replace("%", " points")
         figures.append(
             Figure(
                 name,
-                f"{name} of {scores[0].count:,} images",
+                f"{name} of {scores[0].count:,} images{mirrored}",
                 before,
                 after,
                 change if change[0] == "-" else f"+{change}",

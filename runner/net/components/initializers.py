@@ -216,10 +216,14 @@ class Orthogonal(Random):
 
 
 @INITIALIZERS.register("whitening")
-class Whitening(GlorotUniform):
+class Whitening(Initializer):
     """For a first convolution: filters that decorrelate the patches of the training images."""
 
     epsilon: Positive = setting(5e-4, "Added to each component's variance, to keep noise down.")
+
+    def value(self, shape: tuple[int, ...], seed: int) -> Tensor:
+        """Returns a stand-in. `runner.experiment.whitening` replaces it, which takes the data."""
+        return GlorotUniform().value(shape, seed)
 
 
 @INITIALIZERS.adapter

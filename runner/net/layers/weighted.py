@@ -41,14 +41,6 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else tf.nn.bias_add(x, bias)
 
 
-def add_bias_by_rows(x: Tensor, bias: Tensor | None) -> Tensor:
-    """Is `add_bias` for the result of `project`.
-
-    On a GPU, TensorFlow would transpose a tensor of rank 4 to NCHW and back just to add its bias.
-    """
-    return x if bias is None else by_rows(lambda rows: add_bias(rows, bias), x)
-
-
 class Activated(Layer):
     """A layer that ends with a normalizer and an activation."""
 
@@ -79,11 +71,7 @@ class Activated(Layer):
 
     def finish(self, context: Context, y: Tensor, bias: Tensor | None) -> Tensor:
         """Returns the layer's output, given what `before_bias` returned."""
-        return activate(self.activation_fn, context.response(self.with_bias(y, bias)))
-
-    def with_bias(self, y: Tensor, bias: Tensor | None) -> Tensor:
-        """Adds the `bias`, if there is one, in the way that suits the op that made `y`."""
-        return add_bias(y, bias)
+        return activate(self.activation_fn, context.response(add_bias(y, bias)))
 
     def normalized(self, context: Context, x: Tensor) -> Tensor:
         """Applies the normalizer, if there is one."""
@@ -150,7 +138,11 @@ class Learnt(Layer):
         return add_bias(x, self.bias(context, x))
 
     def dense(self, context: Context, x: Tensor, outputs: int) -> Tensor:
-        """Maps the last axis of `x` to so many `outputs`, by the weights and bias of `context`."""
+        """Maps the last axis of `x` to so many `outputs`, by the weights and bias of `context`.
+
+        The bias is added to rows. A CPU then fuses it with the product, and a GPU does not
+        transpose a tensor of rank 4 to NCHW and back for it.
+        """
         matrix = self.weights(context, "weights", [x.shape[-1], outputs])
         return by_rows(lambda rows: self.biased(context, rows @ matrix), x)
 
@@ -177,7 +169,7 @@ class Weighted(Activated, Learnt):
         bias = self.bias(context, y) if self.has_bias else None
         if self.normalizer_fn is None:
             return y, bias
-        return self.normalized(context, self.with_bias(y, bias)), None
+        return self.normalized(context, add_bias(y, bias)), None
 
 
 @LAYERS.register("fully_connected")
@@ -197,9 +189,6 @@ class FullyConnected(Weighted):
 
     def linear(self, context: Context, x: Tensor) -> Tensor:
         return project(x, self.weights(context, "weights", [x.shape[-1], self.num_outputs]))
-
-    def with_bias(self, y: Tensor, bias: Tensor | None) -> Tensor:
-        return add_bias_by_rows(y, bias)
 
     def route(self, flow: Flow, inputs: Sequence[Channels], x: Shape) -> Channels | None:
         flow.reads("weights", inputs[0])

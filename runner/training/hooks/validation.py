@@ -118,7 +118,9 @@ class Validator(Hook):
         return is_too_early or not _agree(trainer.engine.metadata, subject)
 
     def _forget_best(self) -> None:
-        log.info("The best state had other overriders or inputs, so the best starts afresh.")
+        log.info(
+            "The best state had other overriders, inputs or scoring, so the best starts afresh."
+        )
         examples = min(self._state.examples, self._trainer.progress.examples)
         state = replace(self._state, examples=examples, best=None, stale=0)
         self._trainer.keep_hook_state(VALIDATION_HOOK, asdict(state))
@@ -179,6 +181,7 @@ def _subject_of(experiment: Experiment) -> dict[str, object]:
     subject: dict[str, object] = {
         "overriders": zlib.crc32(repr(compressing).encode()),
         "input": list(experiment.network.shapes.get(IMAGE, ())),
+        "mirror": experiment.evaluation.mirror,
     }
     if experiment.section(TrainSettings).validation_interval:
         declared = experiment.dataset.declared_count("validate")
@@ -189,4 +192,5 @@ def _subject_of(experiment: Experiment) -> dict[str, object]:
 def _agree(metadata: Metadata, subject: dict[str, object]) -> bool:
     """Tells whether a state's best score was taken of `subject`, as far as that is known."""
     taken = metadata.hooks.get(best.BEST_HOOK, {})
+    taken = {"mirror": False, **taken} if taken else {}  # Earlier releases never mirrored.
     return all(taken.get(key, value) == value for key, value in subject.items())

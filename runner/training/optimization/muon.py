@@ -41,9 +41,10 @@ class Muon(AdamW):
         velocity = self.momentum * slot + value
         matrix = tf.reshape(value + self.momentum * velocity, [-1, variable.shape[-1]])
         step = rate * (_STEP_SIZE * math.sqrt(max(matrix.shape))) * orthogonalized(matrix)
+        # An orthogonal step is dense, and must not revive the weights that a pruner has masked.
+        step = tf.where(tf.equal(value, 0), 0.0, tf.reshape(step, variable.shape))
         return tf.group(
-            slot.assign(velocity, read_value=False),
-            variable.assign_sub(tf.reshape(step, variable.shape), read_value=False),
+            slot.assign(velocity, read_value=False), variable.assign_sub(step, read_value=False)
         )
 
 

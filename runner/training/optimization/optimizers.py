@@ -1,8 +1,8 @@
 """The optimizers. They wrap TensorFlow 1's, and keep its argument and slot variable names.
 
 Without `train.learning_rate`, the cosine starts from the optimizer's `usual_rate`: 0.001 for `adam`
-and `rmsprop`, 0.003 for `adamw`, 0.03 for `momentum`, 1 for `adadelta`, and 0.1 for the others of
-this module.
+and `rmsprop`, 0.003 for `adamw` and `muon`, 0.03 for `momentum`, 1 for `adadelta`, and 0.1 for the
+others of this module.
 """
 
 from __future__ import annotations

@@ -19,16 +19,12 @@ class RateGroup(Settings):
     factor: NonNegative = setting(..., "Multiplies their learning rate.")
 
     def members(self, names: Collection[str]) -> set[str]:
-        """Returns the variables that it picks. Globs may leave out the model's name."""
+        """Returns the variables that it picks. Globs leave out the model's name."""
         short = {name: name.partition("/")[2] for name in names}
         members: set[str] = set()
         for glob in self.variables:
             forms = glob, f"{glob.rstrip('/')}/*"
-            found = {
-                name
-                for name in names
-                if any(fnmatchcase(each, form) for each in (name, short[name]) for form in forms)
-            }
+            found = {k for k in names if any(fnmatchcase(short[k], form) for form in forms)}
             if not found:
                 raise UserError(
                     f"train.rate_groups: {glob!r} matches no variable that learns. "
