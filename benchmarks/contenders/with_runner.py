@@ -1,5 +1,6 @@
 """runner, with its default settings. The L2 penalties of its shipped networks stay in."""
 
+import atexit
 from collections.abc import Callable
 
 import protocol
@@ -21,13 +22,13 @@ def config_of(name: str, precision: str) -> Config:
 
 
 def trainer(name: str, precision: str) -> Callable[[int], None]:
-    session = Train(config_of(name, precision))
+    """`Train.train` would end by copying every variable, which is no part of a step."""
+    session, stretch = Train(config_of(name, precision)), protocol.WORKS[name].steps // 4
+    atexit.register(session.close)
 
     def train(steps: int) -> None:
-        # One session trains twice, and has no public way to move its goal.
-        inner = session._trainer
-        vars(inner.experiment.system)["max_steps"] = inner.progress.step + steps
-        session.train()
+        for _ in range(steps // stretch):
+            session._trainer.advance(stretch)
 
     return train
 
