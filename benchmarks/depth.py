@@ -1,7 +1,7 @@
-"""Measures deep networks: what recomputation saves and costs, and the time to build them.
+"""Measures deep networks: what recomputation saves and costs.
 
 Usage:
-  depth.py [resnet | chains | building]
+  depth.py [resnet | chains]
   depth.py measure <word>...
 """
 
@@ -45,16 +45,12 @@ def chain(depth: int) -> list[str]:
 
 def measure(words: list[str]) -> dict[str, float]:
     """Builds and steps one network in this process."""
-    Profile(Config(*SETTINGS, *chain(1))).close()  # This pays for the imports.
-    start = time.perf_counter()
     with Profile(Config(*SETTINGS, *words)) as session:
-        built = time.perf_counter() - start
         session._time(1)
-        ready = time.perf_counter() - start
         step = statistics.median(session._time(1) for _ in range(5))
         process = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
         peak = session._trace(1).peak() / 1e6
-    return {"built": built, "ready": ready, "step": step, "peak": peak, "process": process}
+    return {"step": step, "peak": peak, "process": process}
 
 
 def apart(*words: str) -> dict[str, float]:
