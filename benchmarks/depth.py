@@ -11,7 +11,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from docopt import docopt
@@ -65,7 +64,7 @@ def main() -> None:
     if arguments["measure"]:
         print(json.dumps(measure(arguments["<word>"])))
         return
-    parts = ("resnet", "chains", "building")
+    parts = ("resnet", "chains")
     chosen = [part for part in parts if arguments[part]] or parts
     if "resnet" in chosen:
         plain, lean = (apart(*resnet110(), f"train.recompute={each}") for each in ("no", "auto"))
@@ -76,13 +75,6 @@ def main() -> None:
         for depth in (25, 100, 400):
             peak = apart(*chain(depth), "train.recompute=auto")["peak"]
             print(f"a chain of {depth}, recomputed: {peak:.1f} MB")
-    if "building" in chosen:
-        small, large = (apart(*chain(depth)) for depth in (100, 1000))
-        for key, name in (("built", "building"), ("ready", "with the first step")):
-            ratio = large[key] / small[key]
-            print(
-                f"100 and 1,000 layers, {name}: {small[key]:.1f}, {large[key]:.1f} s ({ratio:.1f}x)"
-            )
 
 
 if __name__ == "__main__":
