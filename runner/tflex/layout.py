@@ -182,7 +182,8 @@ class Layout:
 def _fusing_only() -> Any:
     """Returns the options under which TensorFlow fuses ops, and rewrites a graph in no other way.
 
-    Its other rewrites take about as long as building the graph, and gain a CPU's step nothing.
+    Its other rewrites are slow on a deep graph, and all of them together gain a CPU's step at most
+    about 5%.
     """
     options = v1.GraphOptions(optimizer_options={"opt_level": v1.OptimizerOptions.L0})
     options.rewrite_options.optimizers.extend(["pruning", "remap"])

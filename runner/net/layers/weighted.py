@@ -183,6 +183,7 @@ class FullyConnected(Weighted):
         return *x[:-1], self.num_outputs
 
     def apply(self, context: Context, x: Tensor) -> Tensor:
+        """Without a normalizer it goes by `dense`, which keeps the bias next to the product."""
         if self.normalizer_fn is not None:
             return super().apply(context, x)
         return self.finish(context, self.dense(context, x, self.num_outputs), None)
