@@ -12,7 +12,7 @@ CONTENDERS = Path(__file__).absolute().parent / "contenders"
 
 
 class Finish(NamedTuple):
-    """How long a whole process took, and what it printed."""
+    """How long a process took, and what it printed."""
 
     seconds: float
     output: str
@@ -25,6 +25,19 @@ def timed(command: Sequence[object], folder: str | Path) -> Finish:
     if result.returncode:
         raise SystemExit(f"{' '.join(words)[:200]} failed:\n{result.stderr}")
     return Finish(time.perf_counter() - start, result.stdout)
+
+
+def timed_until(text: str, command: Sequence[object], folder: str | Path) -> Finish:
+    """Is `timed`, but kills the command at the first line of either stream that has `text`."""
+    words, start, output = list(map(str, command)), time.perf_counter(), ""
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(words, cwd=folder, text=True, **streams) as process:
+        for line in process.stdout:
+            output += line
+            if text in line:
+                process.kill()
+                return Finish(time.perf_counter() - start, output)
+    raise SystemExit(f"{' '.join(words)[:200]} never printed {text!r}:\n{output}")
 
 
 def in_turns(commands: Mapping[str, Sequence[object]], turn: int) -> Iterator[tuple[str, Sequence]]:

@@ -1,4 +1,4 @@
-"""Times whole commands against those of an earlier runner. Run nothing else meanwhile.
+"""Times commands against those of an earlier runner. Run nothing else meanwhile.
 
 Usage:
   waiting.py start <checkout> <photographs> [--rounds=N]
@@ -8,9 +8,10 @@ Options:
   --torch=PYTHON  An interpreter that has torch, numpy and pillow, to run the same recipe.
   --rounds=N      The runs to take each median of [default: 3].
 
-<checkout> holds the earlier runner. start times a command that makes one step of ResNet-50 on class
-folders of photographs, and of a chain of 1,000 layers. cifar races cifar_fast.yaml against the
-earlier runner's 8 epochs of ResNet-20, on class folders in train/ and val/, with a seed a round.
+<checkout> holds the earlier runner. start times a command until it reports its first step: of
+ResNet-50 on class folders of photographs, and of a chain of 1,000 layers. cifar races the whole
+process of cifar_fast.yaml against the earlier runner's 8 epochs of ResNet-20, on class folders in
+train/ and val/, with a seed a round.
 """
 
 import re
@@ -18,11 +19,12 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from depth import SETTINGS, chain
 from docopt import docopt
-from races import CONTENDERS, in_turns, runner_in, spread, timed
+from races import CONTENDERS, Finish, in_turns, runner_in, spread, timed, timed_until
 
 NOW = runner_in(Path(__file__).parents[1])
 ONE_STEP = "system.max_steps=1", "system.checkpoint.save=false", "train"
@@ -53,12 +55,12 @@ def recipes(earlier: list[str], cifar: Path, torch: str | None, seed: int) -> Co
     )
 
 
-def race(commands_for: Callable[[int], Commands], rounds: int) -> None:
+def race(commands_for: Callable[[int], Commands], rounds: int, run: Callable[..., Finish]) -> None:
     seconds, scores = defaultdict(list), defaultdict(list)
     for turn in range(rounds):
         for who, command in in_turns(commands_for(turn), turn):
             with tempfile.TemporaryDirectory() as folder:
-                finish = timed(command, folder)
+                finish = run(command, folder)
             seconds[who].append(finish.seconds)
             scores[who] += map(float, re.findall(r"^top1: ([\d.]+)%", finish.output, re.MULTILINE))
             print(who, f"{finish.seconds:.1f} s", *scores[who][-1:], file=sys.stderr)
@@ -72,9 +74,9 @@ def main() -> None:
     earlier, rounds = runner_in(arguments["<checkout>"]), int(arguments["--rounds"])
     data = Path(arguments["<photographs>"] or arguments["<cifar>"]).absolute()
     if arguments["start"]:
-        race(lambda turn: starts(earlier, data), rounds)
+        race(lambda turn: starts(earlier, data), rounds, partial(timed_until, "step 1, loss"))
     else:
-        race(lambda turn: recipes(earlier, data, arguments["--torch"], turn), rounds)
+        race(lambda turn: recipes(earlier, data, arguments["--torch"], turn), rounds, timed)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from runner.lazy import Tensor, tf
 from runner.net.context import Context
 from runner.net.layers.pools import AveragePool
 from runner.net.network import Network
+from runner.net.passes.recasting import recast
 
 
 def with_global_means(network: Network) -> Network:
@@ -20,11 +20,7 @@ def with_global_means(network: Network) -> Network:
 
     In int8, XNNPACK runs a mean but no average pool, and only a mean has a range of its own.
     """
-    nodes = (
-        replace(node, layer=node.layer.recast(_Mean)) if type(node.layer) is AveragePool else node
-        for node in network.nodes
-    )
-    return replace(network, nodes=tuple(nodes))
+    return recast(network, AveragePool, _Mean)
 
 
 class _Mean(AveragePool):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from runner.errors import UserError
-from runner.lazy import Tensor, tf, v1
+from runner.lazy import Tensor, tf, v1, without_collections
 from runner.net.context import Context, Effects, Mode, Parameter
 from runner.net.network import Network, Node
 from runner.net.shapes import MAX_SIZE, show
@@ -74,7 +74,7 @@ def declare(network: Network, batch_size: int) -> dict[str, Parameter]:
             )
         return v1.placeholder(parameter.graph_dtype, parameter.shape)
 
-    with tf.Graph().as_default():
+    with without_collections(), tf.Graph().as_default():
         tensors, _ = forward(network, placeholders(network, batch_size), Mode(note))
     for node in network.nodes:
         if (built := tuple(tensors[node.name].shape[1:])) != network.shapes[node.name]:

@@ -112,20 +112,17 @@ class Network:
         return replace(self, nodes=tuple(map(filtered, self.nodes)))
 
     def matching(self, glob: str) -> list[str]:
-        """Returns the layers that `glob` names, with or without the model's name before it.
+        """Returns the layers that `glob` `covers`."""
+        return [node.name for node in self.nodes if self.covers(glob, node.name)]
 
-        A module's name covers all its layers.
+    def covers(self, glob: str, name: str) -> bool:
+        """Tells whether `glob` names a layer or variable, with or without the model's name.
+
+        A module's name covers all its layers, and a layer's all its variables.
         """
         globs = (glob.rstrip("/"), f"{glob.rstrip('/')}/*")
-        return [
-            node.name
-            for node in self.nodes
-            if any(
-                fnmatchcase(name, each)
-                for name in (node.name, node.name.removeprefix(f"{self.name}/"))
-                for each in globs
-            )
-        ]
+        forms = (name, name.removeprefix(f"{self.name}/"))
+        return any(fnmatchcase(form, each) for form in forms for each in globs)
 
     def require(self, glob: str, subject: str, origin: Origin) -> list[str]:
         """Like `matching`, but a glob that matches nothing is a mistake in `subject`."""

@@ -8,6 +8,7 @@ from runner.net import passes
 from runner.net.backward import Tape
 from runner.net.context import Mode
 from runner.net.forward import declare
+from runner.net.passes import fusion
 from runner.net.passes.depthwise import keep_depthwise_exact
 from runner.net.passes.early_pooling import pool_early
 from runner.net.passes.folding import fold_batch_norm
@@ -17,6 +18,7 @@ from tests.tools import assert_same_arrays, network_of
 NORM = {"normalizer_fn": "batch_norm", "normalizer_params": {"scale": True}}
 CONV = {"type": "convolution", "kernel_size": 3, "num_outputs": 4}
 DEPTHWISE = {"type": "depthwise_convolution", "kernel_size": 3, "stride": 2}
+LAYER_NORM = {"type": "layer_normalization"}
 POOL = {"type": "max_pool", "kernel_size": 2}
 
 
@@ -111,7 +113,42 @@ def test_a_strided_depthwise_convolution_in_float32():
         assert np.abs(found - plain[name]).max() < 0.1 * np.abs(plain[name]).max(), name
 
 
-@pytest.mark.parametrize("layer", [CONV, CONV | {"kernel_size": 1}, DEPTHWISE], ids=str)
+@pytest.mark.parametrize(
+    "layer",
+    [
+        CONV | {"activation_fn": "gelu"},
+        CONV | {"activation_fn": "hard_swish"},
+        LAYER_NORM | {"epsilon": 0.1, "activation_fn": "gelu"},
+        LAYER_NORM | {"scale": False, "center": False},
+    ],
+    ids=str,
+)
+def test_fusing(layer, monkeypatch):
+    network = chain(layer)
+    plain, ops = results(fusion.fuse(network))
+    assert "PartitionedCall" not in ops, "its tensors are too small to be worth compiling"
+    monkeypatch.setattr(fusion, "_LEAST_VALUES", 0)
+    found, ops = results(fusion.fuse(network))
+    assert "PartitionedCall" in ops
+    assert_same_arrays(found, plain, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_relu6_is_fused_in_bfloat16_only_and_to_the_last_bit(dtype):
+    network = fusion.fuse(chain(CONV | {"activation_fn": "relu6"}))
+    values = np.resize(np.arange(-2, 8, 0.25), 2**18)
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        x = tf.constant(values, dtype)
+        y = network.node("net/a").layer.activation_fn.apply(x)
+        found, slopes = session.run([y, *tf.gradients(y, x)])
+    np.testing.assert_array_equal(np.float32(found), values.clip(0, 6))
+    np.testing.assert_array_equal(np.float32(slopes), (values > 0) & (values < 6))
+    assert any(op.type == "PartitionedCall" for op in graph.get_operations()) == (
+        dtype != "float32"
+    )
+
+
+@pytest.mark.parametrize("layer", [CONV, CONV | {"kernel_size": 1}, DEPTHWISE, LAYER_NORM], ids=str)
 def test_a_cpus_tricks_reach_no_other_device_and_no_export(layer):
     network = chain(layer, {"type": "identity"})
     assert passes.for_training(network, (), "CPU").node("net/a") != network.node("net/a")

@@ -10,25 +10,31 @@ from tests.net.test_passes import CONV, NORM, chain, results
 from tests.tools import assert_same_arrays
 
 
-@pytest.mark.parametrize("tile", [2, 3, 4])
-@pytest.mark.parametrize(("sides", "margin"), [((8, 12), 1), ((7, 5), 1), ((1, 2), 1), ((9, 3), 0)])
-def test_it_is_a_convolution(tile, sides, margin):
-    random = np.random.default_rng(0)
-    x, filters = (
-        tf.constant(random.normal(size=s), "float32") for s in [(3, *sides, 5), (3, 3, 5, 4)]
-    )
+@pytest.mark.parametrize(
+    ("points", "tile"), [(name, tile) for name, tiles in winograd._TILES.items() for tile in tiles]
+)
+@pytest.mark.parametrize("kernel", [3, 5])
+@pytest.mark.parametrize(("sides", "pads"), [((8, 12), 1), ((7, 5), 1), ((1, 2), 1), ((9, 5), 0)])
+def test_it_is_a_convolution(points, kernel, tile, sides, pads, monkeypatch):
+    """The points of bfloat16 are tried in float32 too, where rounding cannot hide a mistake."""
+    monkeypatch.setitem(winograd._POINTS, "float32", winograd._POINTS[points])
+    random, margin = np.random.default_rng(0), pads * kernel // 2
+    shapes = (3, *sides, 5), (kernel, kernel, 5, 4)
+    x, filters = (tf.constant(random.normal(size=each), "float32") for each in shapes)
     with tf.GradientTape(persistent=True) as tape:
         tape.watch([x, filters])
         found = winograd.convolve(x, filters, margin, tile)
         wanted = tf.nn.conv2d(x, filters, 1, "SAME" if margin else "VALID")
         losses = [tf.reduce_sum(tf.sin(each)) for each in (found, wanted)]
-    np.testing.assert_allclose(found, wanted, atol=1e-4)
+    np.testing.assert_allclose(found, wanted, atol=2e-4)
     for own, plain in zip(*(tape.gradient(each, [x, filters]) for each in losses), strict=True):
-        np.testing.assert_allclose(own, plain, atol=1e-3)
+        np.testing.assert_allclose(own, plain, atol=2e-3)
 
 
 @pytest.mark.parametrize(
-    "more", [NORM, {"padding": "valid"}, {"padding": 2}, {"num_groups": 2}], ids=str
+    "more",
+    [NORM, {"padding": "valid"}, {"padding": 2}, {"num_groups": 2}, {"kernel_size": 5}],
+    ids=str,
 )
 def test_a_network_learns_the_same(more, monkeypatch):
     monkeypatch.setattr(winograd, "best_tile", lambda *sizes: 3)
@@ -45,18 +51,22 @@ def test_other_windows_stay_plain(more):
 
 
 def test_only_wide_layers_get_tiles_and_few_pixels_get_small_ones():
-    assert winograd.best_tile("float32", 128, 32, 32, 16, 16) is None
-    assert winograd.best_tile("float32", 128, 32, 32, 3, 512) is None
-    assert winograd.best_tile("float32", 4, 40, 40, 128, 128) == 4
-    assert winograd.best_tile("float32", 1, 4, 4, 512, 512) is None
-    assert winograd.best_tile("float32", 4, 10, 10, 512, 512) == 2
+    assert winograd.best_tile("float32", 3, 128, 32, 32, 16, 16) is None
+    assert winograd.best_tile("float32", 3, 128, 32, 32, 3, 512) is None
+    assert winograd.best_tile("float32", 3, 4, 40, 40, 128, 128) == 4
+    assert winograd.best_tile("float32", 3, 1, 4, 4, 512, 512) is None
+    assert winograd.best_tile("float32", 3, 4, 10, 10, 512, 512) == 2
+    assert winograd.best_tile("float32", 5, 128, 8, 8, 20, 50) == 4
+    assert winograd.best_tile("float32", 5, 128, 24, 24, 1, 20) is None
+    assert winograd.best_tile("float16", 3, 32, 8, 8, 256, 256) is None
 
 
-def test_bfloat16_gets_the_tile_that_rounds_about_as_the_plain_convolution():
-    tile, random = winograd.best_tile("bfloat16", 32, 8, 8, 256, 256), np.random.default_rng(0)
-    exact = [np.float32(random.normal(size=each)) for each in [(2, 8, 8, 64), (3, 3, 64, 64)]]
+@pytest.mark.parametrize("tile", winograd._TILES["bfloat16"])
+@pytest.mark.parametrize(("kernel", "most"), [(3, 2.5), (5, 5)])
+def test_in_bfloat16_it_rounds_at_most_a_few_times_as_much_as_the_plain_one(tile, kernel, most):
+    random, shapes = np.random.default_rng(0), [(2, 8, 8, 64), (kernel, kernel, 64, 64)]
+    exact = [np.float32(random.normal(size=each)) for each in shapes]
     rounded = [tf.cast(each, tf.bfloat16) for each in exact]
-    results = winograd.convolve(*rounded, 1, tile), tf.nn.conv2d(*rounded, 1, "SAME")
+    results = winograd.convolve(*rounded, kernel // 2, tile), tf.nn.conv2d(*rounded, 1, "SAME")
     own, plain = (np.std(np.float32(y) - tf.nn.conv2d(*exact, 1, "SAME")) for y in results)
-    assert own < 3 * plain
-    assert winograd.best_tile("float16", 32, 8, 8, 256, 256) is None
+    assert own < most * plain

@@ -12,6 +12,7 @@ from runner.net.network import Network
 from runner.net.passes.depthwise import keep_depthwise_exact
 from runner.net.passes.early_pooling import pool_early
 from runner.net.passes.folding import fold_batch_norm
+from runner.net.passes.fusion import fuse
 from runner.net.passes.pointwise import use_matrix_products
 from runner.net.passes.winograd import use_winograd
 
@@ -23,10 +24,11 @@ def for_training(network: Network, frozen: Collection[str], device: str) -> Netw
         device: The kind that it will run on: CPU, GPU or TPU.
     """
     network = fold_batch_norm(network, frozen)
-    if device == "CPU":
-        for rewrite in (use_winograd, use_matrix_products, keep_depthwise_exact):
-            network = rewrite(network)
-    return pool_early(network)
+    if device != "CPU":
+        return pool_early(network)
+    for rewrite in (use_winograd, use_matrix_products, keep_depthwise_exact):
+        network = rewrite(network)
+    return fuse(pool_early(network))
 
 
 def for_inference(network: Network) -> Network:

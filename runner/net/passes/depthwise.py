@@ -8,12 +8,12 @@ from __future__ import annotations
 from runner.lazy import Tensor, tf
 from runner.net.layers.convolutions import DepthwiseConvolution
 from runner.net.network import Network
-from runner.net.passes.recasting import recast
+from runner.net.passes.recasting import recast_unquantized
 
 
 def keep_depthwise_exact(network: Network) -> Network:
     """Rewrites each depthwise convolution that has a stride. In float32, that changes nothing."""
-    return recast(network, DepthwiseConvolution, _Exact, lambda x: x.stride != (1, 1))
+    return recast_unquantized(network, DepthwiseConvolution, _Exact, lambda x: x.stride != (1, 1))
 
 
 class _Exact(DepthwiseConvolution):

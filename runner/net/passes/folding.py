@@ -7,30 +7,23 @@ filters only a bias is left, which TensorFlow fuses with the ops around it.
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from runner.lazy import Tensor, tf
 from runner.net.components.normalizers import BatchNorm
 from runner.net.context import Context
 from runner.net.layers.convolutions import Convolution
 from runner.net.network import Network, Node
+from runner.net.passes.recasting import recast
 
 
 def fold_batch_norm(network: Network, layers: Collection[str]) -> Network:
     """Folds those of the `layers` that allow it. They must not train in the result."""
 
-    def folded(node: Node) -> Node:
-        layer = node.layer
-        if node.name in layers and type(layer) is Convolution and _can_fold(layer):
-            return replace(node, layer=layer.recast(_Folded))
-        return node
+    def can_fold(layer: Convolution, node: Node) -> bool:
+        is_plain = layer.num_groups == 1 and not layer.has_bias
+        return node.name in layers and is_plain and isinstance(layer.normalizer_fn, BatchNorm)
 
-    return replace(network, nodes=tuple(map(folded, network.nodes)))
-
-
-def _can_fold(layer: Convolution) -> bool:
-    is_plain = layer.num_groups == 1 and not layer.has_bias
-    return is_plain and isinstance(layer.normalizer_fn, BatchNorm)
+    return recast(network, Convolution, _Folded, can_fold)
 
 
 class _Folded(Convolution):

@@ -6,12 +6,14 @@ from runner.lazy import Tensor, tf
 from runner.net.layers.convolutions import Convolution
 from runner.net.layers.weighted import project
 from runner.net.network import Network
-from runner.net.passes.recasting import recast
+from runner.net.passes.recasting import recast_unquantized
 
 
 def use_matrix_products(network: Network) -> Network:
     """Rewrites each 1 x 1 convolution that has no stride."""
-    return recast(network, Convolution, _Pointwise, lambda x: x.kernel_size == x.stride == (1, 1))
+    return recast_unquantized(
+        network, Convolution, _Pointwise, lambda x: x.kernel_size == x.stride == (1, 1)
+    )
 
 
 class _Pointwise(Convolution):

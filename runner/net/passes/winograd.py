@@ -1,4 +1,4 @@
-"""Computing 3 x 3 convolutions with up to a quarter of the multiplications. Lavin and Gray 2016.
+"""Computing 3 x 3 and 5 x 5 convolutions with far fewer multiplications. Lavin and Gray 2016.
 
 The map is cut into tiles. In Winograd's basis, the convolution of a tile is one matrix product
 for each of its pixels. Changing the basis costs passes over memory, so only wide layers gain. It
@@ -13,29 +13,35 @@ from collections.abc import Callable
 from runner.lazy import Array, Tensor, np, tf
 from runner.net.layers.convolutions import Convolution
 from runner.net.network import Network
-from runner.net.passes.recasting import recast
+from runner.net.passes.recasting import recast_unquantized
 
-_POINTS = (0, 1, -1, 2, -0.5)
-"""Where the polynomials are evaluated. These keep the error near 5e-6. Barabasz et al. 2020."""
-_TILES = {"float32": (2, 3, 4), "bfloat16": (2,)}
+_POINTS = {"float32": (0, 1, -1, 2, -0.5, -2, 0.5), "bfloat16": (0, 1, -1, 1j, -1j, 2, -0.5)}
+"""Where the polynomials are evaluated, in the order in which larger tiles need them.
+
+Points on the unit circle magnify rounding errors least, but a complex pair costs three products
+in place of two. Barabasz and Gregg 2019.
+"""
+_TILES = {"float32": (2, 3, 4), "bfloat16": (2, 4)}
 """The sides of an output tile, in pixels. Larger ones would magnify rounding errors too much."""
 _NUMBER_COST, _COST_BY_SIDE = 45, 2.5
 """Changing one number's basis takes as long as so many MACs, and more for each pixel of a side."""
+_VECTOR = 16
+"""The plain convolution computes its output channels so many at a time."""
 _MOST_COST = 0.9
 """The share of the plain convolution's cost from which that is kept."""
 
 
 def use_winograd(network: Network) -> Network:
-    """Lets each plain 3 x 3 convolution use Winograd's method where `best_tile` says it pays."""
+    """Lets each plain convolution use Winograd's method where `best_tile` says it pays."""
 
-    def is_plain(layer: Convolution) -> bool:
-        return (layer.kernel_size, layer.stride, layer.dilation) == ((3, 3), (1, 1), (1, 1))
+    def suits(layer: Convolution) -> bool:
+        return layer.kernel_size in ((3, 3), (5, 5)) and layer.stride == layer.dilation == (1, 1)
 
-    return recast(network, Convolution, _Winograd, is_plain)
+    return recast_unquantized(network, Convolution, _Winograd, suits)
 
 
 def best_tile(
-    dtype: str, batch: int, height: int, width: int, inputs: int, outputs: int
+    dtype: str, kernel: int, batch: int, height: int, width: int, inputs: int, outputs: int
 ) -> int | None:
     """Returns the tile's side that is cheapest for an output map, or None for no tiles.
 
@@ -46,18 +52,22 @@ def best_tile(
     def cost(tile: int) -> float:
         tiles = batch * math.ceil(height / tile) * math.ceil(width / tile)
         products = (tiles + _NUMBER_COST) * inputs * outputs
-        return (tile + 2) ** 2 * (products + tiles * (inputs + outputs) * by_number)
+        points = len(_evaluations(dtype, tile, kernel)[0])
+        return points**2 * (products + tiles * (inputs + outputs) * by_number)
 
-    most = _MOST_COST * 9 * batch * height * width * inputs * outputs
-    return min((k for k in _TILES.get(dtype, ()) if cost(k) < most), key=cost, default=None)
+    plain = kernel**2 * batch * height * width * inputs * math.ceil(outputs / _VECTOR) * _VECTOR
+    cheap = (tile for tile in _TILES.get(dtype, ()) if cost(tile) < _MOST_COST * plain)
+    return min(cheap, key=cost, default=None)
 
 
 def convolve(x: Tensor, filters: Tensor, margin: int, tile: int) -> Tensor:
-    """Applies [3, 3, C, K] `filters` to [N, H, W, C] maps with a `margin` of zeros around them."""
-    of_inputs, of_filters, of_outputs = _transforms(tile)
-    sides = [side + 2 * margin - 2 for side in x.shape[1:3]]
-    before = [_tiled(of_inputs, tile, side + 2, margin) for side in sides]
-    after = [_tiled(of_outputs, tile, side, 0) for side in sides]
+    """Applies [R, R, C, K] `filters` to [N, H, W, C] maps with a `margin` of zeros around them."""
+    kernel = filters.shape[0]
+    of_outputs, of_filters = _evaluations(x.dtype.name, tile, kernel)
+    of_inputs = _interpolation(of_outputs, of_filters).T
+    padded = [side + 2 * margin for side in x.shape[1:3]]
+    before = [_tiled(of_inputs, tile, side, margin) for side in padded]
+    after = [_tiled(of_outputs, tile, side - kernel + 1, 0) for side in padded]
 
     # The gradient of each change of basis is its transpose, which the other function applies.
     def product(x: Tensor, matrices: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
@@ -70,18 +80,34 @@ def convolve(x: Tensor, filters: Tensor, margin: int, tile: int) -> Tensor:
 
         return _out_of_basis(tf.matmul(tiles, matrices), *after), gradients
 
-    matrices = _times(np.kron(of_filters, of_filters), filters, [9, -1])
+    matrices = _times(np.kron(of_filters, of_filters), filters, [kernel**2, -1])
     return tf.custom_gradient(product)(x, tf.reshape(matrices, [-1, *filters.shape[2:]]))
 
 
-def _transforms(tile: int) -> tuple[Array, Array, Array]:
-    """Returns the paper's matrices B^T, G and A, by Toom and Cook's construction."""
+def _evaluations(dtype: str, tile: int, kernel: int) -> tuple[Array, Array]:
+    """Returns the paper's matrices A and G. Each row evaluates a polynomial at one point.
 
-    def powers(count: int) -> Array:
-        finite = np.vander(_POINTS[: tile + 1], count, increasing=True)
-        return np.vstack([finite, np.eye(count)[-1]])  # The last point is infinity.
+    A complex pair has three rows, for Karatsuba's product: real part, imaginary part, difference.
+    """
+    points = np.array(_POINTS[dtype][: tile + kernel - 2], complex)
 
-    return np.linalg.inv(powers(tile + 2)).T, powers(3), powers(tile)
+    def rows(count: int) -> Array:
+        powers = np.vander(points, count, increasing=True)
+        real, pairs = powers[points.imag == 0].real, powers[points.imag > 0]
+        infinity = np.eye(count)[-1]
+        return np.vstack([real, pairs.real, pairs.imag, pairs.real - pairs.imag, infinity])
+
+    return rows(tile), rows(kernel)
+
+
+def _interpolation(first: Array, second: Array) -> Array:
+    """Returns the paper's B. It turns products of two `_evaluations` into the polynomials' product.
+
+    That is linear in each pair of powers, so it is solved for from those.
+    """
+    degrees = np.add.outer(range(first.shape[1]), range(second.shape[1])).ravel()
+    products = np.einsum("pi,pj->ijp", first, second).reshape(len(degrees), -1)
+    return (np.linalg.pinv(products) @ np.eye(degrees[-1] + 1)[degrees]).round(12).T
 
 
 def _tiled(transform: Array, tile: int, side: int, margin: int) -> Array:
@@ -122,7 +148,8 @@ def _times(matrix: Array, x: Tensor, shape: list[int]) -> Tensor:
 
 class _Winograd(Convolution):
     def convolve(self, x: Tensor, filters: Tensor) -> Tensor:
-        margin = int(self.border == "SAME")
-        height, width = (side + 2 * margin - 2 for side in x.shape[1:3])
-        tile = best_tile(x.dtype.name, x.shape[0], height, width, *filters.shape[2:])
+        kernel, _, *channels = filters.shape
+        margin = kernel // 2 if self.border == "SAME" else 0
+        sides = (side + 2 * margin - kernel + 1 for side in x.shape[1:3])
+        tile = best_tile(x.dtype.name, kernel, x.shape[0], *sides, *channels)
         return convolve(x, filters, margin, tile) if tile else super().convolve(x, filters)

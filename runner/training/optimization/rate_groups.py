@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from fnmatch import fnmatchcase
 
 from runner.config.settings import Settings, setting
 from runner.config.types import Many, NonNegative
 from runner.errors import UserError, suggest
+from runner.net.network import Network
 
 
 class RateGroup(Settings):
@@ -18,17 +18,16 @@ class RateGroup(Settings):
     )
     factor: NonNegative = setting(..., "Multiplies their learning rate.")
 
-    def members(self, names: Collection[str]) -> set[str]:
-        """Returns the variables that it picks. Globs leave out the model's name."""
-        short = {name: name.partition("/")[2] for name in names}
+    def members(self, network: Network, names: Collection[str]) -> set[str]:
+        """Returns those of the `network`'s variables `names` that it picks."""
         members: set[str] = set()
         for glob in self.variables:
-            forms = glob, f"{glob.rstrip('/')}/*"
-            found = {k for k in names if any(fnmatchcase(short[k], form) for form in forms)}
+            found = {name for name in names if network.covers(glob, name)}
             if not found:
+                short = [name.partition("/")[2] for name in names]
                 raise UserError(
                     f"train.rate_groups: {glob!r} matches no variable that learns. "
-                    f"{suggest(glob, short.values())}",
+                    f"{suggest(glob, short)}",
                     self.origin("variables"),
                 )
             members |= found
