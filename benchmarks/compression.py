@@ -28,6 +28,7 @@ from pathlib import Path
 import numpy as np
 from docopt import docopt
 from PIL import Image
+from races import top1
 
 from runner import Config, Profile
 from runner.cli.main import main as runner
@@ -45,10 +46,6 @@ def run(line: str) -> str:
         if runner(line.split()):
             raise SystemExit(f"failed: {line}")
     return printed.getvalue()
-
-
-def top1(printed: str) -> float:
-    return float(re.search(r"top1: ([\d.]+)", printed)[1])
 
 
 def packed_point(words: str, width: int) -> tuple[float, float]:

@@ -14,7 +14,6 @@ Options:
   --time=PIPELINE  Makes one run of `runner` or `plain`, and prints its images a second.
 """
 
-import os
 import statistics
 import subprocess
 import sys
@@ -26,6 +25,7 @@ from typing import Any
 
 from docopt import docopt
 from PIL import Image
+from races import peak_megabytes
 
 from runner import Config
 from runner.data.pipeline import Batches
@@ -160,18 +160,14 @@ def compare(data: Path, runs: int, count: int) -> None:
     print(f"{data.name}: {ratio:.2f} times; lock {lock:.3f} ms an image")
 
 
-def peak_megabytes(photos: Path, folder: Path) -> float:
+def peak_on_large_files(photos: Path, folder: Path) -> float:
     """Returns the peak memory of a process that trains a small network on 16-megapixel files."""
     paths = sorted(each for each in photos.rglob("*") if each.suffix.lower() in (".jpg", ".jpeg"))
     for index, path in enumerate(paths[:48]):
         (parent := folder / f"class{index % 2}").mkdir(parents=True, exist_ok=True)
         Image.open(path).convert("RGB").resize((4624, 3468)).save(parent / f"{index}.jpg")
     words = f"dataset.path.train={folder} system.batch_size_per_gpu=16 system.max_epochs=3 train"
-    line = [sys.executable, "-m", "runner", "resnet20.yaml", "folder.yaml", *words.split()]
-    process = subprocess.Popen(line, cwd=folder.parent, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1000
+    return peak_megabytes(folder.parent, "resnet20.yaml", "folder.yaml", *words.split())
 
 
 def main() -> None:
@@ -188,7 +184,7 @@ def main() -> None:
         subprocess.run(line, check=True, cwd=temporary, capture_output=True)
         for data in (folders, records):
             compare(data, int(options["--runs"]), count)
-        peak = peak_megabytes(Path(options["PHOTOS"]), Path(temporary, "large"))
+        peak = peak_on_large_files(Path(options["PHOTOS"]), Path(temporary, "large"))
         print(f"16 megapixels: {peak:.0f} MB")
 
 

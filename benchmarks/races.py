@@ -1,5 +1,7 @@
-"""What the races share: contenders take turns in fresh processes, and medians have their range."""
+"""What the benchmarks share: measuring fresh processes in turns, and medians with their range."""
 
+import os
+import re
 import statistics
 import subprocess
 import sys
@@ -38,6 +40,22 @@ def timed_until(text: str, command: Sequence[object], folder: str | Path) -> Fin
                 process.kill()
                 return Finish(time.perf_counter() - start, output)
     raise SystemExit(f"{' '.join(words)[:200]} never printed {text!r}:\n{output}")
+
+
+def peak_megabytes(folder: Path, *words: str) -> float:
+    """Runs runner in `folder`, which also gets its cache. Returns the most memory that it held."""
+    command = [sys.executable, "-m", "runner", "system.log.level=warn", *words]
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
+    process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed")
+    return usage.ru_maxrss / 1000
+
+
+def top1(printed: str) -> float:
+    """Returns the last top-1 accuracy that a command has printed, in percent."""
+    return float(re.findall(r"^top1: ([\d.]+)%", printed, re.MULTILINE)[-1])
 
 
 def in_turns(commands: Mapping[str, Sequence[object]], turn: int) -> Iterator[tuple[str, Sequence]]:

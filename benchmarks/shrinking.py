@@ -28,7 +28,6 @@ Runs are kept in <folder>, so repeating a command does only what is left.
 """
 
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -38,6 +37,7 @@ from typing import NamedTuple
 import numpy as np
 from docopt import docopt
 from PIL import Image
+from races import top1
 
 from runner import Config
 from runner.experiment.experiment import Experiment
@@ -64,10 +64,6 @@ def run(line: str) -> str:
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     print(printed, file=sys.stderr)
     return printed
-
-
-def top1(printed: str) -> float:
-    return float(re.findall(r"^top1: ([\d.]+)", printed, re.MULTILINE)[-1])
 
 
 def scored(line: str, path: str) -> Point:

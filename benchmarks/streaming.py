@@ -8,15 +8,13 @@ Options:
 """
 
 import io
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from docopt import docopt
 from PIL import Image
+from races import peak_megabytes
 
 SETTINGS = [
     "lenet5.yaml",
@@ -38,17 +36,6 @@ def write_images(folder: Path, count: int) -> None:
         path.write_bytes(file.getvalue())
 
 
-def peak_megabytes(folder: Path, *words: str) -> float:
-    """Runs runner in `folder`, and returns the most memory that it held."""
-    command = [sys.executable, "-m", "runner", *SETTINGS, "system.log.level=warn", *words]
-    environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
-    process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return usage.ru_maxrss / 1000
-
-
 def main() -> None:
     smaller = int(docopt(__doc__)["--images"])
     peaks: dict[str, list[float]] = {"folders": [], "records": []}
@@ -56,10 +43,14 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             write_images(folder / "images", count)
-            peaks["folders"].append(peak_megabytes(folder, "dataset.path.train=images", "train"))
-            peak_megabytes(folder, "dataset.path.train=images", "records.to=shards", "records")
+            peaks["folders"].append(
+                peak_megabytes(folder, *SETTINGS, "dataset.path.train=images", "train")
+            )
+            peak_megabytes(
+                folder, *SETTINGS, "dataset.path.train=images", "records.to=shards", "records"
+            )
             peaks["records"].append(
-                peak_megabytes(folder, "dataset.path.train=shards/train-*", "train")
+                peak_megabytes(folder, *SETTINGS, "dataset.path.train=shards/train-*", "train")
             )
     for kind, (small, large) in peaks.items():
         print(f"{kind}: {small:.0f} MB, then {large:.0f} MB ({large / small - 1:+.1%})")

@@ -14,7 +14,6 @@ process of cifar_fast.yaml against the earlier runner's 8 epochs of ResNet-20, o
 train/ and val/, with a seed a round.
 """
 
-import re
 import sys
 import tempfile
 from collections import defaultdict
@@ -24,7 +23,7 @@ from pathlib import Path
 
 from depth import SETTINGS, chain
 from docopt import docopt
-from races import CONTENDERS, Finish, in_turns, runner_in, spread, timed, timed_until
+from races import CONTENDERS, Finish, in_turns, runner_in, spread, timed, timed_until, top1
 
 NOW = runner_in(Path(__file__).parents[1])
 ONE_STEP = "system.max_steps=1", "system.checkpoint.save=false", "train"
@@ -62,7 +61,7 @@ def race(commands_for: Callable[[int], Commands], rounds: int, run: Callable[...
             with tempfile.TemporaryDirectory() as folder:
                 finish = run(command, folder)
             seconds[who].append(finish.seconds)
-            scores[who] += map(float, re.findall(r"^top1: ([\d.]+)%", finish.output, re.MULTILINE))
+            scores[who] += [top1(finish.output)] if "top1" in finish.output else []
             print(who, f"{finish.seconds:.1f} s", *scores[who][-1:], file=sys.stderr)
     for who, times in seconds.items():
         score = f", top-1 {spread(scores[who], '.2f')}" if scores[who] else ""

@@ -206,7 +206,7 @@ class System(Settings):
         "float32", "What layers compute in. Weights stay float32."
     )
     xla: Annotated[Literal["auto"] | bool, AnyCase] = setting(
-        "auto", "Compile the network with XLA. auto does so only on a TPU."
+        "auto", "Compile with XLA. auto does so on a TPU, and for a few slow layers on a CPU."
     )
     log_device_placement: bool = setting(False, "Have TensorFlow print each op's device.")
     max_epochs: NonNegative | None = setting(900, "The run's total epochs. 0 or null is no limit.")

@@ -61,7 +61,9 @@ class TrainingStep:
         self._teacher, self._teacher_weights = self._load_teacher()
         network = features.rest if features else experiment.network
         network = self._teacher.with_hints(network) if self._teacher else network
-        self._network = passes.for_training(network, self._frozen, engine.layout.towers.kind)
+        self._network = passes.for_training(
+            network, self._frozen, engine.layout.towers.kind, may_compile=self._system.xla == "auto"
+        )
         self._segments = self._settings.segments(self._network, experiment.network)
         layers = {
             name: each.layer for name, each in experiment.parameters.items() if each.trainable

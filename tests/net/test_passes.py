@@ -13,7 +13,7 @@ from runner.net.passes.depthwise import keep_depthwise_exact
 from runner.net.passes.early_pooling import pool_early
 from runner.net.passes.folding import fold_batch_norm
 from runner.net.passes.pointwise import use_matrix_products
-from tests.tools import assert_same_arrays, network_of
+from tests.tools import assert_same_arrays, network_of, trained
 
 NORM = {"normalizer_fn": "batch_norm", "normalizer_params": {"scale": True}}
 CONV = {"type": "convolution", "kernel_size": 3, "num_outputs": 4}
@@ -117,7 +117,6 @@ def test_a_strided_depthwise_convolution_in_float32():
     "layer",
     [
         CONV | {"activation_fn": "gelu"},
-        CONV | {"activation_fn": "hard_swish"},
         LAYER_NORM | {"epsilon": 0.1, "activation_fn": "gelu"},
         LAYER_NORM | {"scale": False, "center": False},
     ],
@@ -136,7 +135,7 @@ def test_fusing(layer, monkeypatch):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_relu6_is_fused_in_bfloat16_only_and_to_the_last_bit(dtype):
     network = fusion.fuse(chain(CONV | {"activation_fn": "relu6"}))
-    values = np.resize(np.arange(-2, 8, 0.25), 2**18)
+    values = np.resize([*np.arange(-2, 8, 0.25), np.nan], 2**18)
     with tf.Graph().as_default() as graph, v1.Session() as session:
         x = tf.constant(values, dtype)
         y = network.node("net/a").layer.activation_fn.apply(x)
@@ -145,6 +144,36 @@ def test_relu6_is_fused_in_bfloat16_only_and_to_the_last_bit(dtype):
     np.testing.assert_array_equal(np.float32(slopes), (values > 0) & (values < 6))
     assert any(op.type == "PartitionedCall" for op in graph.get_operations()) == (
         dtype != "float32"
+    )
+
+
+@pytest.mark.parametrize(
+    ("word", "tolerance"),
+    [
+        ("train.recompute=[norm]", 1e-5),
+        ("train.accumulate=2", 1e-5),
+        ("system.num_gpus=2", 1e-5),
+        ("system.precision=bfloat16", 0.03),
+        ("system.precision=float16", 0.01),
+    ],
+)
+def test_a_fused_network_trains_as_one_without_xla(word, tolerance, tiny, monkeypatch):
+    monkeypatch.setattr(fusion, "_LEAST_VALUES", 0)
+    words = (
+        "model.layers.norm={type: layer_normalization, activation_fn: gelu}",
+        "model.graph.with=[conv, pool, flat, norm, drop, logits]",
+        *("train.optimizer=sgd", "system.max_steps=3", word),
+    )
+    fused = trained(*words)
+    monkeypatch.setattr(passes, "fuse", None)
+    assert_same_arrays(fused, trained(*words, "system.xla=false"), tolerance)
+
+
+@pytest.mark.parametrize("layer", [CONV | {"activation_fn": "gelu"}, LAYER_NORM], ids=str)
+def test_the_batch_size_may_be_unknown(layer):
+    network = chain(layer)
+    assert (
+        declare(passes.for_training(network, (), "CPU"), None).keys() == declare(network, 2).keys()
     )
 
 

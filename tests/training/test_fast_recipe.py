@@ -69,6 +69,8 @@ def test_a_groups_factor_scales_its_steps_and_factors_multiply(tiny):
 def test_a_group_that_matches_nothing_is_refused(tiny):
     with pytest.raises(UserError, match=r"'conv/bias' matches no variable.*conv/biases"):
         trained("train.rate_groups={variables: conv/bias, factor: 2}")
+    with pytest.raises(UserError, match="matches no variable"):
+        trained("train.rate_groups={variables: 'tin*', factor: 2}")  # That is the model's name.
 
 
 def test_whitened_patches_have_unit_variances_and_no_correlation():

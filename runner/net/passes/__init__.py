@@ -17,18 +17,21 @@ from runner.net.passes.pointwise import use_matrix_products
 from runner.net.passes.winograd import use_winograd
 
 
-def for_training(network: Network, frozen: Collection[str], device: str) -> Network:
+def for_training(
+    network: Network, frozen: Collection[str], device: str, *, may_compile: bool = True
+) -> Network:
     """Returns the network to train, in which the `frozen` layers run as in evaluation.
 
     Args:
         device: The kind that it will run on: CPU, GPU or TPU.
+        may_compile: Whether XLA may compile single layers.
     """
     network = fold_batch_norm(network, frozen)
-    if device != "CPU":
-        return pool_early(network)
-    for rewrite in (use_winograd, use_matrix_products, keep_depthwise_exact):
-        network = rewrite(network)
-    return fuse(pool_early(network))
+    if device == "CPU":
+        for rewrite in (use_winograd, use_matrix_products, keep_depthwise_exact):
+            network = rewrite(network)
+    network = pool_early(network)
+    return fuse(network) if device == "CPU" and may_compile else network
 
 
 def for_inference(network: Network) -> Network:

@@ -1,7 +1,7 @@
-"""Having XLA compile activations and layer norm, each into one op, with another for its gradient.
+"""Having XLA compile layer norm, GELU and ReLU6, each into one op, with another for its gradient.
 
-Unfused, they are chains of ops that each pass over memory, and in bfloat16 convert every value
-twice. ReLU is left for oneDNN, which fuses it with the op before it, and SiLU gains too little.
+The first two are otherwise chains of ops that each pass over memory. ReLU6 is one op, and slow only
+in bfloat16. ReLU is left for oneDNN, which fuses it with the op before it.
 """
 
 from __future__ import annotations
@@ -13,20 +13,18 @@ from typing import Any
 
 from runner.config.settings import setting
 from runner.lazy import Tensor, tf
-from runner.net.components.activations import Activation, Gelu, HardSwish, Relu6
+from runner.net.components.activations import Activation, Gelu, Relu6
 from runner.net.context import Context
 from runner.net.layers import Layer
 from runner.net.layers.normalization import LayerNormalization
 from runner.net.network import Network
 
-_CHAINS = (Gelu, HardSwish)
-"""The activations that take several ops. ReLU6 takes one, which is slow only in bfloat16."""
 _LEAST_VALUES = 2**18
 """Compiling takes over a tenth of a second for each shape, so smaller tensors stay as they are."""
 
 
 def fuse(network: Network) -> Network:
-    """Rewrites each layer norm and slow activation, unless its layer `overrides_flow`."""
+    """Rewrites each layer that has one of those, unless it `overrides_flow`."""
     # Equal functions are made once, since each would be compiled anew.
     layer_norm, activations = _compiled_layer_norm(), dict[str, Activation]()
 
@@ -34,7 +32,7 @@ def fuse(network: Network) -> Network:
         if type(layer) is LayerNormalization:
             layer = layer.recast(_LayerNorm).changed(function=layer_norm)
         plain: Any = getattr(layer, "activation_fn", None)
-        if type(plain) not in (*_CHAINS, Relu6):
+        if type(plain) not in (Gelu, Relu6):
             return layer
         own = _Activation(plain=plain, function=_compiled_activation(plain))
         return layer.changed(activation_fn=activations.setdefault(repr(plain), own))
@@ -94,7 +92,7 @@ def _compiled_layer_norm() -> Callable[[Tensor, Tensor, Tensor, float], Tensor]:
 
 
 def _is_large(x: Tensor) -> bool:
-    return x.shape.num_elements() >= _LEAST_VALUES
+    return x.shape.is_fully_defined() and x.shape.num_elements() >= _LEAST_VALUES
 
 
 class _Activation(Activation):
@@ -102,7 +100,7 @@ class _Activation(Activation):
     function: Any = setting(..., "What `_compiled_activation` made of that.")
 
     def apply(self, x: Tensor) -> Tensor:
-        is_slow = isinstance(self.plain, _CHAINS) or x.dtype == tf.bfloat16
+        is_slow = isinstance(self.plain, Gelu) or x.dtype == tf.bfloat16
         return self.function(x) if is_slow and _is_large(x) else self.plain.apply(x)
 
 

@@ -151,5 +151,6 @@ class _Winograd(Convolution):
         kernel, _, *channels = filters.shape
         margin = kernel // 2 if self.border == "SAME" else 0
         sides = (side + 2 * margin - kernel + 1 for side in x.shape[1:3])
-        tile = best_tile(x.dtype.name, kernel, x.shape[0], *sides, *channels)
+        batch = x.shape[0]  # After a plug-in's layer, it may be unknown.
+        tile = batch and best_tile(x.dtype.name, kernel, batch, *sides, *channels)
         return convolve(x, filters, margin, tile) if tile else super().convolve(x, filters)

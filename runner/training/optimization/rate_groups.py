@@ -20,14 +20,15 @@ class RateGroup(Settings):
 
     def members(self, network: Network, names: Collection[str]) -> set[str]:
         """Returns those of the `network`'s variables `names` that it picks."""
+        # Without the model's name, since conv* must not cover all of a model named convnet.
+        short = {name: name.partition("/")[2] for name in names}
         members: set[str] = set()
         for glob in self.variables:
-            found = {name for name in names if network.covers(glob, name)}
+            found = {name for name in names if network.covers(glob, short[name])}
             if not found:
-                short = [name.partition("/")[2] for name in names]
                 raise UserError(
                     f"train.rate_groups: {glob!r} matches no variable that learns. "
-                    f"{suggest(glob, short)}",
+                    f"{suggest(glob, short.values())}",
                     self.origin("variables"),
                 )
             members |= found
