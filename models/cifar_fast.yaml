@@ -2,7 +2,10 @@
 #     runner cifar10.yaml cifar_fast.yaml system.precision=bfloat16 train eval
 dataset.task.preprocess:
     shape: {height: 32, width: 32, channels: 3}
-    train: [{type: random_crop, height: 32, width: 32, padding: 2, padding_mode: reflect}, random_flip]
+    train:
+        - {type: resize, fill: true}  # Of a larger image, the crop would keep only a patch.
+        - {type: random_crop, padding: 2, padding_mode: reflect}
+        - random_flip
 
 model:
     name: cifar_fast

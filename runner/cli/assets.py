@@ -13,7 +13,9 @@ from runner.cli.action import Asset, PlannedAction
 from runner.cli.scored_exports import check_scored_exports
 from runner.data.sources import Source
 from runner.data.sources.base import Split
+from runner.experiment import whitening
 from runner.experiment.experiment import Experiment
+from runner.training.settings import TrainSettings
 
 _SPLITS: dict[Asset, Split] = {Asset.TRAINING_DATA: "train", Asset.VALIDATION_DATA: "validate"}
 
@@ -44,6 +46,7 @@ def _check_assets(actions: Sequence[PlannedAction]) -> list[auditing.DataUse]:
     carried = fetched = Asset.NOTHING
     saved: dict[Path, Asset] = defaultdict(lambda: Asset.NOTHING)
     networks: list[Experiment] = []
+    trainings: list[Experiment] = []
     inputs: list[tuple[Experiment, Source, Split]] = []
     uses: list[auditing.DataUse] = []
     for planned in actions:
@@ -80,6 +83,8 @@ def _check_assets(actions: Sequence[PlannedAction]) -> list[auditing.DataUse]:
             next(experiment.epoch_checkpoints())
         if Asset.NETWORK in needs and (needs & Asset.DATA or experiment.compression.rules):
             networks.append(experiment)
+            if Asset.TRAINING_DATA in needs and Asset.WEIGHTS in action.makes:
+                trainings.append(experiment)
         fetched |= action.makes & Asset.DATA
         carried |= action.makes & Asset.WEIGHTS
         if experiment.system.checkpoint.save is not None:
@@ -89,4 +94,13 @@ def _check_assets(actions: Sequence[PlannedAction]) -> list[auditing.DataUse]:
         experiment.task.recipe(split).rehearse(source)
     for experiment in networks:
         _ = experiment.attachments
+    for experiment in trainings:
+        _check_variables(experiment)
     return uses
+
+
+def _check_variables(experiment: Experiment) -> None:
+    """Raises a UserError if a setting of training does not fit the network's variables."""
+    whitening.initializers(experiment)
+    settings = experiment.section(TrainSettings)
+    settings.rate_factors(experiment.network, experiment.parameters.values())

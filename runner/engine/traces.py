@@ -50,6 +50,11 @@ class Trace:
                 found[layer, kind[1]] += op.all_end_rel_micros / 1e6
         return found
 
+    def compiled_layers(self) -> set[str]:
+        """Returns the layers in which XLA runs several ops as one. Their memory is untraced."""
+        calls = (op for op in self._ops() if "PartitionedCall(" in op.timeline_label)
+        return {self._place_of(op.node_name)[0] for op in calls} & self._layers
+
     def allocated(self) -> Counter[tuple[str, bool]]:
         """Returns the bytes that all ops allocate, grouped as in `seconds`."""
         found: Counter[tuple[str, bool]] = Counter()

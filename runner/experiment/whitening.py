@@ -23,9 +23,23 @@ _PIXELS, _FEWEST_IMAGES = 2**18, 32
 
 def fitted_filters(experiment: Experiment, names: Collection[str]) -> dict[str, Array]:
     """Returns first values for those of the variables `names` that are to whiten."""
+    due = {name: each for name, each in initializers(experiment).items() if name in names}
+    if not due:
+        return {}
+    count = max(_FEWEST_IMAGES, _PIXELS // math.prod(experiment.network.shapes[IMAGE][:2]))
+    source, recipe = experiment.source("train"), experiment.task.recipe("train")
+    images = sample(source, [IMAGE], recipe, experiment.system, count)[IMAGE]
+    return {
+        name: filters_of(images, experiment.parameters[name].shape, each.epsilon)
+        for name, each in due.items()
+    }
+
+
+def initializers(experiment: Experiment) -> dict[str, Whitening]:
+    """Returns those that whiten, by their variables' names, or raises UserError if one cannot."""
     found, network = {}, experiment.network
     for name, parameter in experiment.parameters.items():
-        if not (name in names and isinstance(initializer := parameter.initializer, Whitening)):
+        if not isinstance(initializer := parameter.initializer, Whitening):
             continue
         node = network.node(parameter.layer)
         layer, shape = node.layer, parameter.shape
@@ -42,10 +56,7 @@ def fitted_filters(experiment: Experiment, names: Collection[str]) -> dict[str, 
                 "patch. Lower its 'num_outputs', or raise its 'kernel_size'.",
                 initializer.origin(),
             )
-        count = max(_FEWEST_IMAGES, _PIXELS // math.prod(network.shapes[IMAGE][:2]))
-        source, recipe = experiment.source("train"), experiment.task.recipe("train")
-        images = sample(source, [IMAGE], recipe, experiment.system, count)[IMAGE]
-        found[name] = filters_of(images, shape, initializer.epsilon)
+        found[name] = initializer
     return found
 
 

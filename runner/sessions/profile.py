@@ -11,6 +11,7 @@ from runner.checkpoint.saver import bytes_of
 from runner.checkpoint.stored import Checkpoint
 from runner.config.config import Config
 from runner.engine.traces import OTHER, Trace
+from runner.errors import listing
 from runner.experiment.experiment import Experiment
 from runner.lazy import v1
 from runner.sessions.base import Session
@@ -51,7 +52,7 @@ class Profile(Session):
             "layers": list(self._layers(trace, steps)),
             "float32_ops": self._float32_ops(trace, steps),
         }
-        return {**found, "advice": list(self._advice(found))}
+        return {**found, "advice": list(self._advice(found, trace))}
 
     def _time(self, steps: int) -> float:
         start = time.perf_counter()
@@ -87,9 +88,14 @@ class Profile(Session):
             entry["layers"].append(layer)
         return sorted(found.values(), key=lambda entry: -entry["ms"])
 
-    def _advice(self, found: dict[str, Any]) -> Iterator[str]:
+    def _advice(self, found: dict[str, Any], trace: Trace) -> Iterator[str]:
         if self._engine.layout.xla:
             yield "XLA runs all the layers as one op. To tell them apart, set system.xla=false."
+        elif compiled := sorted(trace.compiled_layers()):
+            yield (
+                f"XLA compiles parts of {listing(compiled, 3)}. Those compute in float32, and "
+                "the table and the peak miss their memory. To see both, set system.xla=false."
+            )
         if found["input_wait"] > 0.1:
             yield (
                 "The step waits for input. Raise system.preprocess.cache or num_threads, or store "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -22,6 +22,7 @@ from runner.data.fields import LABEL_SET, LABELS
 from runner.errors import DEFAULT, UserError
 from runner.experiment.sections import section
 from runner.net import segments
+from runner.net.context import Parameter
 from runner.net.network import Network
 from runner.tasks import Task
 from runner.training.distillation import OptionalDistill
@@ -219,8 +220,9 @@ class TrainSettings(Settings):
         """The `weight_decay` that is given, or else the optimizer's own."""
         return self.chosen_optimizer.own_decay if self.weight_decay is None else self.weight_decay
 
-    def rate_factors(self, network: Network, layers: Mapping[str, str]) -> dict[str, float]:
-        """Returns the factor on each variable's learning rate, given the `layers` by variable."""
+    def rate_factors(self, network: Network, parameters: Iterable[Parameter]) -> dict[str, float]:
+        """Returns the factor on the learning rate of each variable that learns, by its name."""
+        layers = {each.name: each.layer for each in parameters if each.trainable}
         by_layer = layer_decay.rate_factors(network, self.layer_decay or 1)
         factors = {name: by_layer.get(layer, 1) for name, layer in layers.items()}
         for group in self.rate_groups:

@@ -65,10 +65,8 @@ class TrainingStep:
             network, self._frozen, engine.layout.towers.kind, may_compile=self._system.xla == "auto"
         )
         self._segments = self._settings.segments(self._network, experiment.network)
-        layers = {
-            name: each.layer for name, each in experiment.parameters.items() if each.trainable
-        }
-        self._rate_factors = self._settings.rate_factors(experiment.network, layers)
+        parameters = experiment.parameters.values()
+        self._rate_factors = self._settings.rate_factors(experiment.network, parameters)
         is_scaled = self._system.precision == "float16"
         self._loss_scales = engine.mirror.each(lambda _: LossScale() if is_scaled else None)
         source = experiment.source("train")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from runner import Config, Profile
 from runner.lazy import tf, v1
 from runner.net import passes
 from runner.net.backward import Tape
@@ -167,6 +168,12 @@ def test_a_fused_network_trains_as_one_without_xla(word, tolerance, tiny, monkey
     fused = trained(*words)
     monkeypatch.setattr(passes, "fuse", None)
     assert_same_arrays(fused, trained(*words, "system.xla=false"), tolerance)
+
+
+def test_a_profile_names_the_layers_that_it_cannot_see_into(tiny, monkeypatch):
+    monkeypatch.setattr(fusion, "_LEAST_VALUES", 0)
+    with Profile(Config("tiny.yaml", "model.layers.conv.activation_fn=gelu")) as session:
+        assert "XLA compiles parts of tiny/conv." in session.profile()["advice"][0]
 
 
 @pytest.mark.parametrize("layer", [CONV | {"activation_fn": "gelu"}, LAYER_NORM], ids=str)

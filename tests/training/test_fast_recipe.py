@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from runner import Config, Evaluate, Train, UserError
+from runner.experiment.experiment import Experiment
 from runner.experiment.whitening import filters_of
 from runner.lazy import tf, v1
 from runner.roles import Role
@@ -111,6 +112,23 @@ def test_the_recipes_parts_resume_exactly_and_agree_on_two_towers(tiny):
 def test_whitening_says_where_it_cannot_work(tiny, word, message):
     with pytest.raises(UserError, match=message):
         trained(WHITENING, word)
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("train.rate_groups={variables: logit, factor: 2}", "Did you mean 'logits'"),
+        ("model.layers.logits.weights_initializer=whitening", "whitening cannot fill"),
+    ],
+)
+def test_a_mistake_in_a_later_stage_is_found_before_the_first(tiny, cli, word, message):
+    assert message in cli("tiny.yaml train reset-num-epochs", word, "train", status=2).err
+    assert not list(tiny.glob("*.hdf5"))
+
+
+def test_the_recipe_shows_the_whole_of_a_larger_image():
+    config = Config("folder.yaml", "cifar_fast.yaml")
+    assert Experiment(config).task.recipe("train").steps[0].resizes
 
 
 def test_with_the_mirror_image_mirrored_data_scores_the_same(tiny, cli):

@@ -26,9 +26,10 @@ class RateGroup(Settings):
         for glob in self.variables:
             found = {name for name in names if network.covers(glob, short[name])}
             if not found:
+                known = {*short.values(), *(name.rpartition("/")[0] for name in short.values())}
                 raise UserError(
                     f"train.rate_groups: {glob!r} matches no variable that learns. "
-                    f"{suggest(glob, short.values())}",
+                    f"{suggest(glob, known)}",
                     self.origin("variables"),
                 )
             members |= found
