@@ -9,6 +9,7 @@ Options:
 
 import io
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,15 +44,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             write_images(folder / "images", count)
-            peaks["folders"].append(
-                peak_megabytes(folder, *SETTINGS, "dataset.path.train=images", "train")
-            )
-            peak_megabytes(
-                folder, *SETTINGS, "dataset.path.train=images", "records.to=shards", "records"
-            )
-            peaks["records"].append(
-                peak_megabytes(folder, *SETTINGS, "dataset.path.train=shards/train-*", "train")
-            )
+            peak_of = partial(peak_megabytes, folder, *SETTINGS)
+            peaks["folders"].append(peak_of("dataset.path.train=images", "train"))
+            peak_of("dataset.path.train=images", "records.to=shards", "records")
+            peaks["records"].append(peak_of("dataset.path.train=shards/train-*", "train"))
     for kind, (small, large) in peaks.items():
         print(f"{kind}: {small:.0f} MB, then {large:.0f} MB ({large / small - 1:+.1%})")
 
