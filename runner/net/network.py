@@ -112,17 +112,12 @@ class Network:
         return replace(self, nodes=tuple(map(filtered, self.nodes)))
 
     def matching(self, glob: str) -> list[str]:
-        """Returns the layers that `glob` `covers`."""
-        return [node.name for node in self.nodes if self.covers(glob, node.name)]
-
-    def covers(self, glob: str, name: str) -> bool:
-        """Tells whether `glob` names a layer or variable, with or without the model's name.
-
-        A module's name covers all its layers, and a layer's all its variables.
-        """
-        globs = (glob.rstrip("/"), f"{glob.rstrip('/')}/*")
-        forms = (name, name.removeprefix(f"{self.name}/"))
-        return any(fnmatchcase(form, each) for form in forms for each in globs)
+        """Returns the layers that `glob` `covers`, with or without the model's name before it."""
+        return [
+            node.name
+            for node in self.nodes
+            if covers(glob, node.name) or covers(glob, node.name.removeprefix(f"{self.name}/"))
+        ]
 
     def require(self, glob: str, subject: str, origin: Origin) -> list[str]:
         """Like `matching`, but a glob that matches nothing is a mistake in `subject`."""
@@ -148,3 +143,9 @@ class Network:
     def macs(self) -> int:
         """The multiply-accumulates of one example, in all the layers that are counted."""
         return sum(cost.macs for cost in map(self.cost, self.nodes) if cost)
+
+
+def covers(glob: str, name: str) -> bool:
+    """Tells whether `glob` matches a layer's or variable's `name`, or a level above it."""
+    glob = glob.rstrip("/")
+    return fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}/*")

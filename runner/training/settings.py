@@ -226,7 +226,7 @@ class TrainSettings(Settings):
         by_layer = layer_decay.rate_factors(network, self.layer_decay or 1)
         factors = {name: by_layer.get(layer, 1) for name, layer in layers.items()}
         for group in self.rate_groups:
-            for name in group.members(network, layers):
+            for name in group.members(layers):
                 factors[name] *= group.factor
         return factors
 

@@ -13,9 +13,9 @@ from tests.tools import assert_same_arrays
 @pytest.mark.parametrize(
     ("points", "tile"), [(name, tile) for name, tiles in winograd._TILES.items() for tile in tiles]
 )
-@pytest.mark.parametrize("kernel", [3, 5])
+@pytest.mark.parametrize(("kernel", "tolerance"), [(3, 1e-4), (5, 2e-4)])
 @pytest.mark.parametrize(("sides", "pads"), [((8, 12), 1), ((7, 5), 1), ((1, 2), 1), ((9, 5), 0)])
-def test_it_is_a_convolution(points, kernel, tile, sides, pads, monkeypatch):
+def test_it_is_a_convolution(points, kernel, tolerance, tile, sides, pads, monkeypatch):
     """The points of bfloat16 are tried in float32 too, where rounding cannot hide a mistake."""
     monkeypatch.setitem(winograd._POINTS, "float32", winograd._POINTS[points])
     random, margin = np.random.default_rng(0), pads * kernel // 2
@@ -26,9 +26,9 @@ def test_it_is_a_convolution(points, kernel, tile, sides, pads, monkeypatch):
         found = winograd.convolve(x, filters, margin, tile)
         wanted = tf.nn.conv2d(x, filters, 1, "SAME" if margin else "VALID")
         losses = [tf.reduce_sum(tf.sin(each)) for each in (found, wanted)]
-    np.testing.assert_allclose(found, wanted, atol=2e-4)
+    np.testing.assert_allclose(found, wanted, atol=tolerance)
     for own, plain in zip(*(tape.gradient(each, [x, filters]) for each in losses), strict=True):
-        np.testing.assert_allclose(own, plain, atol=2e-3)
+        np.testing.assert_allclose(own, plain, atol=10 * tolerance)
 
 
 @pytest.mark.parametrize(

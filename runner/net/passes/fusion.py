@@ -24,7 +24,7 @@ _LEAST_VALUES = 2**18
 
 
 def fuse(network: Network) -> Network:
-    """Rewrites each layer that has one of those, unless it `overrides_flow`."""
+    """Rewrites each layer norm, GELU and ReLU6, unless its layer `overrides_flow`."""
     # Equal functions are made once, since each would be compiled anew.
     layer_norm, activations = _compiled_layer_norm(), dict[str, Activation]()
 
@@ -34,8 +34,9 @@ def fuse(network: Network) -> Network:
         plain: Any = getattr(layer, "activation_fn", None)
         if type(plain) not in (Gelu, Relu6):
             return layer
-        own = _Activation(plain=plain, function=_compiled_activation(plain))
-        return layer.changed(activation_fn=activations.setdefault(repr(plain), own))
+        if (key := repr(plain)) not in activations:
+            activations[key] = _Activation(plain=plain, function=_compiled_activation(plain))
+        return layer.changed(activation_fn=activations[key])
 
     nodes = (n if n.overrides_flow else replace(n, layer=fused(n.layer)) for n in network.nodes)
     return replace(network, nodes=tuple(nodes))

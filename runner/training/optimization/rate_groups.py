@@ -7,7 +7,7 @@ from collections.abc import Collection
 from runner.config.settings import Settings, setting
 from runner.config.types import Many, NonNegative
 from runner.errors import UserError, suggest
-from runner.net.network import Network
+from runner.net.network import covers
 
 
 class RateGroup(Settings):
@@ -18,13 +18,13 @@ class RateGroup(Settings):
     )
     factor: NonNegative = setting(..., "Multiplies their learning rate.")
 
-    def members(self, network: Network, names: Collection[str]) -> set[str]:
-        """Returns those of the `network`'s variables `names` that it picks."""
+    def members(self, names: Collection[str]) -> set[str]:
+        """Returns those of the variables `names` that it picks."""
         # Without the model's name, since conv* must not cover all of a model named convnet.
         short = {name: name.partition("/")[2] for name in names}
         members: set[str] = set()
         for glob in self.variables:
-            found = {name for name in names if network.covers(glob, short[name])}
+            found = {name for name in names if covers(glob, short[name])}
             if not found:
                 known = {*short.values(), *(name.rpartition("/")[0] for name in short.values())}
                 raise UserError(
